@@ -1,0 +1,57 @@
+"""Where files come from and how they are written."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from duplexlm._errors import DuplexError, first_line
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DUPLEXLM_CACHE") or platformdirs.user_cache_dir("duplexlm"))
+
+
+def shipped(name: str) -> Path:
+    """`checkpoints` or `configs`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden sibling to write, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def downloading(model: str) -> Iterator[None]:
+    """Turn a failure to fetch `model` into a message with the remedy."""
+    try:
+        yield
+    except DuplexError:
+        raise
+    except Exception as error:  # The hub client passes on its HTTP library's errors as they are.
+        raise DuplexError(
+            f"{model}: could not be downloaded or opened ({first_line(error)}). Check the name "
+            "and your connection to huggingface.co; a gated model needs `hf auth login`. "
+            "To work offline, copy the Hugging Face cache here and set HF_HUB_OFFLINE=1."
+        ) from error
+
+
+def hub_file(model: str, filename: str) -> Path:
+    """A file of a hub model. A cached copy is used without asking the network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with downloading(model):
+        cached = try_to_load_from_cache(model, filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename))

@@ -1,0 +1,107 @@
+"""Mimi's causal layers, channels last, so that every convolution is one matrix product.
+
+Any number of whole frames may go in at once.
+"""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from duplexlm.codec.state import CONTEXT, Carry
+
+WIDTH = 512
+HEADS = 8
+
+
+def elu(x: Tensor) -> Tensor:
+    # Both runtimes vectorise exp, but not the expm1 inside their own ELU.
+    return torch.maximum(x, x.clamp(max=0).exp() - 1)
+
+
+class Conv(nn.Module):
+    """A causal convolution whose kernel is a multiple of its stride."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = True):
+        super().__init__()
+        self.kernel, self.stride = kernel, stride
+        self.linear = nn.Linear(inputs * kernel, outputs, bias=bias)
+
+    def forward(self, x: Tensor, carry: Carry) -> Tensor:
+        return self.valid(carry.extend(x, self.kernel - self.stride))
+
+    def valid(self, window: Tensor) -> Tensor:
+        blocks = window.reshape(window.shape[0], -1, self.stride * window.shape[2])
+        taps = self.kernel // self.stride
+        steps = blocks.shape[1] - taps + 1
+        return self.linear(torch.cat([blocks[:, i : i + steps] for i in range(taps)], dim=-1))
+
+
+class TransposedConv(nn.Module):
+    """Kernel 2 x stride: each block of outputs depends on two inputs."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.conv = Conv(inputs, outputs * stride, kernel=2)
+
+    def forward(self, x: Tensor, carry: Carry) -> Tensor:
+        return self.conv(x, carry).reshape(x.shape[0], -1, self.outputs)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.narrow = Conv(channels, channels // 2, kernel=3)
+        self.widen = nn.Linear(channels // 2, channels)
+
+    def forward(self, x: Tensor, carry: Carry) -> Tensor:
+        return x + self.widen(elu(self.narrow(elu(x), carry)))
+
+
+class TransformerLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.qkv = nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+        self.out = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.fc1 = nn.Linear(WIDTH, 4 * WIDTH, bias=False)
+        self.fc2 = nn.Linear(4 * WIDTH, WIDTH, bias=False)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor, carry: Carry) -> Tensor:
+        qkv = self.qkv(self.norm1(x)).unflatten(-1, (3, HEADS, -1))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()  # 3 x [B, H, T, 64]
+        q, k = _rotate(q, cos, sin) * q.shape[-1] ** -0.5, _rotate(k, cos, sin)
+        scores = torch.cat([q @ carry.ring_for(k).mT, q @ k.mT], dim=-1)
+        weights = (scores + mask).softmax(dim=-1)
+        heard = weights[..., :CONTEXT] @ carry.ring_for(v) + weights[..., CONTEXT:] @ v
+        x = x + self.out(heard.transpose(1, 2).flatten(2))
+        return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
+
+
+class Transformer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(TransformerLayer() for _ in range(8))
+
+    def forward(self, x: Tensor, start: Tensor, carry: Carry) -> Tensor:
+        """`start` [B] is the position of x's first step in each stream."""
+        query_at = start[:, None] + torch.arange(x.shape[1], device=x.device)
+        newest = start[:, None] - 1
+        ring_at = newest - (newest + CONTEXT - torch.arange(CONTEXT, device=x.device)) % CONTEXT
+        key_at = torch.cat([ring_at, query_at], dim=1)
+        age = query_at[:, :, None] - key_at[:, None, :]
+        visible = (age >= 0) & (age < CONTEXT) & (key_at[:, None, :] >= 0)
+        mask = torch.where(visible, 0.0, -1e9)[:, None].to(x.dtype)
+        half = WIDTH // HEADS // 2
+        frequencies = 1 / 10_000 ** (torch.arange(half, device=x.device) / half)
+        angles = rearrange(query_at.float(), "b t -> b 1 t 1") * frequencies
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        for layer in self.layers:
+            x = layer(x, cos, sin, mask, carry)
+        return x
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

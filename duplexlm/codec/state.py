@@ -1,0 +1,66 @@
+"""What a Mimi stream remembers between steps."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+CONTEXT = 250  # Transformer steps at 25 Hz: ten seconds.
+
+
+@dataclass
+class State:
+    """Batch first, and all zeros at the start, so zeroing a slot's rows resets that stream."""
+
+    position: Tensor  # [B], in transformer steps
+    tails: list[Tensor]  # each convolution's last inputs, [B, T, D]
+    rings: list[Tensor]  # keys and values, [B, H, CONTEXT, 64]; step p is at p % CONTEXT
+
+    @classmethod
+    def like(cls, batch: int, tails: list[Tensor], entries: list[Tensor]) -> "State":
+        """A fresh state, shaped after what one step returns."""
+        return cls(
+            position=torch.zeros(batch, dtype=torch.long, device=tails[0].device),
+            tails=[t.new_zeros(batch, *t.shape[1:]) for t in tails],
+            rings=[e.new_zeros(batch, e.shape[1], CONTEXT, e.shape[3]) for e in entries],
+        )
+
+    def advance(self, tails: list[Tensor], entries: list[Tensor]) -> None:
+        """Take in one step's results. Only the new keys and values are copied."""
+        steps = entries[0].shape[2]
+        kept = torch.arange(max(0, steps - CONTEXT), steps, device=self.position.device)
+        slots = (self.position[:, None] + kept) % CONTEXT
+        index = slots[:, None, :, None].expand_as(entries[0][:, :, -CONTEXT:])
+        for ring, entry in zip(self.rings, entries, strict=True):
+            ring.scatter_(2, index, entry[:, :, -CONTEXT:])
+        self.tails = tails
+        self.position = self.position + steps
+
+
+class Carry:
+    """Hands each layer its part of the old state, in call order, and collects what is new.
+
+    With empty lists it stands for the start of a stream.
+    """
+
+    def __init__(self, tails: list[Tensor], rings: list[Tensor]) -> None:
+        self._tails, self._rings = tails, rings
+        self.tails: list[Tensor] = []
+        self.entries: list[Tensor] = []
+
+    def extend(self, x: Tensor, length: int) -> Tensor:
+        """Put the previous `length` steps before `x` [B, T, D]."""
+        if self._tails:
+            past = self._tails[len(self.tails)]
+        else:
+            past = x.new_zeros(x.shape[0], length, x.shape[2])
+        window = torch.cat([past, x], dim=1)
+        self.tails.append(window[:, -length:])
+        return window
+
+    def ring_for(self, entry: Tensor) -> Tensor:
+        """The ring that `entry` [B, H, T, 64] will be written to after this step."""
+        self.entries.append(entry)
+        if self._rings:
+            return self._rings[len(self.entries) - 1]
+        return entry.new_zeros(*entry.shape[:2], CONTEXT, entry.shape[3])

@@ -1,0 +1,125 @@
+"""Load `kyutai/mimi` into our layers."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from einops import rearrange
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from duplexlm._files import hub_file
+from duplexlm.codec.mimi import CODEBOOKS, STRIDES, Decoder, Encoder, Quantizer
+
+Weights = dict[str, Tensor]
+Read = Callable[[str], Tensor]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def weights_path() -> Path:
+    return hub_file("kyutai/mimi", "model.safetensors")
+
+
+def load_quantizer() -> Quantizer:
+    return _load(Quantizer, _quantizer)
+
+
+def load_encoder() -> Encoder:
+    return _load(Encoder, _encoder)
+
+
+def load_decoder() -> Decoder:
+    return _load(Decoder, _decoder)
+
+
+def _load(build: Callable[[], Module], convert: Callable[[Read], Weights]) -> Module:
+    with torch.device("meta"):
+        module = build()
+    with safe_open(weights_path(), "pt") as file:
+        weights = {name: tensor.contiguous() for name, tensor in convert(file.get_tensor).items()}
+    module.load_state_dict(weights, assign=True)
+    return module.requires_grad_(False).eval()
+
+
+def _encoder(read: Read) -> Weights:
+    weights = {
+        **_conv(read, "first.linear", "encoder.layers.0"),
+        **_conv(read, "last.linear", "encoder.layers.14"),
+        **_transformer(read, "encoder_transformer"),
+        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read).items()},
+        "downsample.linear.weight": _taps_first(read("downsample.conv.weight")),
+    }
+    for i in range(len(STRIDES)):
+        weights |= _residual(read, f"blocks.{i}", f"encoder.layers.{3 * i + 1}")
+        weights |= _conv(read, f"strided.{i}.linear", f"encoder.layers.{3 * i + 3}")
+    return weights
+
+
+def _decoder(read: Read) -> Weights:
+    weights = {
+        **_conv(read, "first.linear", "decoder.layers.0"),
+        **_conv(read, "last.linear", "decoder.layers.14"),
+        **_transformer(read, "decoder_transformer"),
+        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read).items()},
+        "upsample": read("upsample.conv.weight")[:, 0].T,
+    }
+    for i, stride in enumerate(STRIDES[::-1]):
+        ours, theirs = f"strided.{i}.conv.linear", f"decoder.layers.{3 * i + 2}.conv"
+        # The kernel's second half acts on the earlier input.
+        halves = read(f"{theirs}.weight").unflatten(-1, (2, stride)).flip(-2)
+        weights[f"{ours}.weight"] = rearrange(halves, "i o tap s -> (s o) (tap i)")
+        weights[f"{ours}.bias"] = read(f"{theirs}.bias").repeat(stride)
+        weights |= _residual(read, f"blocks.{i}", f"decoder.layers.{3 * i + 3}")
+    return weights
+
+
+def _taps_first(weight: Tensor) -> Tensor:
+    return rearrange(weight, "o i tap -> o (tap i)")
+
+
+def _conv(read: Read, ours: str, theirs: str) -> Weights:
+    return {
+        f"{ours}.weight": _taps_first(read(f"{theirs}.conv.weight")),
+        f"{ours}.bias": read(f"{theirs}.conv.bias"),
+    }
+
+
+def _residual(read: Read, ours: str, theirs: str) -> Weights:
+    narrow = _conv(read, f"{ours}.narrow.linear", f"{theirs}.block.1")
+    return narrow | _conv(read, f"{ours}.widen", f"{theirs}.block.3")
+
+
+def _transformer(read: Read, name: str) -> Weights:
+    weights = {}
+    for i in range(8):
+        at = f"{name}.layers.{i}"
+        # The layer scales fold into the matrices before them.
+        attention_scale = read(f"{at}.self_attn_layer_scale.scale")[:, None]
+        mlp_scale = read(f"{at}.mlp_layer_scale.scale")[:, None]
+        layer = {
+            "qkv.weight": torch.cat([read(f"{at}.self_attn.{x}_proj.weight") for x in "qkv"]),
+            "out.weight": read(f"{at}.self_attn.o_proj.weight") * attention_scale,
+            "fc1.weight": read(f"{at}.mlp.fc1.weight"),
+            "fc2.weight": read(f"{at}.mlp.fc2.weight") * mlp_scale,
+        }
+        for part in ("weight", "bias"):
+            layer[f"norm1.{part}"] = read(f"{at}.input_layernorm.{part}")
+            layer[f"norm2.{part}"] = read(f"{at}.post_attention_layernorm.{part}")
+        weights |= {f"transformer.layers.{i}.{key}": value for key, value in layer.items()}
+    return weights
+
+
+def _quantizer(read: Read) -> Weights:
+    semantic, acoustic = (
+        f"quantizer.{branch}_residual_vector_quantizer" for branch in ("semantic", "acoustic")
+    )
+    books = [f"{semantic}.layers.0", *(f"{acoustic}.layers.{k}" for k in range(CODEBOOKS - 1))]
+    sums = torch.stack([read(f"{book}.codebook.embed_sum") for book in books])
+    usage = torch.stack([read(f"{book}.codebook.cluster_usage") for book in books])
+    centroids = sums / usage.clamp(min=1e-5)[..., None]
+    weights = {"centroids": centroids, "half_norms": centroids.square().sum(-1) / 2}
+    for i, branch in enumerate((semantic, acoustic)):
+        weights[f"inputs.{i}.weight"] = read(f"{branch}.input_proj.weight")[..., 0]
+        weights[f"outputs.{i}.weight"] = read(f"{branch}.output_proj.weight")[..., 0]
+    return weights

@@ -1,0 +1,1 @@
+"""Training: read a stereo corpus, encode it once, and fit a model."""

@@ -1,0 +1,1 @@
+"""Voices: words in, timed audio out."""

@@ -1,0 +1,76 @@
+"""Words to the eSpeak phonemes that Piper voices were trained on.
+
+eSpeak is GPL, so English comes from gruut's lexicon and other languages call an eSpeak that the
+user has installed.
+"""
+
+import re
+import shutil
+import subprocess
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import gruut
+
+from duplexlm._errors import DuplexError
+
+Phonemizer = Callable[[str], str]
+
+_SYMBOLS = {"+": " plus ", "=": " equals ", "×": " times ", "÷": " divided by ", "&": " and ",
+            "°": " degrees ", "/": " ", "’": "'", "–": " ", "—": ", "}  # fmt: skip
+# The lexicon gives these as they sound before a vowel, or as letters.
+_IN_ISOLATION = {"at": "æt", "it": "ɪt", "that": "ðæt", "but": "bˌʌt", "what": "wˌʌt",
+                 "not": "nˌɑːt", "mm": "m", "hmm": "hˈʌm", "read": "ɹˈiːd"}  # fmt: skip
+_VOWEL = "[ˈˌ]?[aeiouæɐɑɒɔəɚɛɜɪʊʌᵻ]"
+# gruut's lexicon is American, and many Piper voices learned from British phonemes.
+_TO_BRITISH = [
+    (r"ɑː(?!ɹ)", "ɒ"), (r"ɔ(?![ːɪ])", "ɒ"), ("oʊ", "əʊ"), ("oː", "ɔː"), ("æ", "a"), ("ɾ", "t"),
+    ("ʔn̩", "tən"), ("ᵻ", "ɪ"), (rf"ɚ(?={_VOWEL})", "əɹ"), ("ɚ", "ə"),
+    (rf"ɪɹ(?!{_VOWEL})", "iə"), (rf"ɛɹ(?!{_VOWEL})", "eə"), (rf"ʊɹ(?!{_VOWEL})", "ʊə"),
+    (rf"ɹ(?!{_VOWEL})", ""),
+]  # fmt: skip
+
+
+def phonemizer_for(espeak_voice: str) -> Phonemizer:
+    """A function from one written word to its phonemes, without punctuation."""
+    if espeak_voice.split("-")[0] == "en":
+        return partial(_english, british=espeak_voice != "en-us")
+    if not shutil.which("espeak-ng"):
+        raise DuplexError(
+            f"this voice speaks '{espeak_voice}', and only English is built in. "
+            "Install espeak-ng and put it on PATH."
+        )
+    return partial(_espeak, voice=espeak_voice)
+
+
+@lru_cache(maxsize=10_000)
+def _english(word: str, british: bool) -> str:
+    spelled = "".join(_SYMBOLS.get(letter, letter) for letter in word)
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spelled))
+    parts = [
+        _english_part(part.text, "".join(part.phonemes or []))
+        for sentence in gruut.sentences(unaccented, lang="en-us", espeak=True, pos=False)
+        for part in sentence
+        if part.is_spoken
+    ]
+    phonemes = " ".join(filter(None, parts))
+    if british:
+        for pattern, replacement in _TO_BRITISH:
+            phonemes = re.sub(pattern, replacement, phonemes)
+    if unaccented != "A" and re.search(r"\b[A-Z]{2,}", unaccented):
+        return re.sub(r"(?<!\S)ɐ(?!\S)", "ˈeɪ", phonemes)  # The letter in "USA", not the article.
+    return phonemes
+
+
+def _english_part(text: str, phonemes: str) -> str:
+    return _IN_ISOLATION.get(text.lower(), phonemes)
+
+
+@lru_cache(maxsize=10_000)
+def _espeak(word: str, voice: str) -> str:
+    command = ["espeak-ng", "-q", "--ipa", "-v", voice, "--stdin"]
+    result = subprocess.run(command, input=word, capture_output=True, encoding="utf-8", check=False)
+    if result.returncode:
+        raise DuplexError(f"espeak-ng has no voice '{voice}'. Install a newer espeak-ng.")
+    return " ".join(re.sub(r"\([a-z-]+\)", "", result.stdout).split())  # Drop language switches.

@@ -1,0 +1,109 @@
+"""What happens to the user's voice before the model hears it: rooms, noise, echo, phones."""
+
+from pathlib import Path
+
+import numpy as np
+import soxr
+from numpy.random import Generator
+from scipy import signal
+
+from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm.train.activity import Span
+from training import sounds
+from training.clips import Users
+from training.pack import TEST_AMBIENCE, read_audio, read_rows, split_of
+from training.sounds import add_at, at_level, coloured, fade, looped, pick, samples
+
+_PHONE_BAND = signal.butter(4, [250, 3500], "bandpass", fs=8000, output="sos")
+
+
+class Lines:
+    """Levels are in dB relative to the user's speech."""
+
+    def __init__(self, pack: Path, users: Users) -> None:
+        self._users = users
+        self._rooms = [read_audio(path) for path in sorted(pack.glob("rooms/*.flac"))]
+        self._ambience, self._events = [], []
+        for row in read_rows(pack / "noise/manifest.jsonl"):
+            path = pack / row["path"]
+            if row["kind"] == "event" and split_of(row["path"]) != "test":
+                self._events.append(np.trim_zeros(read_audio(path).round(4)))
+            elif row["kind"] != "event" and path.stem not in TEST_AMBIENCE:
+                self._ambience.append(read_audio(path))
+
+    def transmit(self, user: Audio, agent: Audio, speech: list[Span], rng: Generator) -> Audio:
+        length, seconds = len(user), len(user) / SAMPLE_RATE
+        mix = coloured(user, rng, 3)
+        for _ in range(rng.poisson(1.2 if speech else 3)):
+            add_at(mix, self._event(rng), rng.uniform(0, seconds))
+        if agent.any() and rng.random() < 0.15:
+            echo = at_level(coloured(agent, rng, 5), rng.uniform(-36, -16), agent[agent != 0])
+            add_at(mix, echo, rng.uniform(0.02, 0.25))
+        if rng.random() < 0.35:
+            room = pick(rng, self._rooms)
+            wet = signal.oaconvolve(mix, room / np.linalg.norm(room))[:length]
+            share = rng.uniform(0.1, 0.9)
+            mix = (1 - share) * mix + share * wet
+        if not speech or rng.random() < 0.7:
+            noise = at_level(self._noise(length, rng), rng.uniform(-45, -8 if speech else 0))
+            if rng.random() < 0.25:
+                noise[: samples(rng.uniform(0, seconds / 2))] = 0
+            mix += noise
+        mix *= 10 ** (rng.uniform(-42, -15) / 20)
+        if rng.random() < 0.3:
+            mix = _phone(mix, rng)
+        elif rng.random() < 0.6:
+            mix = _resampled(soxr.resample(mix, SAMPLE_RATE, 16_000), 16_000, length)
+        if rng.random() < 0.3:
+            _mute_between(mix, speech, rng)
+        for _ in range(rng.poisson(8) if rng.random() < 0.08 else 0):
+            start = rng.integers(length)
+            mix[start : start + samples(rng.uniform(0.02, 0.16))] = 0
+        return mix.clip(-1, 1)
+
+    def _event(self, rng: Generator) -> Audio:
+        event = pick(rng, self._events) if rng.random() < 0.6 else sounds.knocks(rng)
+        event = soxr.resample(event, SAMPLE_RATE * rng.uniform(0.7, 1.3), SAMPLE_RATE)
+        event = fade(event[: samples(rng.uniform(0.6, 3))], 0.005)
+        return event / (np.abs(event).max() + 1e-6) * 10 ** (rng.uniform(-12, 16) / 20)
+
+    def _noise(self, length: int, rng: Generator) -> Audio:
+        kind = rng.choice(["ambience", "rooms", "hiss", "hum", "babble"], p=[0.5, 0.2, 0.15, 0.07, 0.08])
+        if kind == "hiss":
+            return sounds.hiss(length, rng)
+        if kind == "hum":
+            return sounds.hum(length, rng)
+        if kind == "ambience":
+            noise = looped(pick(rng, self._ambience), 2 * length, rng)
+            noise = soxr.resample(noise, SAMPLE_RATE * rng.uniform(0.8, 1.25), SAMPLE_RATE)[:length]
+        elif kind == "rooms":
+            quiet = [self._users.real_clip(rng).background() for _ in range(12)]
+            noise = looped(np.concatenate([at_level(q, 0) for q in quiet if len(q)]), length, rng)
+        else:
+            talkers = [at_level(self._users.real_clip(rng).audio, 0) for _ in range(12)]
+            babble = np.sum([looped(talker, length, rng) for talker in talkers], axis=0)
+            noise = signal.oaconvolve(babble, pick(rng, self._rooms))[:length]
+        return coloured(noise, rng, 3)
+
+
+def _resampled(audio: Audio, rate: int, length: int) -> Audio:
+    return np.pad(soxr.resample(audio.astype(np.float32), rate, SAMPLE_RATE), (0, 8))[:length]
+
+
+def _phone(audio: Audio, rng: Generator) -> Audio:
+    narrow = soxr.resample(audio, SAMPLE_RATE, 8000)
+    if rng.random() < 0.6:
+        narrow = signal.sosfilt(_PHONE_BAND, narrow).clip(-1, 1)
+    if rng.random() < 0.6:
+        mu_law = np.round(127 * np.log1p(255 * np.abs(narrow)) / np.log(256))
+        narrow = np.sign(narrow) * np.expm1(mu_law / 127 * np.log(256)) / 255
+    return _resampled(narrow, 8000, len(audio))
+
+
+def _mute_between(audio: Audio, speech: list[Span], rng: Generator) -> None:
+    """Digital silence, as from a noise gate, an edited file or the end of a recording."""
+    edges = [0.0, *(time for span in speech for time in span), len(audio) / SAMPLE_RATE]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        hold = rng.exponential(0.2) if speech else rng.uniform(1, end)
+        if rng.random() < 0.8:
+            audio[samples(start + hold) : samples(max(0, end - 0.03))] = 0

@@ -1,0 +1,45 @@
+"""Read the data pack, and split its speakers into train, dev and test."""
+
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from duplexlm._clock import SAMPLE_RATE, Audio
+
+Row = dict[str, Any]
+
+TEST_AMBIENCE = ("city", "fireplace", "train")
+
+
+def read_rows(path: Path) -> list[Row]:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def read_audio(path: Path, channel: int = 0) -> Audio:
+    audio, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    return soxr.resample(np.ascontiguousarray(audio[:, channel]), rate, SAMPLE_RATE)
+
+
+def split_of(name: str) -> str:
+    """Eight in ten names train; the choice depends on the name alone."""
+    return {0: "test", 1: "dev"}.get(zlib.crc32(name.encode()) % 10, "train")
+
+
+def speech_rows(pack: Path, split: str) -> list[Row]:
+    """Picovoice names no speakers, so its clips are split one by one and never count as test."""
+    rows = read_rows(pack / "speech/manifest.jsonl")
+    named = [row for row in rows if row["speaker"] and split_of(row["speaker"]) == split]
+    unnamed = [
+        row
+        for row in rows
+        if not row["speaker"] and split == ("dev" if split_of(row["path"]) == "dev" else "train")
+    ]
+    return named + unnamed
