@@ -61,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--clips", type=int, default=748)
+    parser.add_argument("--clips", type=int, default=544)
     args = parser.parse_args()
 
     options = onnxruntime.SessionOptions()

@@ -10,3 +10,54 @@ LEAD_INS = [
     "Let me look into that.",
     "Just a moment, please.",
 ]
+
+# Each kind of small talk: the CLINC intent that has more of it, what users say, and the replies.
+# A reply's first word is its own, since that is the step on which most exchanges are trained.
+SMALL_TALK: dict[str, tuple[list[str], list[str]]] = {
+    "hello": (
+        ["hello", "hi", "hey", "hi there", "hello there", "hey there", "good morning",
+         "good afternoon", "good evening", "hello hello", "morning", "is anyone there",
+         "are you there", "can you hear me", "nice to meet you", "howdy", "greetings"],
+        ["Hello! How can I help you?", "Hi there! What can I do for you?"],
+    ),
+    "greeting": (
+        ["how are you", "how are you doing", "how are you today", "how is it going"],
+        ["Doing well, thank you. How can I help?"],
+    ),
+    "thank_you": (
+        ["thanks", "thank you", "thanks a lot", "thank you so much", "many thanks", "cheers",
+         "that was helpful", "thanks that helps"],
+        ["You are welcome.", "Happy to help."],
+    ),
+    "goodbye": (
+        ["bye", "goodbye", "bye bye", "good night", "have a nice day", "have a good day",
+         "that's all", "that's it for today", "no that's it thank you", "see you", "take care",
+         "thanks you too bye bye", "no that's all thanks", "that will be all"],
+        ["Goodbye, and take care."],
+    ),
+    "what_is_your_name": (
+        ["who are you", "what's your name"],
+        ["My name is Duplex. I am a voice assistant."],
+    ),
+    "are_you_a_bot": (["are you a robot"], ["I am a computer program, not a person."]),
+    "stop": (
+        ["stop", "stop stop", "stop it", "stop talking", "please stop", "wait", "wait wait",
+         "hold on", "hang on", "hang on a second", "wait a second", "one moment", "be quiet",
+         "never mind", "that's enough", "enough", "forget it", "cancel that", "no no stop"],
+        ["Sure."],
+    ),
+}  # fmt: skip
+NOT_HEARD = "Sorry, I did not catch that."
+ANYTHING_ELSE = "Is there anything else?"
+# After an interruption these all mean "go on". At other times only the first list needs no LLM.
+ACKNOWLEDGEMENTS = [
+    "okay", "ok", "mm-hmm", "mhm", "mm", "hmm", "uh-huh", "i see", "right", "all right", "alright",
+    "got it", "oh", "oh okay", "wow", "cool", "great", "nice", "interesting", "ah", "um", "uh",
+]  # fmt: skip
+AGREEMENTS = ["yeah", "yes", "yep", "sure", "yeah yeah", "go on", "continue", "keep going"]
+# What comes before a request without changing it.
+PREAMBLES = [
+    "hi", "hello", "hey", "hi there", "good morning", "hello there", "thanks", "thank you", "okay",
+    "okay thanks", "wait", "stop", "hold on", "sorry", "no", "actually", "um", "yeah", "so",
+    "hi how are you", "never mind", "no wait", "excuse me", "right", "great", "wait stop",
+]  # fmt: skip

@@ -32,7 +32,9 @@ class Exported(Streaming):
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._inputs = self._session.get_inputs()
 
-    def forward(self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]) -> Step:
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
         past = tails + rings or [torch.zeros(len(x), *i.shape[1:]) for i in self._inputs[2:]]
         feed = {i.name: t.numpy() for i, t in zip(self._inputs, [x, position, *past], strict=True)}
         results = [torch.from_numpy(array) for array in self._session.run(None, feed)]
@@ -55,8 +57,8 @@ def encoder_on(device: torch.device) -> Streaming:
 def _fingerprint() -> str:
     """Changes with the definition and the weights, so that a stale export is never used."""
     digest = hashlib.sha256(weights_path().parent.name.encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+    for name in ("layers.py", "mimi.py", "state.py", "weights.py"):
+        digest.update(Path(__file__).with_name(name).read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -19,7 +19,9 @@ Step = tuple[list[Tensor], list[Tensor], list[Tensor]]
 class Streaming:
     """Feeds a stream piece by piece through `forward`, whichever runtime provides that."""
 
-    def forward(self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]) -> Step:
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
         raise NotImplementedError
 
     def step(self, x: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
@@ -76,7 +78,9 @@ class Encoder(Streaming, nn.Module):
         self.downsample = Conv(WIDTH, WIDTH, kernel=4, stride=2, bias=False)
         self.quantizer = Quantizer()
 
-    def forward(self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]) -> Step:
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
         carry = Carry(tails, rings)
         x = self.first(x[..., None], carry)
         for block, strided in zip(self.blocks, self.strided, strict=True):
@@ -103,7 +107,9 @@ class Decoder(Streaming, nn.Module):
         self.blocks = nn.ModuleList(Residual(512 >> i) for i in range(len(STRIDES)))
         self.last = Conv(64, 1, kernel=3)
 
-    def forward(self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]) -> Step:
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
         carry = Carry(tails, rings)
         window = carry.extend(self.quantizer.decode(x), 1)[:, :, None]
         x = (window[:, 1:] * self.upsample[:2] + window[:, :-1] * self.upsample[2:]).flatten(1, 2)

@@ -1,0 +1,4 @@
+MODEL = "mini"
+VOICE = "piper"
+ASR = "openai/whisper-base"
+LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -1,0 +1,64 @@
+"""Speech recognition with any Whisper checkpoint."""
+
+import re
+from typing import Any
+
+import soxr
+import torch
+import torch.nn.functional as F
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers.modeling_outputs import BaseModelOutput
+
+from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm.background.pretrained import load_pretrained
+
+_RATE = 16_000
+_FULL_S = 30
+_SHORTEST_S = 10
+_MARGIN_S = 4
+_TOKENS_PER_S = 7
+
+
+class Whisper:
+    def __init__(self, name: str, language: str, device: torch.device) -> None:
+        if name.split(".")[0].split("-")[0] in ("tiny", "base", "small", "medium", "large"):
+            name = f"openai/whisper-{name}"
+        self._model, self._processor = load_pretrained(
+            name, device, WhisperForConditionalGeneration, WhisperProcessor
+        )
+        multilingual = getattr(self._model.generation_config, "is_multilingual", False)
+        self._options = {"language": language, "task": "transcribe"} if multilingual else {}
+
+    @torch.inference_mode()
+    def transcribe(self, audio: Audio, shorten: bool = True) -> str:
+        """At most 30 s. A shortened window is faster, and is redone in full if it loops."""
+        seconds = len(audio) / SAMPLE_RATE
+        samples = soxr.resample(audio, SAMPLE_RATE, _RATE)
+        features = self._processor(samples, sampling_rate=_RATE, return_tensors="pt").input_features
+        window_s = min(_FULL_S, max(_SHORTEST_S, int(seconds) + _MARGIN_S)) if shorten else _FULL_S
+        most_tokens = 8 + int(_TOKENS_PER_S * seconds)
+        tokens = self._model.generate(
+            encoder_outputs=self._encode(features[..., : window_s * 100]),
+            max_new_tokens=most_tokens,
+            **self._options,
+        )[0]
+        text = self._processor.decode(tokens, skip_special_tokens=True)
+        if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
+            return self.transcribe(audio, shorten=False)
+        return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
+
+    def _encode(self, features: torch.Tensor) -> Any:
+        """Whisper's encoder, less its demand for exactly 30 s."""
+        encoder = self._model.get_encoder()
+        x = features.to(self._model.device, self._model.dtype)
+        x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(x)))).transpose(1, 2)
+        x = x + encoder.embed_positions.weight[: x.shape[1]]
+        for layer in encoder.layers:
+            output = layer(x, None)
+            x = output[0] if isinstance(output, tuple) else output
+        return BaseModelOutput(last_hidden_state=encoder.layer_norm(x))
+
+
+def _repeats(text: str) -> bool:
+    words = re.findall(r"\w+", text.casefold())
+    return len(set(words)) < 0.67 * len(words)

@@ -1,0 +1,1 @@
+"""One conversation: the tick, and the state machines around the model."""

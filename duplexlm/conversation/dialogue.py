@@ -1,0 +1,166 @@
+"""The word queue, the history and the open request. Pure: decisions in, commands and sound out.
+
+The model decides when to start, stop and delegate. This only carries those decisions out.
+"""
+
+from collections import deque
+from itertools import islice
+
+from sentencepiece import SentencePieceProcessor
+
+from duplexlm.background.jobs import Ask, Cancel, Command, Message, Render, Result
+from duplexlm.conversation.clauses import ClauseSplitter
+from duplexlm.conversation.phrase import Phrase, Sound
+from duplexlm.model.lm import Action, Status
+
+_RENDER_AHEAD = 3
+_HISTORY_WORDS = 500
+_NO_ANSWER = "Sorry, I could not get an answer."
+
+
+class Dialogue:
+    def __init__(
+        self, commands: list[Command], tokenizer: SentencePieceProcessor, seed: int
+    ) -> None:
+        self._commands, self._tokenizer, self._seed = commands, tokenizer, seed
+        self.action = Action.SILENCE
+        self.history: list[Message] = []
+        self.needs_response = False  # It has the floor, but has not yet considered the words.
+        self.interrupted = False
+        self._turn: list[str] = []
+        self._queue: deque[Phrase] = deque()
+        self._request: Ask | None = None
+        self._splitter, self._answered = ClauseSplitter(), False
+        # An opener and a backchannel are rendered beforehand, since they must sound at once.
+        self.stock: dict[Action, Phrase] = {}
+        self._interjection: Phrase | None = None
+
+    @property
+    def turn_text(self) -> str:
+        return " ".join(self._turn)
+
+    @property
+    def status(self) -> Status:
+        if self.action != Action.SPEAK:
+            return Status.INTERRUPTED if self.interrupted else Status.NO_REPLY
+        busy = self.needs_response or self._interjection or self._queue or self._request
+        return Status.REPLYING if busy else Status.NO_REPLY
+
+    def restock(self, action: Action, text: str) -> None:
+        self.stock[action] = Phrase(text, self._seed, remembered=False)
+        self._render(self.stock[action])
+
+    def say(self, text: str) -> None:
+        """Take the floor with these words, on the user's order."""
+        self._enqueue(ClauseSplitter().add(text, last=True), remembered=True)
+        if self._queue:
+            self.action = Action.SPEAK
+
+    def add_user_words(self, text: str) -> None:
+        # Words that the model chose to talk through are a listener's noises, not a turn.
+        if text and (self.action != Action.SPEAK or self.needs_response):
+            self._turn.append(text)
+
+    def take_floor(self, words_are_late: bool) -> None:
+        self.action, self.needs_response = Action.SPEAK, True
+        if words_are_late and not self._interjection:
+            self._interject(Action.SPEAK)
+
+    def backchannel(self) -> None:
+        self._interject(Action.BACKCHANNEL)
+        if self._interjection:
+            self.action = Action.BACKCHANNEL
+
+    def yield_floor(self) -> Sound:
+        sounding = self._interjection or (self._queue[0] if self._queue else None)
+        self.action, self.needs_response, self._interjection = Action.SILENCE, False, None
+        self.interrupted = bool(self._queue or self._request)
+        return sounding.interrupt() if sounding else Sound()
+
+    def respond(self, own_words: str, delegate: bool) -> None:
+        """With no words of its own and nothing to delegate, it resumes what was interrupted."""
+        turn, self._turn = self.turn_text, []
+        self.needs_response = self.interrupted = False
+        if not own_words and not delegate:
+            return
+        self._commands += [Cancel(phrase.job) for phrase in self._queue if phrase.requested]
+        self._queue.clear()
+        if self._request:
+            self._commands.append(Cancel(self._request))
+        self._remember("user", turn)
+        self._enqueue([own_words] if own_words else [], remembered=not delegate)
+        self._request = Ask([dict(message) for message in self.history]) if delegate else None
+        if self._request:
+            self._splitter, self._answered = ClauseSplitter(), False
+            self._commands.append(self._request)
+
+    def receive(self, job: Render | Ask, result: Result) -> None:
+        """Results of jobs that were replaced in the meantime find no owner, and are dropped."""
+        if job is self._request:
+            clauses = self._splitter.add(result.text, last=result.done)
+            self._answered |= bool(clauses)
+            if result.done:
+                self._request = None
+                clauses += [_NO_ANSWER] if result.error or not self._answered else []
+            self._enqueue(clauses, remembered=not result.error)
+        for phrase in (*self.stock.values(), *islice(self._queue, _RENDER_AHEAD)):
+            if phrase.job is job:
+                phrase.set_speech(result.speech, self._tokenizer)
+        self._advance_queue()
+
+    def play(self) -> Sound:
+        """The next frame."""
+        if self._interjection:
+            sound, _ = self._interjection.play()
+            if self._interjection.finished:
+                self._interjection = None
+            return sound
+        if self.action == Action.BACKCHANNEL:
+            self.action = Action.SILENCE
+        ready = self.action == Action.SPEAK and not self.needs_response
+        if not (ready and self._queue and self._queue[0].rendered):
+            return Sound()
+        sound, new_words = self._queue[0].play()
+        if self._queue[0].remembered:
+            self._remember("assistant", " ".join(new_words))
+        self._advance_queue()
+        return sound
+
+    def _interject(self, action: Action) -> None:
+        if action in self.stock and self.stock[action].rendered:
+            phrase = self.stock.pop(action)
+            self._interjection = None if phrase.finished else phrase
+
+    def _enqueue(self, clauses: list[str], remembered: bool) -> None:
+        self._queue += (Phrase(clause, self._seed, remembered) for clause in clauses)
+        self._advance_queue()
+
+    def _advance_queue(self) -> None:
+        while self._queue and self._queue[0].finished:
+            self._queue.popleft()
+        for phrase in islice(self._queue, _RENDER_AHEAD):
+            self._render(phrase)
+
+    def _render(self, phrase: Phrase) -> None:
+        if not phrase.requested:
+            phrase.requested = True
+            self._commands.append(phrase.job)
+
+    def _remember(self, role: str, text: str) -> None:
+        history = self.history
+        if not text:
+            return
+        if history and history[-1]["role"] == role:
+            history[-1]["content"] += f" {text}"
+        else:
+            history.append({"role": role, "content": text})
+        # Halving it now and then lets the LLM reuse its cache on the turns in between.
+        if role == "user" and _word_count(history) > _HISTORY_WORDS:
+            while len(history) > 1 and (
+                _word_count(history) > _HISTORY_WORDS // 2 or history[0]["role"] != "user"
+            ):
+                del history[0]
+
+
+def _word_count(history: list[Message]) -> int:
+    return sum(len(message["content"].split()) for message in history)

@@ -1,0 +1,67 @@
+"""One conversation's stream through the codec and the model: audio in, decisions out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from duplexlm._clock import Audio
+from duplexlm.codec.mimi import Streaming
+from duplexlm.codec.state import State
+from duplexlm.conversation.phrase import Sound
+from duplexlm.model.checkpoint import Checkpoint
+from duplexlm.model.lm import Action, Inputs, Status
+from duplexlm.model.monologue import draft
+from duplexlm.model.words import word_features
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    delegate: bool
+    user_is_speaking: bool
+
+
+class Mind:
+    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, seed: int) -> None:
+        self._lm, self.tokenizer, self._encoder = checkpoint.lm, checkpoint.tokenizer, encoder
+        self._codec_state: State | None = None
+        self._state = self._lm.new_state(1)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    @torch.no_grad()
+    def decide(
+        self, user: Audio, agent: Sound, action: Action, status: Status, words: list[int] | None
+    ) -> Decision:
+        """Read one frame of both voices, and the user's words if they have just come in."""
+        device = self._lm.device
+        both = torch.from_numpy(np.stack([agent.audio, user])).to(device)
+        (codes, latents), self._codec_state = self._encoder.step(both, self._codec_state)
+        tokens = torch.cat([torch.tensor([agent.token], device=device), codes.flatten()])
+        inputs = Inputs(
+            tokens=tokens[None, None],
+            user_latent=latents[1:],
+            last_action=torch.tensor([[action]]),
+            status=torch.tensor([[status]]),
+            words=torch.tensor([words]) if words else None,
+            words_at=torch.tensor([[0]]),
+        )
+        outputs = self._lm(inputs.to(device), self._state)
+        thresholds = self._lm.config.thresholds
+        _, speak, backchannel = outputs.action[0, 0].softmax(-1).tolist()
+        if speak > (1 - thresholds.stop if action == Action.SPEAK else thresholds.start):
+            chosen = Action.SPEAK
+        elif backchannel > thresholds.backchannel and action != Action.SPEAK:
+            chosen = Action.BACKCHANNEL
+        else:
+            chosen = Action.SILENCE
+        return Decision(
+            action=chosen,
+            delegate=words is not None and outputs.delegate.sigmoid().item() > thresholds.delegate,
+            user_is_speaking=outputs.activity[0, 0, 0].sigmoid().item() > thresholds.user_speech,
+        )
+
+    @torch.no_grad()
+    def draft(self, kind: Status, words: list[int] | None = None) -> str:
+        tokens = draft(self._lm, kind, words or word_features(""), self._generator)
+        return str(self.tokenizer.decode(tokens))

@@ -1,0 +1,94 @@
+"""Everything that conversations share: the weights and the background process."""
+
+import math
+import os
+from typing import Self
+
+from duplexlm import _defaults
+from duplexlm._device import choose_device
+from duplexlm._errors import DuplexError
+from duplexlm.background.jobs import Setup
+from duplexlm.background.mailbox import Mailbox
+from duplexlm.background.process import Background
+from duplexlm.codec.exported import encoder_on
+from duplexlm.codec.mimi import Streaming
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.conversation.conversation import Conversation
+from duplexlm.conversation.mind import Mind
+from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
+
+
+class Model:
+    """Made by `load`. Any number of conversations can share one."""
+
+    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, background: Background) -> None:
+        self._checkpoint, self._encoder, self._background = checkpoint, encoder, background
+
+    def conversation(
+        self,
+        *,
+        say: str | None = None,
+        seed: int = 0,
+        llm_delay: float | None = None,
+        live: bool = False,
+    ) -> Conversation:
+        """Open a conversation.
+
+        say: words to open with. Without them the model never speaks first.
+        seed: picks among the model's own phrases, and varies the voice.
+        llm_delay: seconds until each answer arrives, in place of the time it really took.
+            Recognition and the voice then take fixed times too, so that a run repeats exactly.
+        live: frames come from a device, in real time, so `step` never waits. Otherwise `step`
+            waits whenever the audio would get ahead of the background.
+        """
+        if llm_delay is not None and not 0 <= llm_delay < math.inf:
+            raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
+        seed %= 2**63
+        mailbox = Mailbox(self._background, live, llm_delay)
+        return Conversation(Mind(self._checkpoint, self._encoder, seed), mailbox, seed, say)
+
+    def close(self) -> None:
+        """End the background process. This also happens when the program exits."""
+        self._background.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load(
+    model: str | os.PathLike[str] = _defaults.MODEL,
+    *,
+    voice: str | os.PathLike[str] = _defaults.VOICE,
+    asr: str | os.PathLike[str] = _defaults.ASR,
+    llm: str | os.PathLike[str] = _defaults.LLM,
+    llm_model: str | None = None,
+    device: str = "auto",
+) -> Model:
+    """Load a model, downloading what is missing. The arguments are the command line's flags."""
+    llm = os.fspath(llm)
+    is_url = llm.startswith(("http://", "https://")) and llm.rstrip("/").endswith("/v1")
+    if "://" in llm and not is_url:
+        raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
+    if llm_model and not is_url:
+        raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
+    where = choose_device(device)
+    checkpoint = load_checkpoint(locate(os.fspath(model)), code_vectors)
+    if checkpoint.lm.heads is None:
+        raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
+    checkpoint.lm.to(where)
+    # A first export comes before the background loads, so that their memory does not add up.
+    encoder = encoder_on(where)
+    setup = Setup(
+        voice=os.fspath(voice),
+        asr=os.fspath(asr),
+        llm=llm,
+        llm_model=llm_model,
+        language=checkpoint.lm.config.language,
+        device=str(where),
+    )
+    background = Background(setup)
+    background.wait_until_loaded()
+    return Model(checkpoint, encoder, background)

@@ -1,0 +1,73 @@
+"""One clause on its way from text to sound."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from sentencepiece import SentencePieceProcessor
+
+from duplexlm._clock import FRAME_SAMPLES, Audio
+from duplexlm.background.jobs import Render
+from duplexlm.model.monologue import PAD, frame_of, lay_out
+from duplexlm.voice.speech import Speech
+
+_FADE_OUT = np.linspace(1, -1, FRAME_SAMPLES, dtype=np.float32).clip(0) ** 2
+_FADE_IN = np.linspace(0, 8, FRAME_SAMPLES, dtype=np.float32).clip(max=1)
+
+
+@dataclass(frozen=True)
+class Sound:
+    """One frame of the agent."""
+
+    audio: Audio = field(default_factory=lambda: np.zeros(FRAME_SAMPLES, np.float32))
+    words: tuple[str, ...] = ()
+    token: int = PAD
+
+
+class Phrase:
+    def __init__(self, text: str, seed: int, remembered: bool) -> None:
+        """Openers and lead-ins are not `remembered`: an LLM would imitate them."""
+        self.job = Render(text, seed)
+        self.remembered = remembered
+        self.requested = False
+        self.words_heard = 0
+        self._sounds: list[Sound] | None = None
+        self._next = 0
+        self._resuming = False
+
+    @property
+    def rendered(self) -> bool:
+        return self._sounds is not None
+
+    @property
+    def finished(self) -> bool:
+        return self._sounds is not None and self._next >= len(self._sounds)
+
+    def set_speech(self, speech: Speech | None, tokenizer: SentencePieceProcessor) -> None:
+        self._sounds = []
+        if speech:
+            frames = speech.audio.reshape(-1, FRAME_SAMPLES)
+            tokens = lay_out(speech.words, len(frames), tokenizer)
+            for n, (audio, token) in enumerate(zip(frames, tokens, strict=True)):
+                words = tuple(word for word, start in speech.words if frame_of(start) == n)
+                self._sounds.append(Sound(audio, words, token))
+
+    def play(self) -> tuple[Sound, list[str]]:
+        """The next frame, and those of its words that are heard for the first time."""
+        assert self._sounds
+        sound = self._sounds[self._next]
+        self._next += 1
+        reached = [word for earlier in self._sounds[: self._next] for word in earlier.words]
+        new_words = reached[self.words_heard :]
+        self.words_heard += len(new_words)
+        if self._resuming:
+            sound, self._resuming = Sound(sound.audio * _FADE_IN, sound.words, sound.token), False
+        return sound, new_words
+
+    def interrupt(self) -> Sound:
+        """A frame that fades out. Playing on would start again from the word that was cut."""
+        if not self._sounds or not self._next or self.finished:
+            return Sound()
+        fading = Sound(self._sounds[self._next].audio * _FADE_OUT)
+        self._next = max((n for n in range(self._next) if self._sounds[n].words), default=0)
+        self._resuming = True
+        return fading

@@ -1,0 +1,213 @@
+"""The model: summed stream embeddings, a temporal transformer, a depth transformer, and heads.
+
+Step n reads what sounded during frame n and decides frame n + 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from duplexlm.model.config import ModelConfig
+from duplexlm.model.transformer import KVRing, RMSNorm, Transformer
+from duplexlm.model.words import WordEncoder
+
+NOTHING = -1  # A token that embeds to zero and is never a target.
+LATENT_WIDTH = 512
+# The user's speech is predicted for these ranges of frames from now, to shape the representation.
+ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
+
+
+class Action(IntEnum):
+    SILENCE = 0
+    SPEAK = 1
+    BACKCHANNEL = 2
+
+
+class Status(IntEnum):
+    """The state of the reply, or which of its own phrases the model is asked to draft."""
+
+    NO_REPLY = 0
+    REPLYING = 1
+    INTERRUPTED = 2
+    DRAFT_REPLY = 3
+    DRAFT_OPENER = 4
+    DRAFT_BACKCHANNEL = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    tokens: Tensor  # [B, T, 1 + 2K] before delays: text, the agent's codes, the user's codes
+    user_latent: Tensor | None = None  # [B, T, 512], which "vectors" reads in place of user codes
+    last_action: Tensor | None = None  # [B, T]
+    status: Tensor | None = None  # [B, T]
+    words: Tensor | None = None  # [N, L] features of N utterances
+    words_at: Tensor | None = None  # [B, T]: a row of `words`, or NOTHING
+
+    def to(self, device: torch.device) -> "Inputs":
+        return Inputs(**{k: v.to(device) for k, v in vars(self).items() if v is not None})
+
+
+@dataclass(frozen=True)
+class Outputs:
+    hidden: Tensor  # [B, T, D], for `text_linear` and the depth transformer
+    action: Tensor | None = None  # logits [B, T, 3]
+    delegate: Tensor | None = None  # logits [B, T]
+    activity: Tensor | None = None  # logits [B, T, ranges]
+
+
+@dataclass
+class State:
+    ring: KVRing
+    recent: Tensor  # [B, delay, 1 + 2K]: tokens that the delay pattern has yet to let in
+
+
+def _embed(table: nn.Module, tokens: Tensor) -> Tensor:
+    return table(tokens.clamp(min=0)) * (tokens != NOTHING)[..., None]
+
+
+def _table(size: int, dim: int) -> nn.Embedding:
+    table = nn.Embedding(size, dim)
+    nn.init.normal_(table.weight, std=0.2)
+    return table
+
+
+class AudioVectors(nn.Module):
+    """Reads audio through Mimi's own vectors: the user's latent and the agent's centroids."""
+
+    code_vectors: Tensor
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, dim: int, code_vectors: Tensor) -> None:
+        super().__init__()
+        # One extra row of zeros serves both the initial token and NOTHING.
+        self.register_buffer("code_vectors", F.pad(code_vectors, (0, 0, 0, 1)), persistent=False)
+        self.register_buffer("mean", torch.zeros(LATENT_WIDTH))
+        self.register_buffer("scale", torch.ones(LATENT_WIDTH))
+        self.user = nn.Sequential(nn.Linear(LATENT_WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
+        self.agent = nn.Linear(LATENT_WIDTH, dim, bias=False)
+
+    def forward(self, agent_codes: Tensor, user_latent: Tensor | None) -> Tensor:
+        books, rows, _ = self.code_vectors.shape
+        flat = agent_codes % rows + rows * torch.arange(books, device=agent_codes.device)
+        summed = F.embedding_bag(flat.flatten(0, 1), self.code_vectors.flatten(0, 1), mode="sum")
+        x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
+        return x if user_latent is None else x + self.user((user_latent - self.mean) / self.scale)
+
+
+class DuplexHeads(nn.Module):
+    """What duplexlm adds to Moshi: three more inputs and three more outputs."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.last_action, self.status = _table(len(Action), dim), _table(len(Status), dim)
+        self.words = WordEncoder(dim)
+        self.action = nn.Linear(dim, len(Action))
+        self.delegate = nn.Linear(dim, 1)
+        self.activity = nn.Linear(dim, len(ACTIVITY_RANGES))
+
+    def word_vectors(self, inputs: Inputs) -> Tensor | float:
+        if inputs.words is None or inputs.words_at is None:
+            return 0.0
+        return F.pad(self.words(inputs.words), (0, 0, 0, 1))[inputs.words_at]
+
+
+class DuplexLM(nn.Module):
+    """`code_vectors` [K, card, 512] are Mimi's, and needed when the config reads "vectors"."""
+
+    def __init__(self, config: ModelConfig, code_vectors: Tensor | None = None) -> None:
+        super().__init__()
+        self.config, dim, books = config, config.temporal.dim, config.codebooks
+        self.text_emb = _table(config.text_card + 1, dim)
+        if config.audio_input == "tables":
+            self.emb = nn.ModuleList(_table(config.card + 1, dim) for _ in range(2 * books))
+        elif code_vectors is None:
+            raise ValueError("this config reads Mimi's vectors, so it needs `code_vectors`")
+        else:
+            self.audio = AudioVectors(dim, code_vectors)
+        self.transformer = Transformer(config.temporal)
+        self.out_norm = RMSNorm(dim)
+        self.text_linear = nn.Linear(dim, config.text_card, bias=False)
+        self.heads = DuplexHeads(dim) if config.duplex_heads else None
+        if config.depth:
+            width = config.depth.dim
+            self.depformer_in = nn.ModuleList(
+                nn.Linear(dim, width, bias=False) for _ in range(books)
+            )
+            self.depformer_text_emb = _table(config.text_card + 1, width)
+            self.depformer_emb = nn.ModuleList(
+                _table(config.card + 1, width) for _ in range(books - 1)
+            )
+            self.depformer = Transformer(config.depth, steps=books)
+            self.linears = nn.ModuleList(
+                nn.Linear(width, config.card, bias=False) for _ in range(books)
+            )
+
+    @property
+    def device(self) -> torch.device:
+        return self.text_linear.weight.device
+
+    def new_state(self, batch: int) -> State:
+        return State(self.transformer.new_ring(batch), self._initial_tokens(batch))
+
+    def reset(self, state: State, slot: int) -> None:
+        state.ring.position[slot] = 0
+        state.recent[slot] = self._initial_tokens(1)[0]
+
+    def forward(self, inputs: Inputs, state: State | None = None) -> Outputs:
+        """Whole sequences; or with a state, which it updates, the next frame of each stream."""
+        tokens = self.delayed(inputs.tokens, state)
+        x = _embed(self.text_emb, tokens[..., 0])
+        if self.config.audio_input == "tables":
+            for k, table in enumerate(self.emb, start=1):
+                x = x + _embed(table, tokens[..., k])
+        else:
+            x = x + self.audio(tokens[..., 1 : 1 + self.config.codebooks], inputs.user_latent)
+        ring = state.ring if state else None
+        if self.heads is None:
+            return Outputs(self.out_norm(self.transformer(x, ring)))
+
+        words = self.heads.word_vectors(inputs)
+        x = x + words + self.heads.last_action(inputs.last_action) + self.heads.status(inputs.status)
+        hidden = self.out_norm(self.transformer(x, ring))
+        delegate = self.heads.delegate(hidden + words)[..., 0]
+        return Outputs(hidden, self.heads.action(hidden), delegate, self.heads.activity(hidden))
+
+    def delayed(self, tokens: Tensor, state: State | None = None) -> Tensor:
+        """Shift each stream by its delay. A stream reads its initial token until then."""
+        window = torch.cat([state.recent if state else self._initial_tokens(len(tokens)), tokens], 1)
+        frames, longest = tokens.shape[1], self.config.acoustic_delay
+        if state:
+            state.recent = window[:, frames:]
+        streams = [
+            window[:, longest - delay : longest - delay + frames, k]
+            for k, delay in enumerate(self.config.delays)
+        ]
+        return torch.stack(streams, dim=-1)
+
+    def depth_logits(self, hidden: Tensor, chosen: Tensor) -> Tensor:
+        """Teacher-forced: hidden [N, D], and the step's text and codes [N, 1 + K] -> [N, K, card]."""
+        steps = range(self.config.codebooks)
+        y = self.depformer(torch.stack([self._depth_input(hidden, chosen[:, k], k) for k in steps], 1))
+        return torch.stack([self.linears[k](y[:, k]) for k in steps], dim=1)
+
+    def depth_decode(self, hidden: Tensor, text: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
+        """The agent's codes [N, K], each picked from its logits by `choose`."""
+        ring, tokens = self.depformer.new_ring(len(hidden)), [text]
+        for k in range(self.config.codebooks):
+            y = self.depformer(self._depth_input(hidden, tokens[-1], k)[:, None], ring, k)
+            tokens.append(choose(self.linears[k](y[:, 0])))
+        return torch.stack(tokens[1:], dim=1)
+
+    def _depth_input(self, hidden: Tensor, previous: Tensor, k: int) -> Tensor:
+        table = self.depformer_emb[k - 1] if k else self.depformer_text_emb
+        return self.depformer_in[k](hidden) + _embed(table, previous)
+
+    def _initial_tokens(self, batch: int) -> Tensor:
+        c = self.config
+        initial = torch.tensor([c.text_card] + [c.card] * 2 * c.codebooks, device=self.device)
+        return initial.repeat(batch, c.acoustic_delay, 1)

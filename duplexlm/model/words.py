@@ -1,0 +1,44 @@
+"""How the user's recognised words reach the model: one vector, on one tick."""
+
+import re
+import zlib
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_BUCKETS = 32_768
+_WIDTH = 24
+_MOST_WORDS = 40
+
+
+def word_features(text: str, interrupted: bool = False) -> list[int]:
+    """Hashed words and pairs of words, which need no vocabulary in any language.
+
+    `interrupted` says that the model stopped in mid-reply for these words.
+    """
+    words = re.findall(r"\w+", re.sub("['’]", "", text.casefold()))[-_MOST_WORDS:]
+    pairs = [f"{a} {b}" for a, b in pairwise(["<start>", *words, "<end>"])]
+    features = [*words, *pairs, f"<length {len(words).bit_length()}>", f"<{interrupted}>"]
+    return [1 + zlib.crc32(feature.encode()) % (_BUCKETS - 1) for feature in features]
+
+
+def pad_features(rows: list[list[int]]) -> Tensor:
+    longest = max(map(len, rows), default=1)
+    padded = [row + [0] * (longest - len(row)) for row in rows]
+    return torch.tensor(padded, dtype=torch.long).reshape(len(rows), longest)
+
+
+class WordEncoder(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(_BUCKETS, _WIDTH) * 0.01)
+        self.mix = nn.Sequential(nn.Linear(2 * _WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[N, L], padded with zeros -> [N, D]"""
+        present = (features > 0)[..., None]
+        vectors = F.embedding(features, self.table) * present * 10
+        pooled = vectors.sum(dim=1) / present.sum(dim=1).clamp(min=1).sqrt()
+        return self.mix(torch.cat([pooled, vectors.amax(dim=1)], dim=-1))

@@ -1,0 +1,55 @@
+"""Text-only examples, which teach DELEGATE and the model's own phrases.
+
+One JSON object per line; docs/training.md gives the fields.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from duplexlm._errors import DuplexError, first_line
+from duplexlm.model.lm import Status
+
+_KINDS = {
+    "reply": Status.DRAFT_REPLY,
+    "opener": Status.DRAFT_OPENER,
+    "backchannel": Status.DRAFT_BACKCHANNEL,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exchange:
+    agent: str
+    user: str = ""
+    kind: str = "reply"
+    delegate: bool = False
+    interrupted: bool = False
+
+    @property
+    def status(self) -> Status:
+        return _KINDS[self.kind]
+
+
+def read_exchanges(path: Path) -> list[Exchange]:
+    exchanges, number = [], 0
+    try:
+        for number, line in enumerate(path.read_bytes().splitlines(), start=1):  # noqa: B007
+            if line.strip():
+                exchanges.append(_checked(Exchange(**json.loads(line))))
+        if not exchanges:
+            raise ValueError("it is empty")
+    except (OSError, ValueError, TypeError) as error:
+        raise DuplexError(
+            f"{path}:{number}: not an exchange ({first_line(error)}). Each line is an object with "
+            "`agent`, and optionally `user`, `kind`, `delegate` and `interrupted`."
+        ) from error
+    return exchanges
+
+
+def _checked(exchange: Exchange) -> Exchange:
+    for name, kind in Exchange.__annotations__.items():
+        if not isinstance(getattr(exchange, name), kind):
+            raise TypeError(f"`{name}` must be a {kind.__name__}")
+    if exchange.kind not in _KINDS:
+        raise ValueError(f"`kind` must be one of {', '.join(_KINDS)}")
+    return exchange

@@ -1,0 +1,100 @@
+"""Write the text exchanges that teach DELEGATE and small talk. The labels are model-labelled:
+they follow from each corpus's intents by the rules here."""
+
+import argparse
+import json
+import random
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from duplexlm._files import atomic
+from duplexlm.train.exchanges import Exchange
+from training import wording
+from training.pack import read_rows, split_of
+
+_ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
+_CLOSING = re.compile(r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I)
+_OPENINGS = ["", "", "", "", "okay", "oh", "well", "all right", "great", "um"]
+
+
+def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
+    """Requests, plain statements and answers, and small talk by kind."""
+    requests, statements = [], []
+    small_talk: dict[str, list[str]] = {kind: [] for kind in wording.SMALL_TALK}
+    for row in read_rows(pack / "text/queries_clinc.jsonl.gz"):
+        kind = row["intent"]
+        if kind == "greeting" and not _ASKS_HOW.search(row["text"]):
+            kind = "hello"
+        if kind != "cancel":  # It mixes "stop talking" with tasks to cancel.
+            small_talk.get(kind, requests).append(row["text"])
+    for name, most in (("nq_open", 4000), ("slurp", 6000), ("disfl_qa", 2500), ("gsm8k", 500)):
+        rows = read_rows(pack / f"text/queries_{name}.jsonl.gz")[:most]
+        requests += [row["text"] for row in rows if len(row["text"].split()) > 2]
+    for name in ("sgd", "ccpe"):
+        for dialogue in read_rows(pack / f"text/dialogues_{name}.jsonl.gz"):
+            turns = [turn["text"] for turn in dialogue["turns"] if turn["speaker"] == "user"]
+            statements += [t for t in turns if not _CLOSING.search(t) and len(t.split()) > 2]
+            if name == "sgd" and _CLOSING.search(turns[-1]):
+                small_talk["goodbye" if "bye" in turns[-1].lower() else "thank_you"].append(turns[-1])
+    return requests, statements, small_talk
+
+
+def compose(pack: Path, split: str, count: int) -> list[Exchange]:
+    rng = random.Random(split)
+    all_requests, all_statements, all_small_talk = collect(pack)
+
+    def of_split(texts: list[str]) -> list[str]:
+        return [text for text in texts if split_of(text.casefold()) == split]
+
+    requests, statements = of_split(all_requests), of_split(all_statements)
+    small_talk = {kind: of_split(texts) for kind, texts in all_small_talk.items()}
+
+    def delegated() -> Exchange:
+        text, form = rng.choice(requests if rng.random() < 0.7 else statements), rng.random()
+        if form < 0.2:
+            text = f"{rng.choice(wording.PREAMBLES)} {text}"
+        elif form < 0.25:
+            text += rng.choice([" thanks", " thank you", " please"])
+        elif form < 0.33:  # The end of a turn that was cut in two, or a short answer.
+            text = " ".join(text.split()[-rng.randint(1, 3) :])
+        lead_in = rng.choice(wording.LEAD_INS)
+        return Exchange(user=text, agent=lead_in, delegate=True, interrupted=rng.random() < 0.25)
+
+    def kept() -> Exchange:
+        kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye"])
+        written, replies = wording.SMALL_TALK[kind]
+        text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.65 else written)
+        opening = rng.choice(_OPENINGS + ["hi", "hello", "hey"] * (kind in ("hello", "greeting")))
+        user = f"{opening} {text}".strip()
+        return Exchange(user=user, agent=rng.choice(replies), interrupted=rng.random() < 0.25)
+
+    def brief() -> Exchange:
+        text = rng.choice([*wording.ACKNOWLEDGEMENTS, *wording.AGREEMENTS, "", "", ""])
+        if rng.random() < 0.5:
+            return Exchange(user=text, agent="", interrupted=True)
+        if text in wording.AGREEMENTS:
+            return Exchange(user=text, agent=rng.choice(wording.LEAD_INS), delegate=True)
+        return Exchange(user=text, agent=wording.ANYTHING_ELSE if text else wording.NOT_HEARD)
+
+    def unprompted() -> Exchange:
+        if rng.random() < 0.5:
+            return Exchange(kind="opener", agent=rng.choice(wording.OPENERS))
+        return Exchange(kind="backchannel", agent=rng.choice(wording.BACKCHANNELS))
+
+    makers = rng.choices([delegated, kept, brief, unprompted], [56, 29, 10, 5], k=count)
+    return [make() for make in makers]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pack", type=Path)
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    lines = [json.dumps(asdict(e)) + "\n" for e in compose(args.pack, "train", 120_000)]
+    with atomic(args.out) as partial:
+        partial.write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Train a checkpoint on a corpus in moshi-finetune's layout. Run it again to resume."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+from duplexlm._device import choose_device
+from duplexlm._errors import DuplexError
+from duplexlm.train.exchanges import read_exchanges
+from duplexlm.train.settings import read_config
+from duplexlm.train.trainer import train
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of recordings, or its manifest")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--exchanges", type=Path, help="text examples for DELEGATE and small talk")
+    parser.add_argument("--config", default="mini")
+    parser.add_argument("--device", default="auto")
+    args = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("duplexlm").setLevel(logging.INFO)
+    try:
+        exchanges = read_exchanges(args.exchanges) if args.exchanges else []
+        train(args.corpus, exchanges, args.out, *read_config(args.config), choose_device(args.device))
+    except DuplexError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
