@@ -28,7 +28,9 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
             "Export it again as WAV, FLAC, Ogg or MP3."
         ) from error
     except OSError as error:
-        raise DuplexError(f"{path}: {error.strerror}. Check the path and its permissions.") from error
+        raise DuplexError(
+            f"{path}: {error.strerror}. Check the path and its permissions."
+        ) from error
 
 
 def _blocks(path: Path) -> Iterator[tuple[Audio, int]]:

@@ -5,22 +5,26 @@ import argparse
 import json
 import random
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from duplexlm._files import atomic
+from duplexlm.model.words import Context
 from duplexlm.train.exchanges import Exchange
 from training import wording
 from training.pack import read_rows, split_of
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
-_CLOSING = re.compile(r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I)
+_CLOSING = re.compile(
+    r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I
+)
 _OPENINGS = ["", "", "", "", "okay", "oh", "well", "all right", "great", "um"]
 
 
 def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
     """Requests, plain statements and answers, and small talk by kind."""
-    requests, statements = [], []
+    requests: list[str] = []
+    statements: list[str] = []
     small_talk: dict[str, list[str]] = {kind: [] for kind in wording.SMALL_TALK}
     for row in read_rows(pack / "text/queries_clinc.jsonl.gz"):
         kind = row["intent"]
@@ -36,7 +40,9 @@ def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
             turns = [turn["text"] for turn in dialogue["turns"] if turn["speaker"] == "user"]
             statements += [t for t in turns if not _CLOSING.search(t) and len(t.split()) > 2]
             if name == "sgd" and _CLOSING.search(turns[-1]):
-                small_talk["goodbye" if "bye" in turns[-1].lower() else "thank_you"].append(turns[-1])
+                small_talk["goodbye" if "bye" in turns[-1].lower() else "thank_you"].append(
+                    turns[-1]
+                )
     return requests, statements, small_talk
 
 
@@ -50,6 +56,9 @@ def compose(pack: Path, split: str, count: int) -> list[Exchange]:
     requests, statements = of_split(all_requests), of_split(all_statements)
     small_talk = {kind: of_split(texts) for kind, texts in all_small_talk.items()}
 
+    def context() -> Context:
+        return "interruption" if rng.random() < 0.25 else "turn"
+
     def delegated() -> Exchange:
         text, form = rng.choice(requests if rng.random() < 0.7 else statements), rng.random()
         if form < 0.2:
@@ -59,7 +68,7 @@ def compose(pack: Path, split: str, count: int) -> list[Exchange]:
         elif form < 0.33:  # The end of a turn that was cut in two, or a short answer.
             text = " ".join(text.split()[-rng.randint(1, 3) :])
         lead_in = rng.choice(wording.LEAD_INS)
-        return Exchange(user=text, agent=lead_in, delegate=True, interrupted=rng.random() < 0.25)
+        return Exchange(user=text, agent=lead_in, delegate=True, context=context())
 
     def kept() -> Exchange:
         kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye"])
@@ -67,22 +76,45 @@ def compose(pack: Path, split: str, count: int) -> list[Exchange]:
         text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.65 else written)
         opening = rng.choice(_OPENINGS + ["hi", "hello", "hey"] * (kind in ("hello", "greeting")))
         user = f"{opening} {text}".strip()
-        return Exchange(user=user, agent=rng.choice(replies), interrupted=rng.random() < 0.25)
+        return Exchange(user=user, agent=rng.choice(replies), context=context())
 
     def brief() -> Exchange:
         text = rng.choice([*wording.ACKNOWLEDGEMENTS, *wording.AGREEMENTS, "", "", ""])
         if rng.random() < 0.5:
-            return Exchange(user=text, agent="", interrupted=True)
+            return Exchange(user=text, agent="", context="interruption")
         if text in wording.AGREEMENTS:
             return Exchange(user=text, agent=rng.choice(wording.LEAD_INS), delegate=True)
         return Exchange(user=text, agent=wording.ANYTHING_ELSE if text else wording.NOT_HEARD)
+
+    def overlapping() -> Exchange:
+        """Whisper mishears a lone "mm-hmm" in many ways, so only clear words end the reply."""
+        exchange = rng.choice([delegated, delegated, kept, brief])()
+        if rng.random() < 0.2:
+            stops, (reply,) = wording.SMALL_TALK["stop"]
+            return Exchange(
+                user=f"{rng.choice(_OPENINGS)} {rng.choice(stops)}", agent=reply, context="overlap"
+            )
+        if exchange.delegate and rng.random() < 0.4:
+            return Exchange(
+                user=" ".join(exchange.user.split()[-rng.randint(1, 2) :]),
+                agent="",
+                context="overlap",
+            )
+        clear = exchange.agent == "Sure." or (exchange.delegate and len(exchange.user.split()) > 2)
+        return (
+            replace(exchange, context="overlap")
+            if clear
+            else Exchange(user=exchange.user, agent="", context="overlap")
+        )
 
     def unprompted() -> Exchange:
         if rng.random() < 0.5:
             return Exchange(kind="opener", agent=rng.choice(wording.OPENERS))
         return Exchange(kind="backchannel", agent=rng.choice(wording.BACKCHANNELS))
 
-    makers = rng.choices([delegated, kept, brief, unprompted], [56, 29, 10, 5], k=count)
+    makers = rng.choices(
+        [delegated, kept, brief, overlapping, unprompted], [50, 26, 9, 11, 4], k=count
+    )
     return [make() for make in makers]
 
 
@@ -91,7 +123,7 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    lines = [json.dumps(asdict(e)) + "\n" for e in compose(args.pack, "train", 120_000)]
+    lines = [json.dumps(asdict(e)) + "\n" for e in compose(args.pack, "train", 160_000)]
     with atomic(args.out) as partial:
         partial.write_text("".join(lines), encoding="utf-8")
 

@@ -24,7 +24,9 @@ def main() -> None:
     logging.getLogger("duplexlm").setLevel(logging.INFO)
     try:
         exchanges = read_exchanges(args.exchanges) if args.exchanges else []
-        train(args.corpus, exchanges, args.out, *read_config(args.config), choose_device(args.device))
+        train(
+            args.corpus, exchanges, args.out, *read_config(args.config), choose_device(args.device)
+        )
     except DuplexError as error:
         sys.exit(str(error))
 

@@ -68,7 +68,9 @@ class Lines:
         return event / (np.abs(event).max() + 1e-6) * 10 ** (rng.uniform(-12, 16) / 20)
 
     def _noise(self, length: int, rng: Generator) -> Audio:
-        kind = rng.choice(["ambience", "rooms", "hiss", "hum", "babble"], p=[0.5, 0.2, 0.15, 0.07, 0.08])
+        kind = rng.choice(
+            ["ambience", "rooms", "hiss", "hum", "babble"], p=[0.5, 0.2, 0.15, 0.07, 0.08]
+        )
         if kind == "hiss":
             return sounds.hiss(length, rng)
         if kind == "hum":

@@ -1,8 +1,10 @@
 """The LLMs that answer delegated turns. Each yields its answer piece by piece."""
 
 import json
+import operator
 import os
 from collections.abc import Generator
+from itertools import takewhile
 
 import httpx
 import torch
@@ -38,7 +40,10 @@ class EmbeddedLLM:
         if not self._tokenizer.chat_template:
             raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
         stops = self._model.generation_config.eos_token_id
-        self._stops = {self._tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
+        self._stops = {
+            self._tokenizer.eos_token_id,
+            *(stops if isinstance(stops, list) else [stops]),
+        }
         self._spare: tuple[list[int], DynamicCache] | None = None
         # The first question then finds the system prompt already in the cache.
         warm_up = self.answer([{"role": "user", "content": "Hello"}])
@@ -47,7 +52,10 @@ class EmbeddedLLM:
 
     def answer(self, history: list[Message]) -> Pieces:
         prompt = self._tokenizer.apply_chat_template(
-            [_SYSTEM, *history], add_generation_prompt=True, return_dict=False, enable_thinking=False
+            [_SYSTEM, *history],
+            add_generation_prompt=True,
+            return_dict=False,
+            enable_thinking=False,
         )
         seen, cache = self._reuse_cache(prompt)
         try:
@@ -76,16 +84,17 @@ class EmbeddedLLM:
         spare, self._spare = self._spare, None
         if spare:
             seen, cache = spare
-            shared = len(os.path.commonprefix([seen, prompt[:-1]]))
+            shared = sum(takewhile(bool, map(operator.eq, seen, prompt[:-1])))
             if shared and cache.get_seq_length() == len(seen) and not any(cache.is_sliding):
-                cache.crop(shared - len(seen) or shared)
+                if shared < len(seen):
+                    cache.crop(shared - len(seen))
                 return seen[:shared], cache
         return [], DynamicCache(config=self._model.config)
 
     @torch.no_grad()
     def _feed(self, tokens: list[int], seen: list[int], cache: DynamicCache) -> torch.Tensor:
         ids = torch.tensor([tokens], device=self._model.device)
-        output = self._model(ids, past_key_values=cache, logits_to_keep=1)
+        output = self._model(ids, cache=cache, logits_to_keep=1)
         seen += tokens
         return output.logits[0, -1].float()
 

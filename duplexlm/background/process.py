@@ -17,6 +17,7 @@ from typing import IO
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Job, Result, Setup
 
+_WORKER = "duplexlm.background.worker"
 _STOPPED = (
     "the background process has stopped. Unless the model was closed, it may have run out of "
     "memory: try a smaller --llm or --asr."
@@ -28,7 +29,9 @@ class Ticket:
     number: int
     submitted: float = field(default_factory=time.monotonic)
     # Each result with the seconds it took since submission; None if the process is gone.
-    arrivals: queue.SimpleQueue[tuple[float, Result] | None] = field(default_factory=queue.SimpleQueue)
+    arrivals: queue.SimpleQueue[tuple[float, Result] | None] = field(
+        default_factory=queue.SimpleQueue
+    )
 
     def wait(self, timeout: float | None) -> tuple[float, Result] | None:
         """The next result, or None if none came in time."""
@@ -46,9 +49,9 @@ class Background:
     def __init__(self, setup: Setup) -> None:
         # `multiprocessing` would run the user's script again unless it guards its main code.
         package_parent = str(Path(__file__).parents[2])
-        start = f"import sys; sys.path.append({package_parent!r}); import {__package__}.worker as w; w.main()"
+        start = f"import sys; sys.path.append(sys.argv[1]); from {_WORKER} import main; main()"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
+            [sys.executable, "-P", "-c", start, package_parent],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"},

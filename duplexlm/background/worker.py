@@ -111,7 +111,9 @@ def main() -> None:
     if hasattr(os, "nice"):
         os.nice(5)
     transformers.logging.set_verbosity_error()
-    transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    transformers.logging.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+    )
     setup = pickle.load(sys.stdin.buffer)
     workers: list[Worker] = []
     threading.Thread(target=_listen, args=(workers,), daemon=True).start()

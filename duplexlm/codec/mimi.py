@@ -41,8 +41,8 @@ class Quantizer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.centroids = nn.Parameter(torch.randn(CODEBOOKS, CARDINALITY, _CODE_WIDTH))
-        self.half_norms = nn.Parameter(self.centroids.square().sum(-1) / 2)
+        self.centroids = nn.Parameter(torch.empty(CODEBOOKS, CARDINALITY, _CODE_WIDTH))
+        self.half_norms = nn.Parameter(torch.empty(CODEBOOKS, CARDINALITY))
         self.inputs = nn.ModuleList(nn.Linear(WIDTH, _CODE_WIDTH, bias=False) for _ in range(2))
         self.outputs = nn.ModuleList(nn.Linear(_CODE_WIDTH, WIDTH, bias=False) for _ in range(2))
 
@@ -98,7 +98,7 @@ class Decoder(Streaming, nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.quantizer = Quantizer()
-        self.upsample = nn.Parameter(torch.randn(4, WIDTH))
+        self.upsample = nn.Parameter(torch.empty(4, WIDTH))
         self.transformer = Transformer()
         self.first = Conv(WIDTH, 1024, kernel=7)
         self.strided = nn.ModuleList(

@@ -91,7 +91,7 @@ def _residual(read: Read, ours: str, theirs: str) -> Weights:
 
 
 def _transformer(read: Read, name: str) -> Weights:
-    weights = {}
+    weights: Weights = {}
     for i in range(8):
         at = f"{name}.layers.{i}"
         # The layer scales fold into the matrices before them.

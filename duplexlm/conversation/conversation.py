@@ -14,7 +14,7 @@ from duplexlm.background.mailbox import Mailbox
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
 from duplexlm.conversation.event import Event
-from duplexlm.conversation.mind import Decision, Mind
+from duplexlm.conversation.mind import Mind
 from duplexlm.conversation.phrase import Sound
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import word_features
@@ -42,18 +42,18 @@ class Conversation:
         self._receive(mailbox.finish_all())
 
     def step(self, frame: ArrayLike) -> tuple[Audio, Event]:
-        """Hear 1,920 mono float samples at 24 kHz; return the 1,920 to play next, and their event."""
+        """Hear 1,920 mono floats at 24 kHz; return the 1,920 to play next, and their event."""
         heard = _checked(frame)
         self._ticks += 1
         user_text, error = self._receive(self._mailbox.collect(self._now))
         with _one_thread():
-            decision = self._think(heard)
+            delegated = self._think(heard)
         self._post()
         return self._sounding.audio.copy(), Event(
             time=round(self._now, 2),
             action=_ACTION_NAMES[self._dialogue.action],
             text=self._spaced("agent", " ".join(self._sounding.words)),
-            delegate=decision.delegate,
+            delegate=delegated,
             user_text=self._spaced("user", user_text),
             error=error,
         )
@@ -77,20 +77,23 @@ class Conversation:
     def _now(self) -> float:
         return self._ticks * TICK_S
 
-    def _think(self, heard: Audio) -> Decision:
+    def _think(self, heard: Audio) -> bool:
+        """Choose the next frame's sound. Returns whether the turn was delegated."""
         dialogue, ears = self._dialogue, self._ears
-        words = None
-        if dialogue.needs_response and not ears.recognising:
-            words = word_features(dialogue.turn_text, dialogue.interrupted)
+        pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
+        words = word_features(*pending) if pending else None
         decision = self._mind.decide(heard, self._sounding, dialogue.action, dialogue.status, words)
         ears.hear(heard, decision.user_is_speaking)
 
-        if dialogue.action == Action.SPEAK and decision.action != Action.SPEAK:
+        goes_on = decision.action == Action.SPEAK and dialogue.status == Status.REPLYING
+        if dialogue.action == Action.SPEAK and not goes_on:
             self._sounding = dialogue.yield_floor()
-            return Decision(decision.action, False, decision.user_is_speaking)
+            return False
         if words:
-            dialogue.respond(self._mind.draft(Status.DRAFT_REPLY, words), decision.delegate)
-        elif dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
+            own_words = self._mind.draft(Status.DRAFT_REPLY, words)
+            self._sounding = dialogue.respond(own_words, decision.delegate)
+            return decision.delegate
+        if dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
             ears.end_utterance()
             dialogue.take_floor(words_are_late=ears.recognising)
         elif dialogue.action == Action.SILENCE and decision.action == Action.BACKCHANNEL:
@@ -98,7 +101,7 @@ class Conversation:
         elif dialogue.action == Action.SILENCE:
             self._restock()
         self._sounding = dialogue.play()
-        return decision
+        return False
 
     def _restock(self) -> bool:
         """Draft one missing stock phrase; two on one tick could make it late."""

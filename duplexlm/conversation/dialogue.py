@@ -12,6 +12,7 @@ from duplexlm.background.jobs import Ask, Cancel, Command, Message, Render, Resu
 from duplexlm.conversation.clauses import ClauseSplitter
 from duplexlm.conversation.phrase import Phrase, Sound
 from duplexlm.model.lm import Action, Status
+from duplexlm.model.words import Context
 
 _RENDER_AHEAD = 3
 _HISTORY_WORDS = 500
@@ -25,8 +26,8 @@ class Dialogue:
         self._commands, self._tokenizer, self._seed = commands, tokenizer, seed
         self.action = Action.SILENCE
         self.history: list[Message] = []
-        self.needs_response = False  # It has the floor, but has not yet considered the words.
-        self.interrupted = False
+        self._needs_response = False  # It has the floor, but has not yet considered the words.
+        self._interrupted = False
         self._turn: list[str] = []
         self._queue: deque[Phrase] = deque()
         self._request: Ask | None = None
@@ -35,15 +36,20 @@ class Dialogue:
         self.stock: dict[Action, Phrase] = {}
         self._interjection: Phrase | None = None
 
-    @property
-    def turn_text(self) -> str:
-        return " ".join(self._turn)
+    def words_to_consider(self, more_are_coming: bool) -> tuple[str, Context] | None:
+        """The user's words, once the model has the floor and has yet to respond to them."""
+        text = " ".join(self._turn)
+        if self._needs_response:
+            return (
+                None if more_are_coming else (text, "interruption" if self._interrupted else "turn")
+            )
+        return (text, "overlap") if text and self.action == Action.SPEAK else None
 
     @property
     def status(self) -> Status:
         if self.action != Action.SPEAK:
-            return Status.INTERRUPTED if self.interrupted else Status.NO_REPLY
-        busy = self.needs_response or self._interjection or self._queue or self._request
+            return Status.INTERRUPTED if self._interrupted else Status.NO_REPLY
+        busy = self._needs_response or self._interjection or self._queue or self._request
         return Status.REPLYING if busy else Status.NO_REPLY
 
     def restock(self, action: Action, text: str) -> None:
@@ -57,12 +63,10 @@ class Dialogue:
             self.action = Action.SPEAK
 
     def add_user_words(self, text: str) -> None:
-        # Words that the model chose to talk through are a listener's noises, not a turn.
-        if text and (self.action != Action.SPEAK or self.needs_response):
-            self._turn.append(text)
+        self._turn.append(text)
 
     def take_floor(self, words_are_late: bool) -> None:
-        self.action, self.needs_response = Action.SPEAK, True
+        self.action, self._needs_response = Action.SPEAK, True
         if words_are_late and not self._interjection:
             self._interject(Action.SPEAK)
 
@@ -72,17 +76,23 @@ class Dialogue:
             self.action = Action.BACKCHANNEL
 
     def yield_floor(self) -> Sound:
-        sounding = self._interjection or (self._queue[0] if self._queue else None)
-        self.action, self.needs_response, self._interjection = Action.SILENCE, False, None
-        self.interrupted = bool(self._queue or self._request)
+        playing = self._queue[0] if self._queue and not self._needs_response else None
+        sounding = self._interjection or playing
+        self.action, self._needs_response, self._interjection = Action.SILENCE, False, None
+        self._interrupted = bool(self._queue or self._request)
         return sounding.interrupt() if sounding else Sound()
 
-    def respond(self, own_words: str, delegate: bool) -> None:
-        """With no words of its own and nothing to delegate, it resumes what was interrupted."""
-        turn, self._turn = self.turn_text, []
-        self.needs_response = self.interrupted = False
+    def respond(self, own_words: str, delegate: bool) -> Sound:
+        """Replace the reply, and return the next frame.
+
+        With no words of its own and nothing to delegate, it goes on with the reply it had.
+        """
+        turn, self._turn = " ".join(self._turn), []
+        mid_reply = self._queue and not self._needs_response and not self._interjection
+        self._needs_response = self._interrupted = False
         if not own_words and not delegate:
-            return
+            return self.play()
+        fading = self._queue[0].interrupt() if mid_reply else None
         self._commands += [Cancel(phrase.job) for phrase in self._queue if phrase.requested]
         self._queue.clear()
         if self._request:
@@ -93,6 +103,7 @@ class Dialogue:
         if self._request:
             self._splitter, self._answered = ClauseSplitter(), False
             self._commands.append(self._request)
+        return fading or self.play()
 
     def receive(self, job: Render | Ask, result: Result) -> None:
         """Results of jobs that were replaced in the meantime find no owner, and are dropped."""
@@ -117,7 +128,7 @@ class Dialogue:
             return sound
         if self.action == Action.BACKCHANNEL:
             self.action = Action.SILENCE
-        ready = self.action == Action.SPEAK and not self.needs_response
+        ready = self.action == Action.SPEAK and not self._needs_response
         if not (ready and self._queue and self._queue[0].rendered):
             return Sound()
         sound, new_words = self._queue[0].play()

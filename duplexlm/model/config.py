@@ -49,7 +49,7 @@ class ModelConfig:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "ModelConfig":
         """Raises TypeError or KeyError on a missing or unknown key."""
-        nested = {
+        nested: dict[str, Any] = {
             "temporal": TransformerConfig(**values["temporal"]),
             "depth": TransformerConfig(**values["depth"]) if values.get("depth") else None,
             "thresholds": Thresholds(**values.get("thresholds", {})),

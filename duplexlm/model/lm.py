@@ -172,14 +172,21 @@ class DuplexLM(nn.Module):
             return Outputs(self.out_norm(self.transformer(x, ring)))
 
         words = self.heads.word_vectors(inputs)
-        x = x + words + self.heads.last_action(inputs.last_action) + self.heads.status(inputs.status)
+        x = (
+            x
+            + words
+            + self.heads.last_action(inputs.last_action)
+            + self.heads.status(inputs.status)
+        )
         hidden = self.out_norm(self.transformer(x, ring))
         delegate = self.heads.delegate(hidden + words)[..., 0]
         return Outputs(hidden, self.heads.action(hidden), delegate, self.heads.activity(hidden))
 
     def delayed(self, tokens: Tensor, state: State | None = None) -> Tensor:
         """Shift each stream by its delay. A stream reads its initial token until then."""
-        window = torch.cat([state.recent if state else self._initial_tokens(len(tokens)), tokens], 1)
+        window = torch.cat(
+            [state.recent if state else self._initial_tokens(len(tokens)), tokens], 1
+        )
         frames, longest = tokens.shape[1], self.config.acoustic_delay
         if state:
             state.recent = window[:, frames:]
@@ -190,12 +197,16 @@ class DuplexLM(nn.Module):
         return torch.stack(streams, dim=-1)
 
     def depth_logits(self, hidden: Tensor, chosen: Tensor) -> Tensor:
-        """Teacher-forced: hidden [N, D], and the step's text and codes [N, 1 + K] -> [N, K, card]."""
+        """Teacher-forced: hidden [N, D], and the step's tokens [N, 1 + K] -> [N, K, card]."""
         steps = range(self.config.codebooks)
-        y = self.depformer(torch.stack([self._depth_input(hidden, chosen[:, k], k) for k in steps], 1))
+        y = self.depformer(
+            torch.stack([self._depth_input(hidden, chosen[:, k], k) for k in steps], 1)
+        )
         return torch.stack([self.linears[k](y[:, k]) for k in steps], dim=1)
 
-    def depth_decode(self, hidden: Tensor, text: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
+    def depth_decode(
+        self, hidden: Tensor, text: Tensor, choose: Callable[[Tensor], Tensor]
+    ) -> Tensor:
         """The agent's codes [N, K], each picked from its logits by `choose`."""
         ring, tokens = self.depformer.new_ring(len(hidden)), [text]
         for k in range(self.config.codebooks):

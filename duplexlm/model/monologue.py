@@ -29,7 +29,7 @@ def lay_out(
 
 
 def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> Inputs:
-    """A draft is the monologue with no audio and no padding. `text` is [B, T], the others [B, ...]."""
+    """A draft is the monologue `text` [B, T] with no audio and no padding."""
     tokens = text.new_full((*text.shape, len(lm.config.delays)), NOTHING)
     tokens[..., 0] = text
     return Inputs(

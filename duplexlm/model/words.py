@@ -3,6 +3,7 @@
 import re
 import zlib
 from itertools import pairwise
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,15 +13,15 @@ _BUCKETS = 32_768
 _WIDTH = 24
 _MOST_WORDS = 40
 
+# When the words were said: in the user's own turn, making the model stop, or while it talked on.
+Context = Literal["turn", "interruption", "overlap"]
 
-def word_features(text: str, interrupted: bool = False) -> list[int]:
-    """Hashed words and pairs of words, which need no vocabulary in any language.
 
-    `interrupted` says that the model stopped in mid-reply for these words.
-    """
+def word_features(text: str, context: Context = "turn") -> list[int]:
+    """Hashed words and pairs of words, which need no vocabulary in any language."""
     words = re.findall(r"\w+", re.sub("['’]", "", text.casefold()))[-_MOST_WORDS:]
     pairs = [f"{a} {b}" for a, b in pairwise(["<start>", *words, "<end>"])]
-    features = [*words, *pairs, f"<length {len(words).bit_length()}>", f"<{interrupted}>"]
+    features = [*words, *pairs, f"<length {len(words).bit_length()}>", f"<{context}>"]
     return [1 + zlib.crc32(feature.encode()) % (_BUCKETS - 1) for feature in features]
 
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from duplexlm._clock import Audio
 from duplexlm._audio import read_channels
+from duplexlm._clock import Audio
 from duplexlm._errors import DuplexError, first_line
 from duplexlm.train.activity import Span, join
 
@@ -36,9 +36,7 @@ def list_recordings(corpus: Path) -> list[Path]:
     """`corpus` is a folder of recordings or a JSONL manifest of them."""
     if corpus.is_dir():
         paths = [
-            path
-            for path in sorted(corpus.rglob("[!.]*"))
-            if path.suffix.lower() in _AUDIO_SUFFIXES
+            path for path in sorted(corpus.rglob("[!.]*")) if path.suffix.lower() in _AUDIO_SUFFIXES
         ]
     else:
         try:

@@ -65,9 +65,13 @@ class Dataset:
                 user_speech = active_spans(read_stereo(path)[1])
             floor, encoded = find_floor(agent_speech, user_speech), encoder.user(path)
             frames = len(encoded["codes"])
-            self.recordings.append(Recording(**encoded, user=_user_side(floor, user_speech, frames)))
+            self.recordings.append(
+                Recording(**encoded, user=_user_side(floor, user_speech, frames))
+            )
             if index < (settings.agent_recordings or len(paths)):
-                text = lay_out([(w.text, w.start) for w in words if w.speaker == AGENT], frames, tokenizer)
+                text = lay_out(
+                    [(w.text, w.start) for w in words if w.speaker == AGENT], frames, tokenizer
+                )
                 stream = np.column_stack([text, encoder.agent(path)["codes"]])
                 speech.append(stream[_flags(floor.agent_turns, frames)])
                 silence.append(stream[~_flags(agent_speech, frames)])
@@ -99,7 +103,9 @@ class Dataset:
             did[at], status[at], should[at] = rehearsal.did, rehearsal.status, rehearsal.should
             tokens[at] = np.column_stack([self._agent(rehearsal.did, rng), recording.codes[window]])
             latents[at] = recording.latents[window]
-            activity[at] = _activity_ahead(recording.user.sounding[start : window.stop + 32])[: shape[1]]
+            activity[at] = _activity_ahead(recording.user.sounding[start : window.stop + 32])[
+                : shape[1]
+            ]
 
         agent = torch.tensor(tokens[..., : 1 + books])
         tokens[rng.random(shape[0]) < _MASK_SHARE, :, 0] = NOTHING
@@ -135,7 +141,7 @@ class Dataset:
 
 
 def features_of(exchanges: list[Exchange]) -> Tensor:
-    return pad_features([word_features(e.user, e.interrupted) for e in exchanges])
+    return pad_features([word_features(e.user, e.context) for e in exchanges])
 
 
 def _flags(spans: list[Span], frames: int) -> Flags:

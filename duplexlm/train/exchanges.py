@@ -6,9 +6,11 @@ One JSON object per line; docs/training.md gives the fields.
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from duplexlm._errors import DuplexError, first_line
 from duplexlm.model.lm import Status
+from duplexlm.model.words import Context
 
 _KINDS = {
     "reply": Status.DRAFT_REPLY,
@@ -23,7 +25,7 @@ class Exchange:
     user: str = ""
     kind: str = "reply"
     delegate: bool = False
-    interrupted: bool = False
+    context: Context = "turn"
 
     @property
     def status(self) -> Status:
@@ -41,15 +43,16 @@ def read_exchanges(path: Path) -> list[Exchange]:
     except (OSError, ValueError, TypeError) as error:
         raise DuplexError(
             f"{path}:{number}: not an exchange ({first_line(error)}). Each line is an object with "
-            "`agent`, and optionally `user`, `kind`, `delegate` and `interrupted`."
+            "`agent`, and optionally `user`, `kind`, `delegate` and `context`."
         ) from error
     return exchanges
 
 
 def _checked(exchange: Exchange) -> Exchange:
-    for name, kind in Exchange.__annotations__.items():
+    for name, kind in {"agent": str, "user": str, "delegate": bool}.items():
         if not isinstance(getattr(exchange, name), kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}")
-    if exchange.kind not in _KINDS:
-        raise ValueError(f"`kind` must be one of {', '.join(_KINDS)}")
+    for name, choices in {"kind": tuple(_KINDS), "context": get_args(Context)}.items():
+        if getattr(exchange, name) not in choices:
+            raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
     return exchange

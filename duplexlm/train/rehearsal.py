@@ -14,6 +14,8 @@ from duplexlm.model.lm import NOTHING, Action, Status
 
 Flags = NDArray[np.bool_]
 _BACKCHANNEL_FRAMES = 7
+_SETTLED_FRAMES = 14
+_FRAMES_TO_JUDGE = 4
 _UNLABELLED_START = 10  # A window cut from a longer recording lacks the past to judge from.
 
 
@@ -67,7 +69,8 @@ class _Agent:
         self._left = 0  # frames of the reply still to say
         self._owes = False
         self._must_yield = False
-        self._start_at = self._stop_at = self._backchannel_until = -1
+        self._start_at = self._stop_at = self._yield_at = self._backchannel_until = -1
+        self._started_at = -_SETTLED_FRAMES
 
     @property
     def status(self) -> Status:
@@ -77,7 +80,7 @@ class _Agent:
 
     def start(self) -> None:
         self.action, self._owes, self._must_yield = Action.SPEAK, False, False
-        self._left = int(self._rng.integers(8, 40) if self._rng.random() < 0.35 else 200)
+        self._left = int(self._rng.integers(5, 40) if self._rng.random() < 0.45 else 200)
         self._stop_at = -1
 
     def step(self, user: UserSide, n: int) -> Action:
@@ -92,8 +95,11 @@ class _Agent:
             self._must_yield = False
         elif user.sounding[n] and not self._must_yield:
             self._must_yield = True
-            self._stop_at = n + int(rng.integers(2, 14 if rng.random() < 0.75 else 30))
-        should = Action.SPEAK if self._left and not self._must_yield else Action.SILENCE
+            self._stop_at = n + int(rng.integers(3, 15 if rng.random() < 0.75 else 30))
+            # Well into a reply it hears a little more first, to rule out a backchannel or a noise.
+            self._yield_at = n + (_FRAMES_TO_JUDGE if n - self._started_at > _SETTLED_FRAMES else 0)
+        yields = self._must_yield and n >= self._yield_at
+        should = Action.SPEAK if self._left and not yields else Action.SILENCE
         false_stop = rng.random() < (0.04 if user.acknowledging[n] else 0.002)
         if not self._left or false_stop or (self._must_yield and n >= self._stop_at):
             self.action = Action.SILENCE
@@ -108,7 +114,9 @@ class _Agent:
         if user.sounding[n]:
             self._owes = True
             # Pauses and turn ends get the same wait, or the wait itself would tell them apart.
-            self._start_at = n + int(rng.integers(3, 14) if rng.random() < 0.55 else rng.integers(14, 36))
+            self._start_at = n + int(
+                rng.integers(3, 14) if rng.random() < 0.55 else rng.integers(14, 36)
+            )
         users_floor = user.in_turn[n] or user.sounding[n]
         should = Action.SPEAK if self._owes and not users_floor else Action.SILENCE
         if user.backchannel_due[n] and self.action == Action.SILENCE:
@@ -119,4 +127,5 @@ class _Agent:
         told_to_speak = not self._owes and rng.random() < 0.002
         if n == self._start_at or told_to_speak:
             self.start()
+            self._started_at = n
         return should

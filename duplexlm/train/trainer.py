@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -95,7 +96,7 @@ class Run:
         if config.audio_input == "vectors":
             self.lm.audio.mean, self.lm.audio.scale = latents.float().mean(dim=0), self._spread
         self.average = copy.deepcopy(self.lm.to(device)).eval()
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in self.lm.parameters() if p.ndim == 2]},
             {"params": [p for p in self.lm.parameters() if p.ndim != 2], "weight_decay": 0.0},
         ]

@@ -33,7 +33,9 @@ class Piper:
             self._rate: int = config["audio"]["sample_rate"]
             scales = [config["inference"][k] for k in ("noise_scale", "length_scale", "noise_w")]
             reads_letters = config.get("phoneme_type") == "text"
-            self._phonemize = _letters if reads_letters else phonemizer_for(config["espeak"]["voice"])
+            self._phonemize = (
+                _letters if reads_letters else phonemizer_for(config["espeak"]["voice"])
+            )
             graph = _with_durations_and_noise_input(path)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # protobuf and ONNX Runtime share no narrower base class

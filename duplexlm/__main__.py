@@ -1,0 +1,5 @@
+import sys
+
+from duplexlm.cli.main import main
+
+sys.exit(main())

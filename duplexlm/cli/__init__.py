@@ -1,0 +1,1 @@
+"""The `duplexlm` command: thin drivers around the tick."""

@@ -1,0 +1,60 @@
+"""What the commands print. Words from users and LLMs are never read as markup or escapes."""
+
+import logging
+
+from rich.console import Console
+from rich.text import Text
+
+from duplexlm.conversation.event import Event
+
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def plain(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def complain(message: str) -> None:
+    errors.print(f"duplexlm: {plain(message)}", style="red")
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        errors.print(record.getMessage(), style="dim")
+
+
+class Transcript:
+    """Prints the user's words as they come, and each of the model's turns once it is over."""
+
+    def __init__(self) -> None:
+        self.failed = False
+        self._saying, self._since, self._delegated = "", 0.0, False
+
+    @property
+    def open_line(self) -> Text:
+        line = _line(self._since, "model", self._saying, "cyan")
+        return line.append("  [delegated]", "dim") if self._delegated else line
+
+    def add(self, event: Event) -> None:
+        if event.error:
+            self.failed = True
+            complain(event.error)
+        if event.user_text:
+            console.print(_line(None, "user", event.user_text, "green"))
+        if event.action == "silence":
+            self.flush()
+        elif not self._saying:
+            self._since = event.time
+        self._saying += event.text
+        self._delegated |= event.delegate
+
+    def flush(self) -> None:
+        if self._saying:
+            console.print(self.open_line)
+        self._saying, self._delegated = "", False
+
+
+def _line(time: float | None, speaker: str, words: str, colour: str) -> Text:
+    stamp = "" if time is None else f"{time:.1f} s"
+    return Text.assemble((f"{stamp:>9} ", "dim"), (f"{speaker:>5}: ", colour), plain(words.strip()))

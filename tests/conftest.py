@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import duplexlm
+from duplexlm._audio import read_channels
+from duplexlm.cli.plan import SAMPLE
+from duplexlm.model.checkpoint import locate
+from duplexlm.voice.piper import Piper
+from tests.llm_server import LLMServer
+
+
+@pytest.fixture(scope="session")
+def question():
+    """Real speech at 24 kHz: "What to eat if you have no money?"."""
+    return read_channels(SAMPLE)[:, 0]
+
+
+@pytest.fixture(scope="session")
+def piper():
+    return Piper()
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from sentencepiece import SentencePieceProcessor
+
+    return SentencePieceProcessor(model_file=str(locate("mini") / "tokenizer.model"))
+
+
+@pytest.fixture(scope="session")
+def running_server():
+    with LLMServer() as server:
+        yield server
+
+
+@pytest.fixture
+def server(running_server):
+    running_server.reset()
+    return running_server
+
+
+@pytest.fixture(scope="session")
+def model(running_server):
+    """The shipped model, with a local stand-in server as its LLM."""
+    with duplexlm.load(llm=running_server.url, llm_model="test", device="cpu") as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def play(model):
+    def play(*parts, **options):
+        """Parts are audio, or seconds of silence. Returns the model's audio and its events."""
+        audio = np.concatenate(
+            [np.zeros(int(p * 24_000), np.float32) if np.isscalar(p) else p for p in parts]
+        )
+        frames = np.pad(audio, (0, -len(audio) % 1920)).reshape(-1, 1920)
+        with model.conversation(**{"llm_delay": 0.5} | options) as conversation:
+            sounds, events = zip(*map(conversation.step, frames), strict=True)
+        return np.concatenate(sounds), events
+
+    return play

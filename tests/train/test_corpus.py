@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import soundfile
+
+from duplexlm import DuplexError
+from duplexlm.model.lm import NOTHING, Action
+from duplexlm.train.corpus import Floor, find_floor, read_stereo, read_words
+from duplexlm.train.exchanges import read_exchanges
+from duplexlm.train.rehearsal import UserSide, rehearse
+from duplexlm.train.settings import read_config
+
+
+def test_turns_and_backchannels_are_told_apart():
+    agent = [(2.2, 2.6), (6, 8), (8.1, 12), (15, 17)]
+    user = [(0, 2), (3, 5), (9, 9.4), (11.6, 14)]
+    assert find_floor(agent, user) == Floor(
+        user_turns=[(0, 5), (11.6, 14)],
+        user_backchannels=[(9, 9.4)],
+        agent_turns=[(6, 12), (15, 17)],
+        agent_backchannels=[(2.2, 2.6)],
+    )
+
+
+def test_the_agent_errs_but_the_labels_do_not():
+    sounding = np.array(
+        [mark == "#" for mark in "." * 9 + "#" * 20 + "." * 9 + "#" * 12 + "." * 60]
+    )
+    in_turn, never = (np.arange(110) >= 9) & (np.arange(110) < 50), np.zeros(110, bool)
+    user = UserSide(sounding, in_turn, never, never, never)
+    runs = [rehearse(user, True, np.random.default_rng(seed)) for seed in range(200)]
+    did, should = np.array([run.did for run in runs]), np.array([run.should for run in runs])
+    listening = did != Action.SPEAK
+    assert (should != NOTHING).all()
+    assert (should[listening & sounding] == Action.SILENCE).all()
+    assert (should[:, 14:29] == Action.SILENCE).all()
+    assert (should[:, 33][listening[:, 33]] == Action.SILENCE).all()
+    assert (should[:, 51][listening[:, 50] & listening[:, 51]] == Action.SPEAK).mean() > 0.95
+    assert 0.1 < (~listening[:, 38]).mean() < 0.6, "it sometimes cuts in"
+    assert 0.1 < listening[:, 65].mean() < 0.6, "it is sometimes late"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("{", "not a transcript"),
+        ('{"alignments": [["hi", 1, "SPEAKER_MAIN"]]}', "not a transcript"),
+        ('{"alignments": [["hi", [0, 1], "BOB"]]}', "unknown speaker 'BOB'"),
+        ('{"alignments": [["hi", [2, 1], "SPEAKER_MAIN"]]}', "runs from 2.0 to 1.0"),
+    ],
+)
+def test_a_bad_transcript_is_named(tmp_path, content, cause):
+    (tmp_path / "call.json").write_text(content)
+    with pytest.raises(DuplexError, match=f"call.json: .*{cause}"):
+        read_words(tmp_path / "call.wav")
+
+
+def test_mono_is_refused(tmp_path):
+    soundfile.write(tmp_path / "call.wav", np.zeros(100), 8000)
+    with pytest.raises(DuplexError, match="has 1 channel"):
+        read_stereo(tmp_path / "call.wav")
+
+
+def test_a_bad_exchange_is_named_by_line(tmp_path):
+    (tmp_path / "x.jsonl").write_text('{"agent": "Hi."}\n\n{"agent": "Hi.", "delegate": "no"}')
+    with pytest.raises(DuplexError, match=r"x.jsonl:3: .*`delegate` must be a bool"):
+        read_exchanges(tmp_path / "x.jsonl")
+
+
+def test_a_mistyped_config_key_is_an_error(tmp_path):
+    shape = "temporal = {dim = 8, layers = 1, heads = 1, hidden = 8, context = 8}"
+    (tmp_path / "x.toml").write_text(f"[model]\ntext_card = 300\n{shape}\n[training]\nstep = 5")
+    with pytest.raises(DuplexError, match="'step'"):
+        read_config(str(tmp_path / "x.toml"))
