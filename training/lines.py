@@ -61,6 +61,18 @@ class Lines:
             mix[start : start + samples(rng.uniform(0.02, 0.16))] = 0
         return mix.clip(-1, 1)
 
+    def clatter(self, length: int, rng: Generator) -> Audio:
+        """One noise after another, each followed by the silence that would end a turn."""
+        track, now = np.zeros(length, np.float32), 0.0
+        while samples(now) < length:
+            sound = self._event(rng)
+            if rng.random() < 0.35:
+                excerpt = fade(self._noise(samples(rng.uniform(0.5, 4)), rng), 0.01)
+                sound = at_level(excerpt, rng.uniform(-15, 3))
+            add_at(track, sound, now)
+            now += len(sound) / SAMPLE_RATE + rng.uniform(0.3, 3)
+        return track
+
     def _event(self, rng: Generator) -> Audio:
         event = pick(rng, self._events) if rng.random() < 0.6 else sounds.knocks(rng)
         event = soxr.resample(event, SAMPLE_RATE * rng.uniform(0.7, 1.3), SAMPLE_RATE)

@@ -23,6 +23,7 @@ from training.sounds import add_at, fade, pick, samples
 
 SECONDS = 400 * TICK_S
 NOISE_ONLY_SHARE = 0.08
+FIRST_CLATTER = 90_000
 
 
 class Scene:
@@ -108,17 +109,21 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="holds kokoro/ and replies/; receives SPLIT/")
     parser.add_argument("split", choices=["train", "dev"])
     parser.add_argument("count", type=int)
+    parser.add_argument("--clatter", type=int, default=0, help="further scenes of noises alone")
     args = parser.parse_args()
 
     users = Users(args.pack, args.work / "kokoro", args.split)
     lines, replies = Lines(args.pack, users), read_replies(args.work / "replies")
-    paths = [args.work / args.split / f"{index:05}.flac" for index in range(args.count)]
+    numbers = [*range(args.count), *range(FIRST_CLATTER, FIRST_CLATTER + args.clatter)]
+    paths = [args.work / args.split / f"{number:05}.flac" for number in numbers]
     for path in tqdm(paths):
         if path.with_suffix(".json").exists():
             continue
         rng = np.random.default_rng([zlib.crc32(args.split.encode()), int(path.stem)])
         scene = Scene(users, replies, rng)
-        if rng.random() > NOISE_ONLY_SHARE:
+        if int(path.stem) >= FIRST_CLATTER:
+            scene.user = lines.clatter(len(scene.user), rng)
+        elif rng.random() > NOISE_ONLY_SHARE:
             scene.converse()
         heard = lines.transmit(scene.user, scene.agent, sorted(scene.user_speech), rng)
         with atomic(path.with_suffix(".json")) as partial:

@@ -38,7 +38,7 @@ class Recording:
 class Batch:
     inputs: Inputs
     agent: Tensor  # [B, T, 1 + K]: its text and codes, unmasked
-    action: Tensor  # [B, T]
+    action: Tensor  # [B, T, actions]: probabilities
     activity: Tensor  # [B, T, ranges]
     delegate: Tensor  # [N], for each row of inputs.words
 
@@ -90,7 +90,7 @@ class Dataset:
         tokens = np.full((*shape, 1 + 2 * books), NOTHING)
         latents = torch.zeros(*shape, self.recordings[0].latents.shape[1])
         did, status = np.zeros((2, *shape), np.int64)
-        should = np.full(shape, NOTHING)
+        should = np.zeros((*shape, len(Action)), np.float32)
         activity = np.full((*shape, len(ACTIVITY_RANGES)), np.nan, np.float32)
         for row, index in enumerate(rng.choice(len(self.recordings), shape[0], p=self._shares)):
             recording = self.recordings[index]

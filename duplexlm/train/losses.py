@@ -53,7 +53,8 @@ def conversation_losses(lm: DuplexLM, batch: Batch) -> dict[str, Tensor]:
         activity = batch.activity.to(device)
         known = ~activity.isnan()
         arrivals = inputs.words_at != NOTHING
-        losses["action"] = _choice_loss(outputs.action, batch.action.to(device))
+        action = batch.action.to(device)
+        losses["action"] = -(action * outputs.action.log_softmax(-1)).sum() / action.sum().clamp(1)
         losses["activity"] = _yes_no_loss(outputs.activity[known], activity[known])
         losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate.to(device))
     return losses

@@ -114,7 +114,7 @@ class Run:
         latent = batch.inputs.user_latent
         assert latent is not None
         noise = torch.from_numpy(rng.standard_normal(latent.shape, np.float32))
-        # A steady offset stands for another microphone or voice.
+        # The steady part stands for another microphone or voice.
         latent += (noise + noise[:, :1]) * self._spread * settings.latent_noise
         losses = conversation_losses(self.lm, batch)
         if self._data.exchanges and self.lm.heads:

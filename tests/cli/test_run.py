@@ -39,7 +39,8 @@ def test_the_sample_is_answered_to_the_end(run, tmp_path, capsys):
     assert "".join(row["text"] for row in rows).endswith(ANSWER)
     assert rows[-1]["action"] == "silence"
     first_sound = np.flatnonzero(audio)[0] // 1920
-    assert first_sound == next(n for n, row in enumerate(rows) if row["action"] == "speak")
+    assert 0 <= next(n for n, row in enumerate(rows) if row["text"]) - first_sound <= 1
+    assert rows[first_sound]["action"] == "speak"
     assert (tmp_path / "new/reply.png").read_bytes().startswith(b"\x89PNG")
     printed = capsys.readouterr().out
     assert printed.index("no money") < printed.index(ANSWER)

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 from duplexlm import DuplexError
-from duplexlm.model.lm import NOTHING, Action
+from duplexlm.model.lm import Action
 from duplexlm.train.corpus import Floor, find_floor, read_stereo, read_words
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.rehearsal import UserSide, rehearse
@@ -30,11 +30,12 @@ def test_the_agent_errs_but_the_labels_do_not():
     runs = [rehearse(user, True, np.random.default_rng(seed)) for seed in range(200)]
     did, should = np.array([run.did for run in runs]), np.array([run.should for run in runs])
     listening = did != Action.SPEAK
-    assert (should != NOTHING).all()
-    assert (should[listening & sounding] == Action.SILENCE).all()
-    assert (should[:, 14:29] == Action.SILENCE).all()
-    assert (should[:, 33][listening[:, 33]] == Action.SILENCE).all()
-    assert (should[:, 51][listening[:, 50] & listening[:, 51]] == Action.SPEAK).mean() > 0.95
+    speak = should[..., Action.SPEAK]
+    np.testing.assert_allclose(should.sum(axis=-1), 1)
+    assert not speak[listening & in_turn].any()
+    assert not speak[:, 14:29].any()
+    assert speak[listening[:, 49] & listening[:, 50], 50].min() > 0.5
+    assert speak[listening[:, 49:66].all(axis=1), 65].min() == 1
     assert 0.1 < (~listening[:, 38]).mean() < 0.6, "it sometimes cuts in"
     assert 0.1 < listening[:, 65].mean() < 0.6, "it is sometimes late"
 
