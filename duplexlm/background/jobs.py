@@ -1,8 +1,10 @@
 """What a conversation asks of the background, and what comes back."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from duplexlm._clock import Audio
+from duplexlm.model.lm import Status
 from duplexlm.voice.speech import Speech
 
 Message = dict[str, str]  # `role` and `content`
@@ -10,6 +12,7 @@ Message = dict[str, str]  # `role` and `content`
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
+    checkpoint: Path
     voice: str
     asr: str
     llm: str
@@ -18,10 +21,18 @@ class Setup:
     device: str
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A phrase that the model is to word itself. That takes too many steps for one tick."""
+
+    kind: Status
+    features: list[int]  # of the user's words
+
+
 # Jobs compare by identity, so each is its own request id.
 @dataclass(frozen=True, eq=False)
 class Render:
-    text: str
+    text: str | Draft
     seed: int
 
 

@@ -20,6 +20,13 @@ _SYSTEM = {
     "role": "system",
     "content": "You are a helpful voice assistant. Answer in one or two short spoken sentences.",
 }
+# Without examples, a small model reads a statement back or writes an essay.
+_EXAMPLES = [
+    {"role": "user", "content": "I went for a walk this morning."},
+    {"role": "assistant", "content": "That sounds nice. Where did you go?"},
+    {"role": "user", "content": "How many legs does a spider have?"},
+    {"role": "assistant", "content": "A spider has eight legs."},
+]
 _PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS = 45, 110
 _REPETITION_PENALTY = 1.15
@@ -45,14 +52,14 @@ class EmbeddedLLM:
             *(stops if isinstance(stops, list) else [stops]),
         }
         self._spare: tuple[list[int], DynamicCache] | None = None
-        # The first question then finds the system prompt already in the cache.
+        # The first question then finds the system prompt and examples already in the cache.
         warm_up = self.answer([{"role": "user", "content": "Hello"}])
         next(filter(None, warm_up), None)
         warm_up.close()
 
     def answer(self, history: list[Message]) -> Pieces:
         prompt = self._tokenizer.apply_chat_template(
-            [_SYSTEM, *history],
+            [_SYSTEM, *_EXAMPLES, *history],
             add_generation_prompt=True,
             return_dict=False,
             enable_thinking=False,

@@ -19,6 +19,9 @@ from duplexlm._errors import DuplexError, first_line
 from duplexlm.background.jobs import Ask, Job, Render, Result, Setup, Transcribe
 from duplexlm.background.llm import RemoteLLM, load_llm
 from duplexlm.background.whisper import Whisper
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.monologue import draft
 from duplexlm.voice.piper import Piper
 
 _PRIORITY = [Render, Transcribe, Ask]
@@ -32,6 +35,7 @@ class Worker:
         threads = min(8, max(1, torch.get_num_threads() - 1))
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
+        self._checkpoint = load_checkpoint(setup.checkpoint, code_vectors)
         self._piper = Piper(setup.voice, threads)
         self._whisper = Whisper(setup.asr, setup.language, device)
         self._llm = load_llm(setup.llm, setup.llm_model, device)
@@ -81,13 +85,19 @@ class Worker:
 
     def _run(self, job: Job) -> Steps:
         if isinstance(job, Render):
-            yield Result(speech=self._piper.render(job.text, job.seed))
+            yield Result(speech=self._piper.render(self._text_of(job), job.seed))
         elif isinstance(job, Transcribe):
             yield Result(text=self._whisper.transcribe(job.audio))
         else:
             with closing(self._llm.answer(job.history)) as pieces:
                 yield from (Result(text=piece, done=False) for piece in pieces)
             yield Result()
+
+    def _text_of(self, job: Render) -> str:
+        if isinstance(job.text, str):
+            return job.text
+        tokens = draft(self._checkpoint.lm, job.text.kind, job.text.features, job.seed)
+        return str(self._checkpoint.tokenizer.decode(tokens))
 
 
 def _send(replies: BinaryIO, number: int, result: Result) -> None:

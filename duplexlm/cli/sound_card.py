@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,55 +34,66 @@ def device_list() -> str:
     return str(_sounddevice().query_devices()) or "There are no sound devices."
 
 
-def _open_stream(kind: str, choice: str | None, callback: Any) -> tuple[Any, str]:
-    sounddevice = _sounddevice()
-    device = int(choice) if choice and choice.isdecimal() else choice
-    try:
-        info = sounddevice.query_devices(device, kind)
-        rate = info["default_samplerate"]
-        stream = (sounddevice.InputStream if kind == "input" else sounddevice.OutputStream)(
-            device=info["index"],
-            samplerate=rate,
-            channels=min(2, info[f"max_{kind}_channels"]),
-            blocksize=round(rate * _BLOCK_S),
-            latency=2 * _BLOCK_S,
-            dtype="float32",
-            callback=callback,
-        )
-        stream.start()
-    except (ValueError, OverflowError, sounddevice.PortAudioError) as error:
-        others = [
-            f"{info['index']} ({info['name']})"
-            for info in sounddevice.query_devices()
-            if info[f"max_{kind}_channels"]
-        ]
-        remedy = (
-            f"Choose one with --{kind}-device: {', '.join(others)}" if others else "Connect one"
-        )
-        permission = ". This terminal may also need permission to use the microphone"
-        raise DuplexError(
-            f"{_KINDS[kind]} '{choice or 'default'}' did not open ({first_line(error)}). "
-            f"{remedy}{permission if kind == 'input' else ''}."
-        ) from error
-    return stream, info["name"]
-
-
 class _Device:
-    _stream: Any
+    """Opened at once, so that a wrong choice is reported early, but idle until `start`."""
+
+    def __init__(self, kind: str, choice: str | None) -> None:
+        self._kind, self._choice, sounddevice = kind, choice, _sounddevice()
+        with self._explained():
+            device = int(choice) if choice and choice.isdecimal() else choice
+            info = sounddevice.query_devices(device, kind)
+            self.name, self.rate = info["name"], info["default_samplerate"]
+            self._stream = (
+                sounddevice.InputStream if kind == "input" else sounddevice.OutputStream
+            )(
+                device=info["index"],
+                samplerate=self.rate,
+                channels=min(2, info[f"max_{kind}_channels"]),
+                blocksize=round(self.rate * _BLOCK_S),
+                latency=2 * _BLOCK_S,
+                dtype="float32",
+                callback=self._on_block,
+            )
+        rates = (self.rate, SAMPLE_RATE) if kind == "input" else (SAMPLE_RATE, self.rate)
+        # Higher qualities hold samples back for longer.
+        self._resampler = soxr.ResampleStream(*rates, 1, quality="LQ")
+        self._pending = np.zeros(0, np.float32)
+
+    def start(self) -> None:
+        with self._explained():
+            self._stream.start()
 
     def close(self) -> None:
         self._stream.abort()
         self._stream.close()
+        del self._resampler  # The callback keeps this object alive, and soxr reports that on exit.
+
+    def _on_block(self, block: Audio, length: int, *_: object) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        kind, sounddevice = self._kind, _sounddevice()
+        try:
+            yield
+        except (ValueError, OverflowError, sounddevice.PortAudioError) as error:
+            others = ", ".join(
+                f"{info['index']} ({info['name']})"
+                for info in sounddevice.query_devices()
+                if info[f"max_{kind}_channels"]
+            )
+            remedy = f"Choose one with --{kind}-device: {others}" if others else "Connect one"
+            permission = ". This terminal may also need permission to use the microphone"
+            raise DuplexError(
+                f"{_KINDS[kind]} '{self._choice or 'default'}' did not open ({first_line(error)}). "
+                f"{remedy}{permission if kind == 'input' else ''}."
+            ) from error
 
 
 class Microphone(_Device):
     def __init__(self, choice: str | None) -> None:
         self._blocks: queue.Queue[Audio] = queue.Queue(round(_MOST_BACKLOG_S / _BLOCK_S))
-        self._pending = np.zeros(0, np.float32)
-        self._stream, self.name = _open_stream("input", choice, self._on_block)
-        self.rate = self._stream.samplerate
-        # Higher qualities hold samples back for longer.
-        self._resampler = soxr.ResampleStream(self.rate, SAMPLE_RATE, 1, quality="LQ")
+        super().__init__("input", choice)
         self.dropped_s = 0.0
 
     def read(self) -> Audio:
@@ -107,19 +119,16 @@ class Microphone(_Device):
             self._blocks.get_nowait()
         return count * _BLOCK_S
 
-    def _on_block(self, block: Audio, *_: object) -> None:
+    def _on_block(self, block: Audio, length: int, *_: object) -> None:
         with contextlib.suppress(queue.Full):
             self._blocks.put_nowait(block.copy())
 
 
 class Speaker(_Device):
     def __init__(self, choice: str | None) -> None:
-        self._pending = np.zeros(0, np.float32)
+        super().__init__("output", choice)
         self._ran_dry = True
         self._lock = threading.Lock()
-        self._stream, self.name = _open_stream("output", choice, self._on_block)
-        self.rate = self._stream.samplerate
-        self._resampler = soxr.ResampleStream(SAMPLE_RATE, self.rate, 1, quality="LQ")
 
     def write(self, frame: Audio) -> None:
         if not self._stream.active:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pywebrtc_audio import EchoCanceller
+from pywebrtc_audio import AudioProcessor
 from rich.live import Live
 from rich.text import Text
 
@@ -48,7 +48,6 @@ def main(args: Namespace) -> int:
         console.print(device_list())
         return 0
     with ExitStack() as stack:
-        # These come first, so that a wrong choice is reported before the models load.
         microphone = stack.enter_context(closing(Microphone(args.input_device)))
         speaker = stack.enter_context(closing(Speaker(args.output_device)))
         recorder = (
@@ -60,7 +59,11 @@ def main(args: Namespace) -> int:
         conversation = stack.enter_context(
             model.conversation(say=args.say, seed=args.seed, live=True)
         )
-        echo = None if args.no_echo_cancellation else EchoCanceller(SAMPLE_RATE)
+        echo = (
+            None
+            if args.no_echo_cancellation
+            else AudioProcessor(SAMPLE_RATE, echo_cancellation=True)
+        )
         _converse(conversation, microphone, speaker, echo, recorder)
     return 0
 
@@ -72,7 +75,8 @@ def _level_db(audio: Audio) -> float:
 def _check(model: "duplexlm.Model", microphone: Microphone, speaker: Speaker) -> None:
     frames, durations = [], []
     with model.conversation(live=True) as trial:
-        microphone.discard()
+        microphone.start()
+        speaker.start()
         for _ in range(ticks(_CHECK_S)):
             frames.append(microphone.read())
             start = time.perf_counter()
@@ -98,7 +102,7 @@ def _converse(
     conversation: "duplexlm.Conversation",
     microphone: Microphone,
     speaker: Speaker,
-    echo: EchoCanceller | None,
+    echo: AudioProcessor | None,
     recorder: Recorder | None,
 ) -> None:
     transcript, pace = Transcript(), _Pace()

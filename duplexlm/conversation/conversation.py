@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
-from duplexlm.background.jobs import Command, Job, Result, Transcribe
+from duplexlm.background.jobs import Command, Draft, Job, Result, Transcribe
 from duplexlm.background.mailbox import Mailbox
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
@@ -19,7 +19,6 @@ from duplexlm.conversation.phrase import Sound
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import word_features
 
-_STOCK = {Action.SPEAK: Status.DRAFT_OPENER, Action.BACKCHANNEL: Status.DRAFT_BACKCHANNEL}
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
 
 
@@ -35,9 +34,6 @@ class Conversation:
         self._ticks = 0
         self._speakers_so_far: set[str] = set()
         self._dialogue.say(say or "")
-        with _one_thread():
-            while self._restock():
-                pass
         self._post()
         self._receive(mailbox.finish_all())
 
@@ -90,7 +86,7 @@ class Conversation:
             self._sounding = dialogue.yield_floor()
             return False
         if words:
-            own_words = self._mind.draft(Status.DRAFT_REPLY, words)
+            own_words = Draft(Status.DRAFT_REPLY, words) if decision.has_a_reply else None
             self._sounding = dialogue.respond(own_words, decision.delegate)
             return decision.delegate
         if dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
@@ -98,17 +94,7 @@ class Conversation:
             dialogue.take_floor(words_are_late=ears.recognising)
         elif dialogue.action == Action.SILENCE and decision.action == Action.BACKCHANNEL:
             dialogue.backchannel()
-        elif dialogue.action == Action.SILENCE:
-            self._restock()
         self._sounding = dialogue.play()
-        return False
-
-    def _restock(self) -> bool:
-        """Draft one missing stock phrase; two on one tick could make it late."""
-        for action, kind in _STOCK.items():
-            if action not in self._dialogue.stock:
-                self._dialogue.restock(action, self._mind.draft(kind))
-                return True
         return False
 
     def _receive(self, results: list[tuple[Job, Result]]) -> tuple[str, str | None]:

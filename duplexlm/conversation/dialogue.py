@@ -3,17 +3,20 @@
 The model decides when to start, stop and delegate. This only carries those decisions out.
 """
 
+import random
 from collections import deque
+from collections.abc import Sequence
 from itertools import islice
 
 from sentencepiece import SentencePieceProcessor
 
-from duplexlm.background.jobs import Ask, Cancel, Command, Message, Render, Result
+from duplexlm.background.jobs import Ask, Cancel, Command, Draft, Message, Render, Result
 from duplexlm.conversation.clauses import ClauseSplitter
 from duplexlm.conversation.phrase import Phrase, Sound
 from duplexlm.model.lm import Action, Status
-from duplexlm.model.words import Context
+from duplexlm.model.words import Context, word_features
 
+_STOCK = {Action.SPEAK: Status.DRAFT_OPENER, Action.BACKCHANNEL: Status.DRAFT_BACKCHANNEL}
 _RENDER_AHEAD = 3
 _HISTORY_WORDS = 500
 _NO_ANSWER = "Sorry, I could not get an answer."
@@ -23,7 +26,7 @@ class Dialogue:
     def __init__(
         self, commands: list[Command], tokenizer: SentencePieceProcessor, seed: int
     ) -> None:
-        self._commands, self._tokenizer, self._seed = commands, tokenizer, seed
+        self._commands, self._tokenizer, self._seeds = commands, tokenizer, random.Random(seed)
         self.action = Action.SILENCE
         self.history: list[Message] = []
         self._needs_response = False  # It has the floor, but has not yet considered the words.
@@ -33,8 +36,9 @@ class Dialogue:
         self._request: Ask | None = None
         self._splitter, self._answered = ClauseSplitter(), False
         # An opener and a backchannel are rendered beforehand, since they must sound at once.
-        self.stock: dict[Action, Phrase] = {}
+        self._stock: dict[Action, Phrase] = {}
         self._interjection: Phrase | None = None
+        self._restock()
 
     def words_to_consider(self, more_are_coming: bool) -> tuple[str, Context] | None:
         """The user's words, once the model has the floor and has yet to respond to them."""
@@ -51,10 +55,6 @@ class Dialogue:
             return Status.INTERRUPTED if self._interrupted else Status.NO_REPLY
         busy = self._needs_response or self._interjection or self._queue or self._request
         return Status.REPLYING if busy else Status.NO_REPLY
-
-    def restock(self, action: Action, text: str) -> None:
-        self.stock[action] = Phrase(text, self._seed, remembered=False)
-        self._render(self.stock[action])
 
     def say(self, text: str) -> None:
         """Take the floor with these words, on the user's order."""
@@ -82,7 +82,7 @@ class Dialogue:
         self._interrupted = bool(self._queue or self._request)
         return sounding.interrupt() if sounding else Sound()
 
-    def respond(self, own_words: str, delegate: bool) -> Sound:
+    def respond(self, own_words: str | Draft | None, delegate: bool) -> Sound:
         """Replace the reply, and return the next frame.
 
         With no words of its own and nothing to delegate, it goes on with the reply it had.
@@ -114,7 +114,7 @@ class Dialogue:
                 self._request = None
                 clauses += [_NO_ANSWER] if result.error or not self._answered else []
             self._enqueue(clauses, remembered=not result.error)
-        for phrase in (*self.stock.values(), *islice(self._queue, _RENDER_AHEAD)):
+        for phrase in (*self._stock.values(), *islice(self._queue, _RENDER_AHEAD)):
             if phrase.job is job:
                 phrase.set_speech(result.speech, self._tokenizer)
         self._advance_queue()
@@ -126,8 +126,9 @@ class Dialogue:
             if self._interjection.finished:
                 self._interjection = None
             return sound
-        if self.action == Action.BACKCHANNEL:
+        if self.action != Action.SPEAK:
             self.action = Action.SILENCE
+            self._restock()  # Not sooner, or it would hold up the reply.
         ready = self.action == Action.SPEAK and not self._needs_response
         if not (ready and self._queue and self._queue[0].rendered):
             return Sound()
@@ -137,13 +138,22 @@ class Dialogue:
         self._advance_queue()
         return sound
 
+    def _restock(self) -> None:
+        for action, kind in _STOCK.items():
+            if action not in self._stock:
+                self._stock[action] = self._phrase(Draft(kind, word_features("")), remembered=False)
+                self._render(self._stock[action])
+
+    def _phrase(self, text: str | Draft, remembered: bool) -> Phrase:
+        return Phrase(text, self._seeds.getrandbits(32), remembered)
+
     def _interject(self, action: Action) -> None:
-        if action in self.stock and self.stock[action].rendered:
-            phrase = self.stock.pop(action)
+        if action in self._stock and self._stock[action].rendered:
+            phrase = self._stock.pop(action)
             self._interjection = None if phrase.finished else phrase
 
-    def _enqueue(self, clauses: list[str], remembered: bool) -> None:
-        self._queue += (Phrase(clause, self._seed, remembered) for clause in clauses)
+    def _enqueue(self, clauses: Sequence[str | Draft], remembered: bool) -> None:
+        self._queue += (self._phrase(clause, remembered) for clause in clauses)
         self._advance_queue()
 
     def _advance_queue(self) -> None:

@@ -11,25 +11,24 @@ from duplexlm.codec.state import State
 from duplexlm.conversation.phrase import Sound
 from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.model.lm import Action, Inputs, Status
-from duplexlm.model.monologue import draft
-from duplexlm.model.words import word_features
+from duplexlm.model.monologue import has_a_reply
 
 
 @dataclass(frozen=True)
 class Decision:
     action: Action
     delegate: bool
+    has_a_reply: bool
     user_is_speaking: bool
 
 
 class Mind:
-    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, seed: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, encoder: Streaming) -> None:
         self._lm, self.tokenizer, self._encoder = checkpoint.lm, checkpoint.tokenizer, encoder
         self._codec_state: State | None = None
         self._state = self._lm.new_state(1)
-        self._generator = torch.Generator().manual_seed(seed)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def decide(
         self, user: Audio, agent: Sound, action: Action, status: Status, words: list[int] | None
     ) -> Decision:
@@ -58,10 +57,6 @@ class Mind:
         return Decision(
             action=chosen,
             delegate=words is not None and outputs.delegate.sigmoid().item() > thresholds.delegate,
+            has_a_reply=words is not None and has_a_reply(self._lm, words),
             user_is_speaking=outputs.activity[0, 0, 0].sigmoid().item() > thresholds.user_speech,
         )
-
-    @torch.no_grad()
-    def draft(self, kind: Status, words: list[int] | None = None) -> str:
-        tokens = draft(self._lm, kind, words or word_features(""), self._generator)
-        return str(self.tokenizer.decode(tokens))

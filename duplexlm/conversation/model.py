@@ -43,9 +43,8 @@ class Model:
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
             raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
-        seed %= 2**63
         mailbox = Mailbox(self._background, live, llm_delay)
-        return Conversation(Mind(self._checkpoint, self._encoder, seed), mailbox, seed, say)
+        return Conversation(Mind(self._checkpoint, self._encoder), mailbox, seed, say)
 
     def close(self) -> None:
         """End the background process. This also happens when the program exits."""
@@ -75,13 +74,15 @@ def load(
     if llm_model and not is_url:
         raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
     where = choose_device(device)
-    checkpoint = load_checkpoint(locate(os.fspath(model)), code_vectors)
+    folder = locate(os.fspath(model))
+    checkpoint = load_checkpoint(folder, code_vectors)
     if checkpoint.lm.heads is None:
         raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
     checkpoint.lm.to(where)
     # A first export comes before the background loads, so that their memory does not add up.
     encoder = encoder_on(where)
     setup = Setup(
+        checkpoint=folder,
         voice=os.fspath(voice),
         asr=os.fspath(asr),
         llm=llm,

@@ -6,7 +6,7 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import FRAME_SAMPLES, Audio
-from duplexlm.background.jobs import Render
+from duplexlm.background.jobs import Draft, Render
 from duplexlm.model.monologue import PAD, frame_of, lay_out
 from duplexlm.voice.speech import Speech
 
@@ -24,7 +24,7 @@ class Sound:
 
 
 class Phrase:
-    def __init__(self, text: str, seed: int, remembered: bool) -> None:
+    def __init__(self, text: str | Draft, seed: int, remembered: bool) -> None:
         """Openers and lead-ins are not `remembered`: an LLM would imitate them."""
         self.job = Render(text, seed)
         self.remembered = remembered

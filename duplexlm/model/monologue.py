@@ -5,7 +5,7 @@ from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
 from duplexlm._clock import TICK_S
-from duplexlm.model.lm import NOTHING, Action, DuplexLM, Inputs, Status
+from duplexlm.model.lm import NOTHING, Action, DuplexLM, Inputs, State, Status
 
 EPAD, BOS, EOS, PAD = range(4)  # Moshi's ids; EPAD comes just before a word.
 _LONGEST_DRAFT = 24
@@ -41,13 +41,30 @@ def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> I
     ).to(lm.device)
 
 
-def draft(lm: DuplexLM, kind: Status, features: list[int], generator: torch.Generator) -> list[int]:
-    """Word a phrase ahead of time, since a synthesiser needs it whole. It may be empty."""
-    state, tokens = lm.new_state(1), [BOS]
-    status, words = torch.tensor([kind]), torch.tensor([features])
+def _next_token_logits(
+    lm: DuplexLM, token: int, kind: Status, features: list[int], state: State | None = None
+) -> Tensor:
+    inputs = draft_inputs(
+        lm, torch.tensor([[token]]), torch.tensor([kind]), torch.tensor([features])
+    )
+    return lm.text_linear(lm(inputs, state).hidden)[0, 0].float().cpu()
+
+
+@torch.inference_mode()
+def has_a_reply(lm: DuplexLM, features: list[int]) -> bool:
+    """Whether the model has a phrase of its own for these words, rather than letting them pass."""
+    return bool(_next_token_logits(lm, BOS, Status.DRAFT_REPLY, features).softmax(-1)[EOS] < 0.5)
+
+
+@torch.inference_mode()
+def draft(lm: DuplexLM, kind: Status, features: list[int], seed: int) -> list[int]:
+    """Word a phrase ahead of time, since a synthesiser needs it whole."""
+    state, tokens, generator = lm.new_state(1), [BOS], torch.Generator().manual_seed(seed)
     while len(tokens) <= _LONGEST_DRAFT:
-        hidden = lm(draft_inputs(lm, torch.tensor([tokens[-1:]]), status, words), state).hidden
-        probabilities = lm.text_linear(hidden)[0, 0].float().softmax(-1).cpu()
+        logits = _next_token_logits(lm, tokens[-1], kind, features, state)
+        if len(tokens) == 1:
+            logits[: PAD + 1] = -torch.inf
+        probabilities = logits.softmax(-1)
         probabilities[probabilities < _LEAST_RELATIVE_PROBABILITY * probabilities.max()] = 0
         token = int(torch.multinomial(probabilities, 1, generator=generator))
         if token <= PAD:

@@ -20,7 +20,8 @@ class Rig:
             while self._seen < len(self.commands):
                 job, self._seen = self.commands[self._seen], self._seen + 1
                 if isinstance(job, Render):
-                    timed = [(word, 0.16 * n) for n, word in enumerate(job.text.split())]
+                    text = job.text if isinstance(job.text, str) else "Okay."
+                    timed = [(word, 0.16 * n) for n, word in enumerate(text.split())]
                     speech = Speech(np.ones(3840 * len(timed), np.float32), timed)
                     self.dialogue.receive(job, Result(speech=speech))
             words += self.dialogue.play().words
@@ -45,6 +46,15 @@ def test_the_answer_streams_in_behind_the_lead_in(rig):
     assert rig.play(9) == "Because."
     rig.dialogue.receive(request, Result(text=" so on"))
     assert (rig.play(9), rig.dialogue.status) == ("And so on", Status.NO_REPLY)
+
+
+def test_an_opener_covers_for_late_words_and_is_restocked(rig):
+    for _ in range(2):
+        rig.play(2)
+        rig.dialogue.take_floor(words_are_late=True)
+        assert rig.dialogue.play().words == ("Okay.",)
+        assert rig.dialogue.words_to_consider(more_are_coming=True) is None
+        rig.dialogue.yield_floor()
 
 
 def test_history_holds_only_what_was_heard(rig):
