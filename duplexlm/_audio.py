@@ -20,11 +20,13 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
         with path.open("rb") as raw:
             if not raw.peek(1):
                 raise DuplexError(f"{path}: the file is empty. Record or copy it again.")
+            if path.suffix.lower() == ".raw":
+                raise DuplexError(f"{path}: raw audio states no sample rate. Export it as WAV.")
             with soundfile.SoundFile(raw) as file:
                 yield file
     except soundfile.LibsndfileError as error:
         raise DuplexError(
-            f"{path}: not readable as audio ({error.error_string.rstrip('.')}). "
+            f"{path}: not readable as audio ({error.error_string.strip(' .')}). "
             "Export it again as WAV, FLAC, Ogg or MP3."
         ) from error
     except OSError as error:

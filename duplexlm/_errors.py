@@ -2,7 +2,7 @@ class DuplexError(Exception):
     """A problem the user can fix. The message names the thing, the cause and the remedy."""
 
 
-def first_line(error: BaseException) -> str:
-    """The gist of another library's error, to quote inside ours."""
+def gist(error: BaseException) -> str:
+    """The first sentence of another library's error, to quote inside ours."""
     lines = str(error).strip().splitlines()
-    return lines[0].rstrip(".") if lines else type(error).__name__
+    return lines[0].split(". ")[0].rstrip(".") if lines else type(error).__name__

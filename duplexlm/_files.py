@@ -1,6 +1,7 @@
 """Where files come from and how they are written."""
 
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 
 
 def cache_folder() -> Path:
@@ -42,10 +43,15 @@ def downloading(model: str) -> Iterator[None]:
         raise
     except Exception as error:  # The hub client passes on its HTTP library's errors as they are.
         raise DuplexError(
-            f"{model}: could not be downloaded or opened ({first_line(error)}). Check the name "
+            f"{model}: could not be downloaded or opened ({gist(error)}). Check the name "
             "and your connection to huggingface.co; a gated model needs `hf auth login`. "
             "To work offline, copy the Hugging Face cache here and set HF_HUB_OFFLINE=1."
         ) from error
+
+
+def announce_download(name: str) -> None:
+    """The hub's progress bars name no model, and show only on a terminal."""
+    print(f"Downloading {name} ...", file=sys.stderr, flush=True)
 
 
 def hub_file(model: str, filename: str) -> Path:
@@ -53,5 +59,7 @@ def hub_file(model: str, filename: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     with downloading(model):
-        cached = try_to_load_from_cache(model, filename)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, filename))
+        if isinstance(cached := try_to_load_from_cache(model, filename), str):
+            return Path(cached)
+        announce_download(f"{model}/{filename}")
+        return Path(hf_hub_download(model, filename))

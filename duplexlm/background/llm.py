@@ -10,7 +10,7 @@ import httpx
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm.background.jobs import Message
 from duplexlm.background.pretrained import load_pretrained
 
@@ -134,7 +134,7 @@ class RemoteLLM:
                 yield from _streamed_content(reply)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
             raise DuplexError(
-                f"{self._url}: the LLM did not answer ({first_line(error)}). "
+                f"{self._url}: the LLM did not answer ({gist(error)}). "
                 "Check the server, --llm-model and OPENAI_API_KEY."
             ) from error
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from huggingface_hub import try_to_load_from_cache
 
-from duplexlm._files import downloading
+from duplexlm._files import announce_download, downloading
 
 
 def load_pretrained(name: str, device: torch.device, model_class: Any, processor_class: Any) -> Any:
@@ -14,8 +14,12 @@ def load_pretrained(name: str, device: torch.device, model_class: Any, processor
     dtype = torch.float32 if device.type == "cpu" else torch.float16
     with downloading(name):
         # Asking the hub about a model that is already here stalls every start when offline.
-        cached = not Path(name).is_dir() and try_to_load_from_cache(name, "model.safetensors")
-        options = {"local_files_only": isinstance(cached, str)}
+        here = Path(name).is_dir() or isinstance(
+            try_to_load_from_cache(name, "model.safetensors"), str
+        )
+        if not here:
+            announce_download(name)
+        options = {"local_files_only": here}
         processor = processor_class.from_pretrained(name, **options)
         model = model_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **options)
     return model.to(device).eval(), processor

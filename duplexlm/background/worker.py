@@ -15,7 +15,7 @@ from typing import BinaryIO
 import torch
 import transformers
 
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm.background.jobs import Ask, Job, Render, Result, Setup, Transcribe
 from duplexlm.background.llm import RemoteLLM, load_llm
 from duplexlm.background.whisper import Whisper
@@ -76,7 +76,7 @@ class Worker:
         except DuplexError as error:
             result = Result(error=str(error))
         except Exception as error:  # One failed job must not end the conversation.
-            result = Result(error=f"background work failed: {first_line(error)}")
+            result = Result(error=f"background work failed: {gist(error)}")
         with self._sending:
             _send(self._replies, number, result)
         if result.done:

@@ -14,7 +14,7 @@ from rich.progress import Progress
 import duplexlm
 from duplexlm._audio import checked_length, read_frames
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm.cli.loading import load_model
 from duplexlm.cli.plan import Task, plan
@@ -50,7 +50,7 @@ def main(args: Namespace) -> int:
             except DuplexError as error:
                 complain(str(error))
             except (OSError, soundfile.SoundFileError) as error:
-                complain(f"{task.wav}: not written ({first_line(error)}). Check the disk's space.")
+                complain(f"{task.wav}: not written ({gist(error)}). Check the disk's space.")
     if 1 < len(tasks) != succeeded:
         complain(f"{len(tasks) - succeeded} of {len(tasks)} files had errors, named above.")
     return int(succeeded < len(tasks))
@@ -96,10 +96,7 @@ def _write(
     with (
         atomic(task.wav) as wav_path,
         atomic(task.events) as events_path,
-        wav_path.open("wb") as raw,
-        soundfile.SoundFile(
-            raw.fileno(), "w", SAMPLE_RATE, 1, "PCM_16", format="WAV", closefd=False
-        ) as wav,
+        soundfile.SoundFile(wav_path, "w", SAMPLE_RATE, 1, "PCM_16", format="WAV") as wav,
         events_path.open("w", encoding="utf-8", newline="\n") as events,
     ):
         for user, agent, event in steps:

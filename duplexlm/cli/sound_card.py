@@ -10,7 +10,7 @@ import numpy as np
 import soxr
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 
 _BLOCK_S = 0.02
 _GONE_AFTER_S = 3.0
@@ -85,7 +85,7 @@ class _Device:
             remedy = f"Choose one with --{kind}-device: {others}" if others else "Connect one"
             permission = ". This terminal may also need permission to use the microphone"
             raise DuplexError(
-                f"{_KINDS[kind]} '{self._choice or 'default'}' did not open ({first_line(error)}). "
+                f"{_KINDS[kind]} '{self._choice or 'default'}' did not open ({gist(error)}). "
                 f"{remedy}{permission if kind == 'input' else ''}."
             ) from error
 

@@ -19,6 +19,7 @@ from duplexlm.model.words import Context, word_features
 _STOCK = {Action.SPEAK: Status.DRAFT_OPENER, Action.BACKCHANNEL: Status.DRAFT_BACKCHANNEL}
 _RENDER_AHEAD = 3
 _HISTORY_WORDS = 500
+_TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
 _NO_ANSWER = "Sorry, I could not get an answer."
 
 
@@ -87,7 +88,7 @@ class Dialogue:
 
         With no words of its own and nothing to delegate, it goes on with the reply it had.
         """
-        turn, self._turn = " ".join(self._turn), []
+        turn, self._turn = " ".join(" ".join(self._turn).split()[-_TURN_WORDS:]), []
         mid_reply = self._queue and not self._needs_response and not self._interjection
         self._needs_response = self._interrupted = False
         if not own_words and not delegate:

@@ -1,11 +1,30 @@
 """A model's shape and decision thresholds, as saved beside its weights."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
+
+
+class Checked:
+    """A config whose values must be of their declared types, and no number negative."""
+
+    def __post_init__(self) -> None:
+        for name, kind in type(self).__annotations__.items():
+            value = getattr(self, name)
+            if get_origin(kind) is Literal:
+                fits, wanted = value in get_args(kind), " or ".join(get_args(kind))
+            elif kind in (int, float):
+                fits, wanted = (
+                    isinstance(value, int | kind) and value >= 0,
+                    f"a positive {kind.__name__}",
+                )
+            else:
+                fits, wanted = isinstance(value, kind), getattr(kind, "__name__", "a table")
+            if not fits:
+                raise ValueError(f"`{name}` must be {wanted}, not {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformerConfig:
+class TransformerConfig(Checked):
     dim: int
     layers: int
     heads: int
@@ -16,7 +35,7 @@ class TransformerConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Thresholds:
+class Thresholds(Checked):
     """Probabilities at which a decision is taken. Sampling would let rare errors pile up."""
 
     start: float = 0.85
@@ -27,7 +46,7 @@ class Thresholds:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelConfig:
+class ModelConfig(Checked):
     temporal: TransformerConfig
     depth: TransformerConfig | None  # None: the model predicts no audio tokens
     text_card: int
@@ -48,7 +67,7 @@ class ModelConfig:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "ModelConfig":
-        """Raises TypeError or KeyError on a missing or unknown key."""
+        """Raises TypeError, KeyError or ValueError on a missing, unknown or ill-typed key."""
         nested: dict[str, Any] = {
             "temporal": TransformerConfig(**values["temporal"]),
             "depth": TransformerConfig(**values["depth"]) if values.get("depth") else None,

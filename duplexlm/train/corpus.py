@@ -6,7 +6,7 @@ from pathlib import Path
 
 from duplexlm._audio import read_channels
 from duplexlm._clock import Audio
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm.train.activity import Span, join
 
 AGENT, USER = "SPEAKER_MAIN", "SPEAKER_OTHER"
@@ -44,7 +44,7 @@ def list_recordings(corpus: Path) -> list[Path]:
             paths = [corpus.parent / json.loads(line)["path"] for line in lines if line.strip()]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DuplexError(
-                f"{corpus}: not a corpus ({first_line(error)}). Give a folder, or a manifest "
+                f"{corpus}: not a corpus ({gist(error)}). Give a folder, or a manifest "
                 'with one {"path": ...} object per line.'
             ) from error
     if not paths:
@@ -61,7 +61,7 @@ def read_words(recording: Path) -> list[Word]:
         ]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DuplexError(
-            f"{path}: not a transcript ({first_line(error)}). It needs `alignments`: "
+            f"{path}: not a transcript ({gist(error)}). It needs `alignments`: "
             "a list of [word, [start, end], speaker]."
         ) from error
     for word in words:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm.model.lm import Status
 from duplexlm.model.words import Context
 
@@ -42,7 +42,7 @@ def read_exchanges(path: Path) -> list[Exchange]:
             raise ValueError("it is empty")
     except (OSError, ValueError, TypeError) as error:
         raise DuplexError(
-            f"{path}:{number}: not an exchange ({first_line(error)}). Each line is an object with "
+            f"{path}:{number}: not an exchange ({gist(error)}). Each line is an object with "
             "`agent`, and optionally `user`, `kind`, `delegate` and `context`."
         ) from error
     return exchanges

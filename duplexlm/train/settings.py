@@ -4,13 +4,13 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
-from duplexlm.model.config import ModelConfig
+from duplexlm.model.config import Checked, ModelConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Checked):
     steps: int = 3000
     batch: int = 12
     window_frames: int = 160
@@ -30,12 +30,14 @@ def read_config(name_or_path: str) -> tuple[ModelConfig, Settings]:
     path = named if named.is_file() else Path(name_or_path)
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if "model" not in tables:
+            raise ValueError("it has no [model] table")
         model, settings = tables.pop("model"), tables.pop("training", {})
         if tables:
             raise ValueError(f"unknown key {next(iter(tables))!r}")
         return ModelConfig.from_dict(model), Settings(**settings)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DuplexError(
-            f"{path}: not a training config ({first_line(error)}). Start from a copy of "
+            f"{path}: not a training config ({gist(error)}). Start from a copy of "
             f"{shipped('configs') / 'mini.toml'}."
         ) from error

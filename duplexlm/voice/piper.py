@@ -11,7 +11,7 @@ import onnxruntime
 import soxr
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE
-from duplexlm._errors import DuplexError, first_line
+from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_file
 from duplexlm.voice.phonemes import phonemizer_for
 from duplexlm.voice.speech import Speech
@@ -40,7 +40,7 @@ class Piper:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # protobuf and ONNX Runtime share no narrower base class
             raise DuplexError(
-                f"{path}: not a usable Piper voice ({first_line(error)}). --voice takes `piper` "
+                f"{path}: not a usable Piper voice ({gist(error)}). --voice takes `piper` "
                 "or a voice's .onnx file, with its .onnx.json beside it."
             ) from error
         self._fixed_inputs = {"scales": np.array(scales, np.float32)}

@@ -35,24 +35,40 @@ def talk(room, *arguments):
 
 
 @needs_pulse
-def test_a_spoken_question_is_answered_through_a_loudspeaker(tmp_path, server):
+def test_a_spoken_question_is_answered(tmp_path, server):
     record = tmp_path / "talk.wav"
     with (
-        virtual_audio(tmp_path, loudspeaker=True) as room,
+        virtual_audio(tmp_path) as room,
         talk(room, "--llm", server.url, "--input-device", "pulse", "--record", record) as process,
     ):
         checks = read_until(process, "Listening")
         room.play(SAMPLE)
-        exchange = read_until(process, "model:")
+        exchange = read_until(process, ANSWER.split()[-1])
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0
-        assert "late" in process.stdout.read()
+        summary = process.stdout.read()
+    assert summary.endswith(f"Recorded to {record}\n")
+    assert "late" in summary
     assert "Microphone: pulse" in checks
     assert "Tick:" in checks
     assert "no money" in exchange
-    assert ANSWER in exchange, "its own echo must not stop it"
+    assert ANSWER in exchange
     agent, user = soundfile.read(record)[0].T
     assert np.argmax(np.abs(user) > 0.05) < np.argmax(np.abs(agent) > 0.05)
+
+
+@needs_pulse
+def test_its_own_echo_is_cancelled_unless_that_is_turned_off(tmp_path):
+    text = "Long ago a baker lived by the sea. Every morning she walked down to the harbour."
+    echo_db = []
+    with virtual_audio(tmp_path, loudspeaker=True) as room:
+        for flags in ([], ["--no-echo-cancellation"]):
+            record = tmp_path / f"{len(flags)}.wav"
+            with talk(room, "--llm", "none", "--say", text, "--record", record, *flags) as process:
+                read_until(process, "model:")
+            agent, user = np.square(soundfile.read(record)[0]).sum(axis=0)
+            echo_db.append(10 * np.log10(user / agent))
+    assert echo_db[0] < echo_db[1] - 6
 
 
 @needs_pulse

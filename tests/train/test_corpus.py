@@ -67,8 +67,11 @@ def test_a_bad_exchange_is_named_by_line(tmp_path):
         read_exchanges(tmp_path / "x.jsonl")
 
 
-def test_a_mistyped_config_key_is_an_error(tmp_path):
+@pytest.mark.parametrize(
+    ("line", "cause"), [("step = 5", "'step'"), ('steps = "5"', "`steps` must")]
+)
+def test_a_mistyped_config_is_an_error(tmp_path, line, cause):
     shape = "temporal = {dim = 8, layers = 1, heads = 1, hidden = 8, context = 8}"
-    (tmp_path / "x.toml").write_text(f"[model]\ntext_card = 300\n{shape}\n[training]\nstep = 5")
-    with pytest.raises(DuplexError, match="'step'"):
+    (tmp_path / "x.toml").write_text(f"[model]\ntext_card = 300\n{shape}\n[training]\n{line}")
+    with pytest.raises(DuplexError, match=cause):
         read_config(str(tmp_path / "x.toml"))
