@@ -38,9 +38,9 @@ class TransformerConfig(Checked):
 class Thresholds(Checked):
     """Probabilities at which a decision is taken. Sampling would let rare errors pile up."""
 
-    start: float = 0.85
-    stop: float = 0.8
-    backchannel: float = 0.4
+    start: float = 0.9
+    stop: float = 0.9
+    backchannel: float = 0.5
     delegate: float = 0.5
     user_speech: float = 0.5
 
