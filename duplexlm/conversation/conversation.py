@@ -41,7 +41,9 @@ class Conversation:
         """Hear 1,920 mono floats at 24 kHz; return the 1,920 to play next, and their event."""
         heard = _checked(frame)
         self._ticks += 1
-        user_text, error = self._receive(self._mailbox.collect(self._now))
+        error = self._receive(self._mailbox.collect(self._now))
+        if user_text := " ".join(self._ears.take_words()):
+            self._dialogue.add_user_words(user_text)
         with _one_thread():
             delegated = self._think(heard)
         self._post()
@@ -79,7 +81,7 @@ class Conversation:
         pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
         words = word_features(*pending) if pending else None
         decision = self._mind.decide(heard, self._sounding, dialogue.action, dialogue.status, words)
-        ears.hear(heard, decision.user_is_speaking)
+        ears.hear(heard, decision.user_is_speaking, overlapping=dialogue.action == Action.SPEAK)
 
         goes_on = decision.action == Action.SPEAK and dialogue.status == Status.REPLYING
         if dialogue.action == Action.SPEAK and not goes_on:
@@ -97,17 +99,14 @@ class Conversation:
         self._sounding = dialogue.play()
         return False
 
-    def _receive(self, results: list[tuple[Job, Result]]) -> tuple[str, str | None]:
-        """Returns the user's newly recognised words, and an error if there was one."""
-        recognised, error = [], None
+    def _receive(self, results: list[tuple[Job, Result]]) -> str | None:
+        """Returns the first error among them."""
         for job, result in results:
-            error = error or result.error
-            if not isinstance(job, Transcribe):
+            if isinstance(job, Transcribe):
+                self._ears.receive(job, result.text)
+            else:
                 self._dialogue.receive(job, result)
-            elif self._ears.accept(job) and result.text:
-                self._dialogue.add_user_words(result.text)
-                recognised.append(result.text)
-        return " ".join(recognised), error
+        return next((result.error for _, result in results if result.error), None)
 
     def _post(self) -> None:
         for command in self._commands:

@@ -1,5 +1,7 @@
 """Cut the user's audio into utterances for recognition. Pure: frames in, commands out."""
 
+from collections import deque
+
 import numpy as np
 
 from duplexlm._clock import Audio, ticks
@@ -7,64 +9,75 @@ from duplexlm.background.jobs import Cancel, Command, Transcribe
 
 _PRE_ROLL = ticks(0.64)
 _LIKELY_END = ticks(0.24)
+_SURE_END = ticks(1.6)
+_SHORTEST = ticks(0.24)  # Whisper invents words for anything briefer.
 _LONG = ticks(10)  # From here on any pause ends the utterance.
 _LONGEST = ticks(26)  # Whisper hears 30 s at most.
 _CUT_SEARCH = ticks(4)
 
 
 class Ears:
-    """Recognition starts at each likely end. It is a guess, dropped if the user goes on."""
+    """Recognition starts at each likely end. It is a guess, dropped if the user goes on.
+
+    A guess is kept back until the utterance is over, since Whisper mishears fragments.
+    """
 
     def __init__(self, commands: list[Command]) -> None:
         self._commands = commands
         self._frames: list[Audio] = []
-        self._has_speech = False
-        self._quiet = 0
+        self._speech_frames = self._quiet = 0
         self._guess: Transcribe | None = None
-        self._certain: set[Transcribe] = set()
+        self._certain: deque[Transcribe] = deque()
+        self._texts: dict[Transcribe, str] = {}
 
     @property
     def recognising(self) -> bool:
         """Words are on their way for an utterance that is over."""
-        return bool(self._certain)
+        return any(job not in self._texts for job in self._certain)
 
     @property
     def idle(self) -> bool:
-        return not self._has_speech and not self._certain
+        return not self._speech_frames and not self._certain
 
-    def hear(self, frame: Audio, is_speech: bool) -> None:
-        """`is_speech` is the model's own estimate."""
+    def hear(self, frame: Audio, is_speech: bool, overlapping: bool = False) -> None:
+        """`is_speech` is the model's own estimate. Words `overlapping` its reply cannot wait."""
         self._frames.append(frame)
         self._quiet = 0 if is_speech else self._quiet + 1
-        self._has_speech |= is_speech
+        self._speech_frames += is_speech
         if is_speech and self._guess:
             self._commands.append(Cancel(self._guess))
+            self._texts.pop(self._guess, None)
             self._guess = None
-        if not self._has_speech:
-            del self._frames[:-_PRE_ROLL]
-        elif self._quiet == _LIKELY_END:
+        if self._quiet == _LIKELY_END and self._speech_frames >= _SHORTEST:
             self._guess = self._transcribe(len(self._frames))
-            if len(self._frames) > _LONG:
-                self.end_utterance()
-        elif len(self._frames) >= _LONGEST and not self._guess:
+        if self._guess and (overlapping or self._quiet >= _SURE_END or len(self._frames) > _LONG):
+            self.end_utterance()
+        elif self._quiet >= _SURE_END:
+            self._speech_frames = 0
+        if not self._speech_frames:
+            del self._frames[:-_PRE_ROLL]
+        elif len(self._frames) >= _LONGEST:
             loudness = np.square(self._frames[-_CUT_SEARCH:]).sum(axis=1)
             cut = len(self._frames) - _CUT_SEARCH + int(loudness.argmin())
-            self._certain.add(self._transcribe(cut))
+            self._certain.append(self._transcribe(cut))
             del self._frames[:cut]
 
     def end_utterance(self) -> None:
-        if self._has_speech:
-            self._certain.add(self._guess or self._transcribe(len(self._frames)))
-            self._guess, self._has_speech = None, False
+        if self._speech_frames:
+            self._certain.append(self._guess or self._transcribe(len(self._frames)))
+            self._guess, self._speech_frames = None, 0
             del self._frames[: len(self._frames) - min(self._quiet, _PRE_ROLL)]
 
-    def accept(self, job: Transcribe) -> bool:
-        """Whether this job's words count."""
-        if job is self._guess:
-            self.end_utterance()
-        wanted = job in self._certain
-        self._certain.discard(job)
-        return wanted
+    def receive(self, job: Transcribe, text: str) -> None:
+        if job is self._guess or job in self._certain:
+            self._texts[job] = text
+
+    def take_words(self) -> list[str]:
+        """The text of each utterance that is both over and recognised, in order."""
+        texts = []
+        while self._certain and self._certain[0] in self._texts:
+            texts.append(self._texts.pop(self._certain.popleft()))
+        return list(filter(None, texts))
 
     def _transcribe(self, frames: int) -> Transcribe:
         job = Transcribe(np.concatenate(self._frames[:frames]))

@@ -17,8 +17,8 @@ def frames_of(job):
     return job.audio[::1920].astype(int).tolist()
 
 
-def test_silence_is_never_recognised():
-    ears, commands = listen("." * 500)
+def test_silence_and_blips_are_never_recognised():
+    ears, commands = listen(("##" + "." * 50) * 10)
     assert ears.idle
     assert not commands
 
@@ -26,15 +26,22 @@ def test_silence_is_never_recognised():
 def test_an_utterance_includes_its_surroundings():
     ears, (job,) = listen("." * 20 + "#####......")
     assert frames_of(job) == list(range(12, 28))
-    assert ears.accept(job)
+    ears.receive(job, "Hello.")
+    assert ears.take_words() == [], "the user may yet go on"
+    ears.end_utterance()
+    assert not ears.recognising
+    assert ears.take_words() == ["Hello."]
     assert ears.idle
 
 
 def test_going_on_replaces_the_guess():
-    ears, (first, cancel, second) = listen("####....####...")
+    ears, (first, cancel, second) = listen("####....####" + "." * 20)
     assert cancel == Cancel(first)
     assert frames_of(second) == list(range(15))
-    assert (ears.accept(first), ears.accept(second)) == (False, True)
+    ears.receive(first, "My.")
+    assert ears.recognising
+    ears.receive(second, "My card.")
+    assert ears.take_words() == ["My card."]
 
 
 def test_endless_speech_is_heard_whole_in_pieces_that_fit_whisper():
