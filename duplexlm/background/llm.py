@@ -24,8 +24,10 @@ _SYSTEM = {
 _EXAMPLES = [
     {"role": "user", "content": "I went for a walk this morning."},
     {"role": "assistant", "content": "That sounds nice. Where did you go?"},
-    {"role": "user", "content": "How many legs does a spider have?"},
-    {"role": "assistant", "content": "A spider has eight legs."},
+    {"role": "user", "content": "How many days are in a week?"},
+    {"role": "assistant", "content": "There are seven days in a week."},
+    {"role": "user", "content": "The other one over there maybe."},
+    {"role": "assistant", "content": "I am not sure what you mean. Could you say more?"},
 ]
 _PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS = 45, 110
@@ -69,10 +71,14 @@ class EmbeddedLLM:
             while len(seen) < len(prompt):
                 logits = self._feed(prompt[len(seen) : len(seen) + _PREFILL_CHUNK], seen, cache)
                 yield ""
+            # Earlier answers count as repetition too, or a small model gives one of them for ever.
+            earlier = " ".join(m["content"] for m in history if m["role"] == "assistant")
+            earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
             said = ""
             for count in range(_MOST_TOKENS):
                 answer = seen[len(prompt) :]
-                logits[answer] /= torch.where(logits[answer] > 0, _REPETITION_PENALTY, 1)
+                used = earlier_tokens + answer
+                logits[used] /= torch.where(logits[used] > 0, _REPETITION_PENALTY, 1)
                 token = int(logits.argmax())
                 if token in self._stops:
                     return

@@ -6,18 +6,16 @@ import os
 import pickle
 import queue
 import subprocess
-import sys
 import threading
 import time
 import weakref
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO
 
+from duplexlm._child import python_command
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Job, Result, Setup
 
-_WORKER = "duplexlm.background.worker"
 _STOPPED = (
     "the background process has stopped. Unless the model was closed, it may have run out of "
     "memory: try a smaller --llm or --asr."
@@ -47,11 +45,8 @@ class Ticket:
 
 class Background:
     def __init__(self, setup: Setup) -> None:
-        # `multiprocessing` would run the user's script again unless it guards its main code.
-        package_parent = str(Path(__file__).parents[2])
-        start = f"import sys; sys.path.append(sys.argv[1]); from {_WORKER} import main; main()"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start, package_parent],
+            python_command("duplexlm.background.worker", "main"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"},

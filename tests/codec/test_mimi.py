@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import MimiModel
 
-from duplexlm.codec.exported import exported_decoder, exported_encoder
+from duplexlm.codec.exported import Exported
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.codec.weights import load_decoder, load_encoder
 
@@ -59,11 +59,11 @@ def test_streaming_equals_whole_file(encoder, audio, encoded, chunk):
 
 def test_exported_encoder_equals_eager_in_a_batch(audio, encoded):
     both = torch.cat([audio.flip(1), audio])
-    outputs = stream(exported_encoder(), both.split(1920, dim=1))
+    outputs = stream(Exported("encoder"), both.split(1920, dim=1))
     assert_same_encoding([output[1:] for output in outputs], encoded)
 
 
-@pytest.mark.parametrize(("load", "chunk"), [(load_decoder, 9), (exported_decoder, 1)])
+@pytest.mark.parametrize(("load", "chunk"), [(load_decoder, 9), (lambda: Exported("decoder"), 1)])
 def test_streamed_decoding_equals_whole_file(encoded, decoded, load, chunk):
     (streamed,) = stream(load(), encoded[0].split(chunk, dim=1))
     torch.testing.assert_close(streamed, decoded, atol=1e-4, rtol=0)
