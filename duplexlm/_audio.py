@@ -35,15 +35,18 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
         ) from error
 
 
+def _finite(block: Audio, path: Path) -> Audio:
+    if not np.isfinite(block).all():
+        raise DuplexError(
+            f"{path}: holds non-finite samples (NaN or infinity). Export it again as 16-bit audio."
+        )
+    return block
+
+
 def _blocks(path: Path) -> Iterator[tuple[Audio, int]]:
     with _opened(path) as file:
         while len(block := file.read(_BLOCK, dtype="float32", always_2d=True)):
-            if not np.isfinite(block).all():
-                raise DuplexError(
-                    f"{path}: holds non-finite samples (NaN or infinity). "
-                    "Export it again as 16-bit audio."
-                )
-            yield block, file.samplerate
+            yield _finite(block, path), file.samplerate
 
 
 def checked_length(path: Path) -> int:
@@ -67,6 +70,26 @@ def read_channels(path: Path) -> Audio:
     """The whole file at 24 kHz, [samples, channels]."""
     checked_length(path)
     return np.concatenate(list(_resampled(path)))
+
+
+def read_excerpt(path: Path, start_s: float, end_s: float | None, longest_s: float) -> Audio:
+    """Part of a file at 24 kHz, [samples, channels]."""
+    with _opened(path) as file:
+        rate, seconds = file.samplerate, file.frames / file.samplerate
+        end_s = seconds if end_s is None else end_s
+        if not 0 <= start_s < min(end_s, seconds) or end_s > seconds + 0.05:
+            raise DuplexError(
+                f"{path}: lasts {seconds:.2f} s, so it has no part from {start_s} to {end_s} s. "
+                "Correct the times."
+            )
+        if end_s - start_s > longest_s:
+            raise DuplexError(
+                f"{path}: {end_s - start_s:.0f} s is more than the limit of {longest_s:.0f} s. "
+                "Use a shorter part."
+            )
+        file.seek(int(start_s * rate))
+        block = file.read(round((end_s - start_s) * rate), dtype="float32", always_2d=True)
+    return soxr.resample(_finite(block, path), rate, SAMPLE_RATE)
 
 
 def read_frames(path: Path) -> Iterator[Audio]:

@@ -10,5 +10,9 @@ TICK_S = FRAME_SAMPLES / SAMPLE_RATE
 Audio = NDArray[np.float32]
 
 
+def samples(seconds: float) -> int:
+    return round(seconds * SAMPLE_RATE)
+
+
 def ticks(seconds: float) -> int:
     return round(seconds / TICK_S)

@@ -1,4 +1,6 @@
 MODEL = "mini"
+PATIENCE = 0.5
 VOICE = "piper"
 ASR = "openai/whisper-base"
 LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LINES = ("clean", "phone", "light-noise", "heavy-noise", "echo", "dropouts")

@@ -1,5 +1,6 @@
 """Where files come from and how they are written."""
 
+import hashlib
 import os
 import sys
 import uuid
@@ -20,6 +21,11 @@ def shipped(name: str) -> Path:
     """`checkpoints` or `configs`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -7,12 +7,12 @@ import soxr
 from numpy.random import Generator
 from scipy import signal
 
-from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm.train.activity import Span
 from training import sounds
-from training.clips import Users
 from training.pack import TEST_AMBIENCE, read_audio, read_rows, split_of
-from training.sounds import add_at, at_level, coloured, fade, looped, pick, samples
+from training.sounds import add_at, at_level, coloured, fade, looped, pick
+from training.users import Users
 
 _PHONE_BAND = signal.butter(4, [250, 3500], "bandpass", fs=8000, output="sos")
 
@@ -34,18 +34,20 @@ class Lines:
     def transmit(self, user: Audio, agent: Audio, speech: list[Span], rng: Generator) -> Audio:
         length, seconds = len(user), len(user) / SAMPLE_RATE
         mix = coloured(user, rng, 3)
-        for _ in range(rng.poisson(1.2 if speech else 3)):
-            add_at(mix, self._event(rng), rng.uniform(0, seconds))
-        if agent.any() and rng.random() < 0.15:
-            echo = at_level(coloured(agent, rng, 5), rng.uniform(-36, -16), agent[agent != 0])
+        for _ in range(rng.poisson(0.4 if speech else 3)):
+            add_at(mix, self.event(rng), rng.uniform(0, seconds))
+        if agent.any() and rng.random() < 0.17:
+            echo = at_level(coloured(agent, rng, 3), rng.uniform(-30, -11), agent[agent != 0])
             add_at(mix, echo, rng.uniform(0.02, 0.25))
+        if speech and rng.random() < 0.07:
+            mix += at_level(self._talker(length, rng), rng.uniform(-30, -15))
         if rng.random() < 0.35:
             room = pick(rng, self._rooms)
             wet = signal.oaconvolve(mix, room / np.linalg.norm(room))[:length]
             share = rng.uniform(0.1, 0.9)
             mix = (1 - share) * mix + share * wet
-        if not speech or rng.random() < 0.7:
-            noise = at_level(self._noise(length, rng), rng.uniform(-45, -8 if speech else 0))
+        if not speech or rng.random() < 0.6:
+            noise = at_level(self._noise(length, rng), rng.uniform(-40, -3 if speech else 0))
             if rng.random() < 0.25:
                 noise[: samples(rng.uniform(0, seconds / 2))] = 0
             mix += noise
@@ -54,30 +56,37 @@ class Lines:
             mix = _phone(mix, rng)
         elif rng.random() < 0.6:
             mix = _resampled(soxr.resample(mix, SAMPLE_RATE, 16_000), 16_000, length)
-        if rng.random() < 0.3:
+        if rng.random() < 0.2:
             _mute_between(mix, speech, rng)
-        for _ in range(rng.poisson(8) if rng.random() < 0.08 else 0):
+        for _ in range(rng.poisson(rng.uniform(8, 35)) if rng.random() < 0.14 else 0):
             start = rng.integers(length)
-            mix[start : start + samples(rng.uniform(0.02, 0.16))] = 0
+            mix[start : start + samples(rng.uniform(0.02, 0.2))] = 0
         return mix.clip(-1, 1)
 
     def clatter(self, length: int, rng: Generator) -> Audio:
         """One noise after another, each followed by the silence that would end a turn."""
         track, now = np.zeros(length, np.float32), 0.0
         while samples(now) < length:
-            sound = self._event(rng)
+            sound = self.event(rng)
             if rng.random() < 0.35:
                 excerpt = fade(self._noise(samples(rng.uniform(0.5, 4)), rng), 0.01)
                 sound = at_level(excerpt, rng.uniform(-15, 3))
             add_at(track, sound, now)
-            now += len(sound) / SAMPLE_RATE + rng.uniform(0.3, 3)
+            now += len(sound) / SAMPLE_RATE + rng.uniform(0.5, 1.6)
         return track
 
-    def _event(self, rng: Generator) -> Audio:
+    def event(self, rng: Generator, longest_s: float = 3) -> Audio:
         event = pick(rng, self._events) if rng.random() < 0.6 else sounds.knocks(rng)
         event = soxr.resample(event, SAMPLE_RATE * rng.uniform(0.7, 1.3), SAMPLE_RATE)
-        event = fade(event[: samples(rng.uniform(0.6, 3))], 0.005)
+        onset = max(0, int(np.argmax(np.abs(event) > 0.15 * np.abs(event).max())) - samples(0.05))
+        event = fade(event[onset : onset + samples(rng.uniform(0.4, longest_s))], 0.005)
         return event / (np.abs(event).max() + 1e-6) * 10 ** (rng.uniform(-12, 16) / 20)
+
+    def _talker(self, length: int, rng: Generator) -> Audio:
+        """Somebody else, across the room."""
+        clips = [at_level(self._users.real_clip(rng).audio, 0) for _ in range(6)]
+        speech = looped(np.concatenate(clips), length, rng)
+        return signal.oaconvolve(speech, pick(rng, self._rooms))[:length]
 
     def _noise(self, length: int, rng: Generator) -> Audio:
         kind = rng.choice(

@@ -43,3 +43,11 @@ def speech_rows(pack: Path, split: str) -> list[Row]:
         if not row["speaker"] and split == ("dev" if split_of(row["path"]) == "dev" else "train")
     ]
     return named + unnamed
+
+
+def sample_turns(pack: Path, split: str, count: int) -> list[Audio]:
+    """Real sentences, evenly spread over the speakers of speechocean."""
+    paths = sorted(
+        row["path"] for row in speech_rows(pack, split) if row["source"] == "speechocean"
+    )
+    return [read_audio(pack / paths[n * len(paths) // count]) for n in range(count)]

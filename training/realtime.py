@@ -11,7 +11,7 @@ import psutil
 import soundfile
 
 from duplexlm._clock import SAMPLE_RATE
-from training.trials import read_turns
+from training.pack import sample_turns
 from training.virtual_audio import read_until, virtual_audio
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--loudspeaker", action="store_true", help="let it hear its own voice")
     args = parser.parse_args()
 
-    turns = [t for t in read_turns(args.pack, "test", args.turns) if t.source == "speechocean"]
+    turns = sample_turns(args.pack, "test", args.turns)
     totals: list[int] = []
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -46,7 +46,7 @@ def main() -> None:
         threading.Thread(target=watch_memory, args=(process.pid, totals), daemon=True).start()
         print(read_until(process, "Listening"), end="")
         for turn in turns:
-            soundfile.write(Path(folder, "turn.wav"), turn.audio, SAMPLE_RATE)
+            soundfile.write(Path(folder, "turn.wav"), turn, SAMPLE_RATE)
             room.play(Path(folder, "turn.wav"))
             time.sleep(9)
         process.send_signal(signal.SIGINT)

@@ -12,37 +12,46 @@ import soundfile
 from numpy.random import Generator
 from tqdm import tqdm
 
-from duplexlm._clock import SAMPLE_RATE, TICK_S
+from duplexlm._clock import SAMPLE_RATE, TICK_S, samples
 from duplexlm._files import atomic
 from duplexlm.train.activity import Span
 from duplexlm.voice.speech import Speech
-from training.clips import Clip, Users
+from training.clips import Clip
 from training.lines import Lines
 from training.pack import read_audio
-from training.sounds import add_at, fade, pick, samples
+from training.sounds import add_at, fade, pick
+from training.users import TURN_KINDS, Users
 
 SECONDS = 400 * TICK_S
-NOISE_ONLY_SHARE = 0.08
-FIRST_CLATTER = 90_000
+NOISE_ONLY_SHARE = 0.015
+CLATTER_SHARE = 0.03
 
 
 class Scene:
     """Two tracks, filled from left to right."""
 
-    def __init__(self, users: Users, replies: dict[str, list[Speech]], rng: Generator) -> None:
-        self._users, self._replies, self._rng = users, replies, rng
+    def __init__(
+        self, users: Users, lines: Lines, replies: dict[str, list[Speech]], rng: Generator
+    ) -> None:
+        self._users, self._lines, self._replies, self._rng = users, lines, replies, rng
         self.user, self.agent = np.zeros((2, samples(SECONDS)), np.float32)
         self.user_speech: list[Span] = []
         self._agent_words: list[tuple[str, Span]] = []
 
     def converse(self) -> None:
         rng = self._rng
-        now = pick(rng, [0.0, rng.uniform(0, 0.8), rng.uniform(0, 3)])
-        while now < SECONDS - 1:
-            spans = self._user_says(self._users.turn(rng), now, rng.normal(0, 2))
-            self._acknowledge(spans)
-            start = spans[-1][1] + float(np.clip(pick(rng, self._users.gaps), 0.4, 1.2))
-            now = self._reply(max(start, now + 1.3))
+        now = pick(rng, [0.0, rng.uniform(0, 0.4), rng.uniform(0, 1.2)])
+        while True:
+            kind = str(rng.choice(list(TURN_KINDS), p=list(TURN_KINDS.values())))
+            turn = self._users.turn(kind, rng)
+            # A turn that the scene's end cuts short would be encoded for nothing.
+            if now + turn.spans[-1][1] > SECONDS - 0.8:
+                if now > SECONDS - 2.5:
+                    return
+                continue
+            spans = self._user_says(turn, now, rng.normal(0, 2))
+            self._acknowledge(turn, now)
+            now = self._reply(spans[-1][1] + 0.3)
 
     def alignments(self) -> list[tuple[str, Span, str]]:
         """Most real clips have no transcript, so the user's entries mark times only."""
@@ -55,28 +64,28 @@ class Scene:
         ]
 
     def _reply(self, start: float) -> float:
-        """Returns when the user's next turn begins."""
+        """The next turn cuts every reply short. Returns when that turn begins."""
         rng = self._rng
-        kind = rng.choice(["finished", "interrupted", "acknowledged"], p=[0.35, 0.35, 0.3])
-        cut = start + rng.uniform(1.3, 2.5) if kind == "interrupted" else np.inf
-        now = self._agent_says("opener", start) if rng.random() < 0.5 else start
-        until = start + {"finished": 1.5, "interrupted": 2.5, "acknowledged": 3.5}[kind]
-        while now < min(until, cut):
-            now = self._agent_says("sentence", now, cut)
-        if kind == "interrupted":
-            return cut - 0.3
-        moment = start + rng.uniform(1.0, 2.0)
-        while kind == "acknowledged" and moment < now - 1.8:
-            self._user_says(self._users.backchannel(rng), moment, rng.normal(-2, 3))
-            moment += rng.uniform(1.5, 2.8)
-        return now + min(pick(rng, self._users.gaps), 2) * rng.random()
+        now = start + (rng.uniform(0.55, 0.7) if rng.random() < 0.88 else rng.uniform(0.8, 2.5))
+        while rng.random() < 0.33 and now < SECONDS - 2:
+            spans = self._user_says(self._users.backchannel(rng), now, rng.normal(-2, 3))
+            now = spans[-1][1] + rng.uniform(0.55, 0.7)
+        if rng.random() < 0.2:
+            noise = self._lines.event(rng, longest_s=1.4)
+            add_at(self.user, noise, now)
+            now += len(noise) / SAMPLE_RATE + rng.uniform(0.5, 0.65)
+        cut = max(now + 0.3, start + 1.05)
+        while start < cut - 1e-3:
+            start = self._agent_says("sentence", start, cut)
+        return now
 
-    def _acknowledge(self, spans: list[Span]) -> None:
-        """The agent's own backchannels: in a pause, once the user has talked for a while."""
-        last = spans[0][0]
-        for (_, end), (resume, _) in pairwise(spans):
-            if end - last > 6 and 0.4 < resume - end < 1.2 and spans[-1][1] - resume > 1:
-                last = self._agent_says("backchannel", end + 0.3)
+    def _acknowledge(self, turn: Clip, start: float) -> None:
+        """The agent's own backchannels: in pauses, once the user has talked for a while."""
+        last = -1.0
+        for (_, end), (resume, _) in pairwise(turn.spans):
+            if end > max(3, last + 1.3) and 0.3 < resume - end < 0.95:
+                self._agent_says("backchannel", start + end + 0.2, start + resume + 0.1)
+                last = end
 
     def _user_says(self, clip: Clip, start: float, level_db: float) -> list[Span]:
         add_at(self.user, clip.audio * 10 ** (level_db / 20), start)
@@ -106,24 +115,22 @@ def read_replies(folder: Path) -> dict[str, list[Speech]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack", type=Path)
-    parser.add_argument("work", type=Path, help="holds kokoro/ and replies/; receives SPLIT/")
+    parser.add_argument("work", type=Path, help="holds synthetic/ and replies/; receives SPLIT/")
     parser.add_argument("split", choices=["train", "dev"])
     parser.add_argument("count", type=int)
-    parser.add_argument("--clatter", type=int, default=0, help="further scenes of noises alone")
     args = parser.parse_args()
 
-    users = Users(args.pack, args.work / "kokoro", args.split)
+    users = Users(args.pack, args.work / "synthetic", args.split)
     lines, replies = Lines(args.pack, users), read_replies(args.work / "replies")
-    numbers = [*range(args.count), *range(FIRST_CLATTER, FIRST_CLATTER + args.clatter)]
-    paths = [args.work / args.split / f"{number:05}.flac" for number in numbers]
+    paths = [args.work / args.split / f"{number:05}.flac" for number in range(args.count)]
     for path in tqdm(paths):
         if path.with_suffix(".json").exists():
             continue
         rng = np.random.default_rng([zlib.crc32(args.split.encode()), int(path.stem)])
-        scene = Scene(users, replies, rng)
-        if int(path.stem) >= FIRST_CLATTER:
+        scene, draw = Scene(users, lines, replies, rng), rng.random()
+        if draw < CLATTER_SHARE:
             scene.user = lines.clatter(len(scene.user), rng)
-        elif rng.random() > NOISE_ONLY_SHARE:
+        elif draw > CLATTER_SHARE + NOISE_ONLY_SHARE:
             scene.converse()
         heard = lines.transmit(scene.user, scene.agent, sorted(scene.user_speech), rng)
         with atomic(path.with_suffix(".json")) as partial:

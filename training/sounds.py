@@ -7,17 +7,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import fft, signal
 
-from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._clock import SAMPLE_RATE, Audio, samples
 
 Item = TypeVar("Item")
 
 
 def pick(rng: Generator, items: Sequence[Item]) -> Item:
     return items[int(rng.integers(len(items)))]
-
-
-def samples(seconds: float) -> int:
-    return round(seconds * SAMPLE_RATE)
 
 
 def at_level(audio: Audio, level_db: float, measured_on: Audio | None = None) -> Audio:

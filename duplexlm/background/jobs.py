@@ -27,6 +27,7 @@ class Draft:
 
     kind: Status
     features: list[int]  # of the user's words
+    seed: int
 
 
 # Jobs compare by identity, so each is its own request id.

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from duplexlm._errors import DuplexError, gist
 from duplexlm.background.jobs import Message
 from duplexlm.background.pretrained import load_pretrained
+from duplexlm.background.story import STORY
 
 Pieces = Generator[str, None, None]
 
@@ -37,6 +38,13 @@ _REPETITION_PENALTY = 1.15
 class NoLLM:
     def answer(self, history: list[Message]) -> Pieces:
         yield "Sorry, I have no language model to ask."
+
+
+class Storyteller:
+    """Gives every turn the same long answer, so that a benchmark has something to interrupt."""
+
+    def answer(self, history: list[Message]) -> Pieces:
+        yield STORY
 
 
 class EmbeddedLLM:
@@ -162,12 +170,14 @@ def _streamed_content(reply: httpx.Response) -> Pieces:
         raise ValueError("its reply was not a stream of server-sent events")
 
 
-LLM = NoLLM | EmbeddedLLM | RemoteLLM
+LLM = NoLLM | Storyteller | EmbeddedLLM | RemoteLLM
 
 
 def load_llm(name: str, model: str | None, device: torch.device) -> LLM:
     if name == "none":
         return NoLLM()
+    if name == "story":
+        return Storyteller()
     if "://" in name:
         return RemoteLLM(name, model)
     return EmbeddedLLM(name, device)

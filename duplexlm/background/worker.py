@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Generator
 from contextlib import closing
+from functools import lru_cache
 from typing import BinaryIO
 
 import torch
@@ -25,6 +26,7 @@ from duplexlm.model.monologue import draft
 from duplexlm.voice.piper import Piper
 
 _PRIORITY = [Render, Transcribe, Ask]
+_REMEMBERED_CLAUSES = 48
 Steps = Generator[Result, None, None]
 
 
@@ -36,11 +38,12 @@ class Worker:
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
         self._checkpoint = load_checkpoint(setup.checkpoint, code_vectors)
-        self._piper = Piper(setup.voice, threads)
+        # Openers and lead-ins come round again and again.
+        self._render = lru_cache(_REMEMBERED_CLAUSES)(Piper(setup.voice, threads).render)
         self._whisper = Whisper(setup.asr, setup.language, device)
         self._llm = load_llm(setup.llm, setup.llm_model, device)
         # First calls are slow, and must not fall inside a conversation.
-        self._whisper.transcribe(self._piper.render("Ready in 1 second.").audio)
+        self._whisper.transcribe(self._render("Ready in 1 second.").audio)
         self._replies, self._sending = replies, threading.Lock()
         self._open: set[int] = set()
         self._steps: queue.PriorityQueue[tuple[int, int, Steps]] = queue.PriorityQueue()
@@ -85,7 +88,7 @@ class Worker:
 
     def _run(self, job: Job) -> Steps:
         if isinstance(job, Render):
-            yield Result(speech=self._piper.render(self._text_of(job), job.seed))
+            yield Result(speech=self._render(self._text_of(job), job.seed))
         elif isinstance(job, Transcribe):
             yield Result(text=self._whisper.transcribe(job.audio))
         else:
@@ -96,7 +99,7 @@ class Worker:
     def _text_of(self, job: Render) -> str:
         if isinstance(job.text, str):
             return job.text
-        tokens = draft(self._checkpoint.lm, job.text.kind, job.text.features, job.seed)
+        tokens = draft(self._checkpoint.lm, job.text.kind, job.text.features, job.text.seed)
         return str(self._checkpoint.tokenizer.decode(tokens))
 
 

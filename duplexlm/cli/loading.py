@@ -1,16 +1,20 @@
 from argparse import Namespace
+from typing import Any
 
 import duplexlm
 from duplexlm.cli.terminal import errors
 
 
+def parts(args: Namespace) -> dict[str, Any]:
+    """The flags that every command passes to `load`."""
+    return {name: getattr(args, name) for name in ("voice", "asr", "llm", "llm_model", "device")}
+
+
+def manner(args: Namespace) -> dict[str, Any]:
+    """The flags that every command passes to `Model.conversation`."""
+    return {"seed": args.seed, "patience": args.patience, "backchannels": args.backchannels == "on"}
+
+
 def load_model(args: Namespace) -> "duplexlm.Model":
     errors.print("Loading the models ...", style="dim")
-    return duplexlm.load(
-        args.model,
-        voice=args.voice,
-        asr=args.asr,
-        llm=args.llm,
-        llm_model=args.llm_model,
-        device=args.device,
-    )
+    return duplexlm.load(args.model, **parts(args))

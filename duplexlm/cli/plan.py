@@ -35,7 +35,7 @@ def plan(source_name: str, output_name: str, plot: bool) -> list[Task]:
         source = SAMPLE
     if not source.exists():
         raise DuplexError(f"{source}: no such file or folder. Check the path.")
-    sources = _audio_in(source) if source.is_dir() else [source]
+    sources = audio_files(source) if source.is_dir() else [source]
     if (
         source.is_dir()
         or output.is_dir()
@@ -56,7 +56,7 @@ def plan(source_name: str, output_name: str, plot: bool) -> list[Task]:
     return tasks
 
 
-def _audio_in(folder: Path) -> list[Path]:
+def audio_files(folder: Path) -> list[Path]:
     paths = [path for path in sorted(folder.glob("[!.]*")) if _is_audio(path)]
     if not paths:
         raise DuplexError(f"{folder}: holds no audio files. Give the folder that they are in.")

@@ -9,21 +9,20 @@ from itertools import chain, repeat
 
 import numpy as np
 import soundfile
-from rich.progress import Progress
 
 import duplexlm
 from duplexlm._audio import checked_length, read_frames
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
-from duplexlm.cli.loading import load_model
+from duplexlm.cli.loading import load_model, manner
 from duplexlm.cli.plan import Task, plan
 from duplexlm.cli.plot import Timeline
-from duplexlm.cli.terminal import Transcript, complain, console, errors, plain
+from duplexlm.cli.terminal import Transcript, complain, console, plain, progress_bar
 from duplexlm.conversation.event import Event
 
 _LONGEST_TAIL_S = 60
-_TIME_TO_ANSWER_S = 4.0
+_TIME_TO_ANSWER_S = 6.0  # It waits this long after "let me check".
 _TIME_AFTER_ANSWER_S = 0.4
 
 
@@ -37,13 +36,13 @@ def main(args: Namespace) -> int:
     if not lengths:
         return 1
     succeeded = 0
-    with load_model(args) as model, _progress_bar() as progress:
+    with load_model(args) as model, progress_bar() as progress:
         bar = progress.add_task("Listening", total=sum(lengths.values()))
         for task, length in lengths.items():
             console.print(plain(f"{task.source} -> {task.wav}"), style="bold")
             try:
                 with model.conversation(
-                    say=args.say, seed=args.seed, llm_delay=args.llm_delay
+                    say=args.say, llm_delay=args.llm_delay, **manner(args)
                 ) as talk:
                     steps = converse(talk, read_frames(task.source), length, args.tail)
                     succeeded += _write(task, steps, length, partial(progress.advance, bar))
@@ -54,11 +53,6 @@ def main(args: Namespace) -> int:
     if 1 < len(tasks) != succeeded:
         complain(f"{len(tasks) - succeeded} of {len(tasks)} files had errors, named above.")
     return int(succeeded < len(tasks))
-
-
-def _progress_bar() -> Progress:
-    # On one console, printed lines go above the bar instead of through it.
-    return Progress(console=console if console.is_terminal else errors, redirect_stdout=False)
 
 
 def converse(

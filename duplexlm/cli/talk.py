@@ -14,7 +14,7 @@ from rich.text import Text
 
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio, ticks
-from duplexlm.cli.loading import load_model
+from duplexlm.cli.loading import load_model, manner
 from duplexlm.cli.recorder import Recorder
 from duplexlm.cli.sound_card import Microphone, Speaker, device_list
 from duplexlm.cli.terminal import Transcript, console, errors
@@ -57,7 +57,7 @@ def main(args: Namespace) -> int:
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         _check(model, microphone, speaker)
         conversation = stack.enter_context(
-            model.conversation(say=args.say, seed=args.seed, live=True)
+            model.conversation(say=args.say, live=True, **manner(args))
         )
         echo = (
             None

@@ -3,6 +3,7 @@
 import logging
 
 from rich.console import Console
+from rich.progress import Progress
 from rich.text import Text
 
 from duplexlm.conversation.event import Event
@@ -17,6 +18,11 @@ def plain(text: str) -> str:
 
 def complain(message: str) -> None:
     errors.print(f"duplexlm: {plain(message)}", style="red")
+
+
+def progress_bar() -> Progress:
+    # On one console, printed lines go above the bar instead of through it.
+    return Progress(console=console if console.is_terminal else errors, redirect_stdout=False)
 
 
 class Notices(logging.Handler):

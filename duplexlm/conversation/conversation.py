@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
-from duplexlm.background.jobs import Command, Draft, Job, Result, Transcribe
+from duplexlm.background.jobs import Command, Job, Result, Transcribe
 from duplexlm.background.mailbox import Mailbox
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
@@ -88,7 +88,7 @@ class Conversation:
             self._sounding = dialogue.yield_floor()
             return False
         if words:
-            own_words = Draft(Status.DRAFT_REPLY, words) if decision.has_a_reply else None
+            own_words = dialogue.draft(Status.DRAFT_REPLY, words) if decision.has_a_reply else None
             self._sounding = dialogue.respond(own_words, decision.delegate)
             return decision.delegate
         if dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:

@@ -28,6 +28,7 @@ class Dialogue:
         self, commands: list[Command], tokenizer: SentencePieceProcessor, seed: int
     ) -> None:
         self._commands, self._tokenizer, self._seeds = commands, tokenizer, random.Random(seed)
+        self._voice_seed = self._seeds.getrandbits(32)
         self.action = Action.SILENCE
         self.history: list[Message] = []
         self._needs_response = False  # It has the floor, but has not yet considered the words.
@@ -63,12 +64,17 @@ class Dialogue:
         if self._queue:
             self.action = Action.SPEAK
 
+    def draft(self, kind: Status, features: list[int]) -> Draft:
+        return Draft(kind, features, self._seeds.getrandbits(32))
+
     def add_user_words(self, text: str) -> None:
         self._turn.append(text)
 
     def take_floor(self, words_are_late: bool) -> None:
+        """An opener sounds at once, unless it is only going on after a stop for nothing."""
         self.action, self._needs_response = Action.SPEAK, True
-        if words_are_late and not self._interjection:
+        resumes = self._interrupted and not words_are_late and not self._turn
+        if not resumes and not self._interjection:
             self._interject(Action.SPEAK)
 
     def backchannel(self) -> None:
@@ -142,11 +148,11 @@ class Dialogue:
     def _restock(self) -> None:
         for action, kind in _STOCK.items():
             if action not in self._stock:
-                self._stock[action] = self._phrase(Draft(kind, word_features("")), remembered=False)
+                self._stock[action] = self._phrase(self.draft(kind, word_features("")), False)
                 self._render(self._stock[action])
 
     def _phrase(self, text: str | Draft, remembered: bool) -> Phrase:
-        return Phrase(text, self._seeds.getrandbits(32), remembered)
+        return Phrase(text, self._voice_seed, remembered)
 
     def _interject(self, action: Action) -> None:
         if action in self._stock and self._stock[action].rendered:

@@ -11,6 +11,7 @@ from duplexlm.codec.state import State
 from duplexlm.conversation.phrase import Sound
 from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.model.lm import Action, Inputs, Status
+from duplexlm.model.long_turn import LongTurn
 from duplexlm.model.monologue import has_a_reply
 
 
@@ -23,17 +24,21 @@ class Decision:
 
 
 class Mind:
-    def __init__(self, checkpoint: Checkpoint, encoder: Streaming) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, encoder: Streaming, patience: float, backchannels: bool
+    ) -> None:
         self._lm, self.tokenizer, self._encoder = checkpoint.lm, checkpoint.tokenizer, encoder
         self._codec_state: State | None = None
         self._state = self._lm.new_state(1)
+        self._start_threshold = self._lm.config.thresholds.start_at(patience)
+        self._backchannels, self._turn = backchannels, LongTurn()
 
     @torch.inference_mode()
     def decide(
         self, user: Audio, agent: Sound, action: Action, status: Status, words: list[int] | None
     ) -> Decision:
         """Read one frame of both voices, and the user's words if they have just come in."""
-        device = self._lm.device
+        device, status = self._lm.device, self._turn.status(action, status, self._backchannels)
         both = torch.from_numpy(np.stack([agent.audio, user])).to(device)
         (codes, latents), self._codec_state = self._encoder.step(both, self._codec_state)
         tokens = torch.cat([torch.tensor([agent.token], device=device), codes.flatten()])
@@ -48,15 +53,17 @@ class Mind:
         outputs = self._lm(inputs.to(device), self._state)
         thresholds = self._lm.config.thresholds
         _, speak, backchannel = outputs.action[0, 0].softmax(-1).tolist()
-        if speak > (1 - thresholds.stop if action == Action.SPEAK else thresholds.start):
+        if speak > (1 - thresholds.stop if action == Action.SPEAK else self._start_threshold):
             chosen = Action.SPEAK
-        elif backchannel > thresholds.backchannel and action != Action.SPEAK:
+        elif backchannel > thresholds.backchannel and status == Status.UNACKNOWLEDGED_TURN:
             chosen = Action.BACKCHANNEL
         else:
             chosen = Action.SILENCE
+        user_is_speaking = outputs.activity[0, 0, 0].sigmoid().item() > thresholds.user_speech
+        self._turn.add(user_is_speaking, action)
         return Decision(
             action=chosen,
             delegate=words is not None and outputs.delegate.sigmoid().item() > thresholds.delegate,
             has_a_reply=words is not None and has_a_reply(self._lm, words),
-            user_is_speaking=outputs.activity[0, 0, 0].sigmoid().item() > thresholds.user_speech,
+            user_is_speaking=user_is_speaking,
         )

@@ -31,6 +31,8 @@ class Model:
         seed: int = 0,
         llm_delay: float | None = None,
         live: bool = False,
+        patience: float = _defaults.PATIENCE,
+        backchannels: bool = True,
     ) -> Conversation:
         """Open a conversation.
 
@@ -40,11 +42,18 @@ class Model:
             Recognition and the voice then take fixed times too, so that a run repeats exactly.
         live: frames come from a device, in real time, so `step` never waits. Otherwise `step`
             waits whenever the audio would get ahead of the background.
+        patience: from 0, which answers soonest, to 1, which cuts in least.
+        backchannels: whether it may say "yeah" during a long turn.
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
             raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
+        if not 0 <= patience <= 1:
+            raise ValueError(f"patience is a number from 0 to 1, not {patience}")
+        if not isinstance(backchannels, bool):
+            raise ValueError(f"backchannels is True or False, not {backchannels!r}")
+        mind = Mind(self._checkpoint, self._encoder, patience, backchannels)
         mailbox = Mailbox(self._background, live, llm_delay)
-        return Conversation(Mind(self._checkpoint, self._encoder), mailbox, seed, say)
+        return Conversation(mind, mailbox, seed, say)
 
     def close(self) -> None:
         """End the background process. This also happens when the program exits."""

@@ -1,7 +1,10 @@
 """A model's shape and decision thresholds, as saved beside its weights."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args, get_origin
+
+_PATIENCE_LOG_ODDS = 3.2
 
 
 class Checked:
@@ -38,11 +41,16 @@ class TransformerConfig(Checked):
 class Thresholds(Checked):
     """Probabilities at which a decision is taken. Sampling would let rare errors pile up."""
 
-    start: float = 0.9
-    stop: float = 0.9
-    backchannel: float = 0.5
+    start: float = 0.85
+    stop: float = 0.85
+    backchannel: float = 0.4
     delegate: float = 0.5
     user_speech: float = 0.5
+
+    def start_at(self, patience: float) -> float:
+        """Patience runs from 0 to 1, and shifts the odds that it needs to speak; 0.5 leaves them."""
+        odds = self.start * math.exp(_PATIENCE_LOG_ODDS * (patience - 0.5))
+        return odds / (odds + 1 - self.start)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from duplexlm.model.words import WordEncoder
 
 NOTHING = -1  # A token that embeds to zero and is never a target.
 LATENT_WIDTH = 512
-# The user's speech is predicted for these ranges of frames from now, to shape the representation.
+# Predicted for these ranges of frames from now: whether the user sounds, then who has the floor.
 ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
 
 
@@ -28,7 +28,7 @@ class Action(IntEnum):
 
 
 class Status(IntEnum):
-    """The state of the reply, or which of its own phrases the model is asked to draft."""
+    """The state of the reply or of a long turn, or which of its own phrases is to be drafted."""
 
     NO_REPLY = 0
     REPLYING = 1
@@ -36,6 +36,8 @@ class Status(IntEnum):
     DRAFT_REPLY = 3
     DRAFT_OPENER = 4
     DRAFT_BACKCHANNEL = 5
+    LONG_TURN = 6
+    UNACKNOWLEDGED_TURN = 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +58,14 @@ class Outputs:
     hidden: Tensor  # [B, T, D], for `text_linear` and the depth transformer
     action: Tensor | None = None  # logits [B, T, 3]
     delegate: Tensor | None = None  # logits [B, T]
-    activity: Tensor | None = None  # logits [B, T, ranges]
+    activity: Tensor | None = None  # logits [B, T, 2 x ranges]
 
 
 @dataclass
 class State:
     ring: KVRing
     recent: Tensor  # [B, delay, 1 + 2K]: tokens that the delay pattern has yet to let in
+    listener: Tensor  # [1, B, D]
 
 
 def _embed(table: nn.Module, tokens: Tensor) -> Tensor:
@@ -89,14 +92,24 @@ class AudioVectors(nn.Module):
         self.register_buffer("mean", torch.zeros(LATENT_WIDTH))
         self.register_buffer("scale", torch.ones(LATENT_WIDTH))
         self.user = nn.Sequential(nn.Linear(LATENT_WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
+        # On a few hours of speech, this learns the shape and length of a phrase before attention does.
+        self.listener = nn.GRU(dim, dim, batch_first=True)
         self.agent = nn.Linear(LATENT_WIDTH, dim, bias=False)
 
-    def forward(self, agent_codes: Tensor, user_latent: Tensor | None) -> Tensor:
+    def forward(
+        self, agent_codes: Tensor, user_latent: Tensor | None, state: State | None
+    ) -> Tensor:
         books, rows, _ = self.code_vectors.shape
         flat = agent_codes % rows + rows * torch.arange(books, device=agent_codes.device)
         summed = F.embedding_bag(flat.flatten(0, 1), self.code_vectors.flatten(0, 1), mode="sum")
         x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
-        return x if user_latent is None else x + self.user((user_latent - self.mean) / self.scale)
+        if user_latent is None:
+            return x
+        heard = self.user((user_latent - self.mean) / self.scale)
+        followed, last = self.listener(heard, state.listener if state else None)
+        if state:
+            state.listener = last
+        return x + heard + 2 * followed
 
 
 class DuplexHeads(nn.Module):
@@ -108,7 +121,7 @@ class DuplexHeads(nn.Module):
         self.words = WordEncoder(dim)
         self.action = nn.Linear(dim, len(Action))
         self.delegate = nn.Linear(dim, 1)
-        self.activity = nn.Linear(dim, len(ACTIVITY_RANGES))
+        self.activity = nn.Linear(dim, 2 * len(ACTIVITY_RANGES))
 
     def word_vectors(self, inputs: Inputs) -> Tensor | float:
         if inputs.words is None or inputs.words_at is None:
@@ -152,10 +165,11 @@ class DuplexLM(nn.Module):
         return self.text_linear.weight.device
 
     def new_state(self, batch: int) -> State:
-        return State(self.transformer.new_ring(batch), self._initial_tokens(batch))
+        listener = self.text_linear.weight.new_zeros(1, batch, self.config.temporal.dim)
+        return State(self.transformer.new_ring(batch), self._initial_tokens(batch), listener)
 
     def reset(self, state: State, slot: int) -> None:
-        state.ring.position[slot] = 0
+        state.ring.position[slot] = state.listener[:, slot] = 0
         state.recent[slot] = self._initial_tokens(1)[0]
 
     def forward(self, inputs: Inputs, state: State | None = None) -> Outputs:
@@ -166,7 +180,8 @@ class DuplexLM(nn.Module):
             for k, table in enumerate(self.emb, start=1):
                 x = x + _embed(table, tokens[..., k])
         else:
-            x = x + self.audio(tokens[..., 1 : 1 + self.config.codebooks], inputs.user_latent)
+            agent_codes = tokens[..., 1 : 1 + self.config.codebooks]
+            x = x + self.audio(agent_codes, inputs.user_latent, state)
         ring = state.ring if state else None
         if self.heads is None:
             return Outputs(self.out_norm(self.transformer(x, ring)))

@@ -20,11 +20,13 @@ from duplexlm.train.activity import Span, active_spans, join
 from duplexlm.train.corpus import AGENT, USER, Floor, find_floor, read_stereo, read_words
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepare import Encoder
-from duplexlm.train.rehearsal import Flags, UserSide, rehearse
+from duplexlm.train.rehearsal import rehearse
 from duplexlm.train.settings import Settings
+from duplexlm.train.stretching import Flags, UserSide, replay
 
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
 _WORDS_SHARE = 0.05  # of speaking ticks
+_LEAD = 60  # frames
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Batch:
     inputs: Inputs
     agent: Tensor  # [B, T, 1 + K]: its text and codes, unmasked
     action: Tensor  # [B, T, actions]: probabilities
-    activity: Tensor  # [B, T, ranges]
+    activity: Tensor  # [B, T, 2 x ranges]
     delegate: Tensor  # [N], for each row of inputs.words
 
 
@@ -91,21 +93,17 @@ class Dataset:
         latents = torch.zeros(*shape, self.recordings[0].latents.shape[1])
         did, status = np.zeros((2, *shape), np.int64)
         should = np.zeros((*shape, len(Action)), np.float32)
-        activity = np.full((*shape, len(ACTIVITY_RANGES)), np.nan, np.float32)
+        activity = np.full((*shape, 2 * len(ACTIVITY_RANGES)), np.nan, np.float32)
         for row, index in enumerate(rng.choice(len(self.recordings), shape[0], p=self._shares)):
             recording = self.recordings[index]
-            latest = max(0, len(recording.codes) - shape[1])
-            # Overshooting both ends shows openings, which every conversation has, often enough.
-            start = int(np.clip(rng.integers(-shape[1] // 2, latest + shape[1] // 2), 0, latest))
-            window = slice(start, start + shape[1])
-            rehearsal = rehearse(recording.user.window(window), start == 0, rng)
+            played = replay(recording.user, _start(recording.user, rng), shape[1], rng)
+            rehearsal = rehearse(played, rng)
             at = row, slice(len(rehearsal.did))
             did[at], status[at], should[at] = rehearsal.did, rehearsal.status, rehearsal.should
-            tokens[at] = np.column_stack([self._agent(rehearsal.did, rng), recording.codes[window]])
-            latents[at] = recording.latents[window]
-            activity[at] = _activity_ahead(recording.user.sounding[start : window.stop + 32])[
-                : shape[1]
-            ]
+            heard_codes = recording.codes[played.frames]
+            tokens[at] = np.column_stack([self._agent(rehearsal.did, rng), heard_codes])
+            latents[at] = recording.latents[played.frames]
+            activity[at] = np.hstack([_ahead(played.user.sounding), _ahead(played.user.in_turn)])
 
         agent = torch.tensor(tokens[..., : 1 + books])
         tokens[rng.random(shape[0]) < _MASK_SHARE, :, 0] = NOTHING
@@ -144,6 +142,14 @@ def features_of(exchanges: list[Exchange]) -> Tensor:
     return pad_features([word_features(e.user, e.context) for e in exchanges])
 
 
+def _start(user: UserSide, rng: Generator) -> int:
+    """Anywhere, but before a turn rather than a little way into it."""
+    # Overshooting shows openings, which every conversation has, often enough.
+    start = max(0, int(rng.integers(-_LEAD, max(1, len(user.in_turn) - _LEAD))))
+    earlier = np.flatnonzero(~(user.in_turn | user.sounding)[max(0, start - 2 * _LEAD) : start + 1])
+    return max(0, start - 2 * _LEAD) + int(earlier[-1] if len(earlier) else 0)
+
+
 def _flags(spans: list[Span], frames: int) -> Flags:
     """A frame counts once a quarter of it lies in a span."""
     flags = np.zeros(frames, bool)
@@ -155,7 +161,7 @@ def _flags(spans: list[Span], frames: int) -> Flags:
 def _user_side(floor: Floor, speech: list[Span], frames: int) -> UserSide:
     last_reply = max((start for start, _ in floor.agent_turns), default=-1)
     unanswered = [(end, frames * TICK_S) for start, end in floor.user_turns if start > last_reply]
-    due = [(max(0, start - TICK_S), start + 2 * TICK_S) for start, _ in floor.agent_backchannels]
+    due = [(max(0, start - TICK_S / 2), start + TICK_S) for start, _ in floor.agent_backchannels]
     return UserSide(
         sounding=_flags(join(speech, 0.15), frames),
         in_turn=_flags(floor.user_turns, frames),
@@ -165,9 +171,9 @@ def _user_side(floor: Floor, speech: list[Span], frames: int) -> UserSide:
     )
 
 
-def _activity_ahead(sounding: Flags) -> NDArray[np.float32]:
-    """The share of each range in which the user sounds; NaN past the end."""
+def _ahead(flags: Flags) -> NDArray[np.float32]:
+    """The share of each range that is flagged; NaN past the end."""
     reach = ACTIVITY_RANGES[-1][1]
-    totals = np.concatenate([[0], sounding.cumsum(), np.full(reach, np.nan)])
-    now = np.arange(len(sounding))
+    totals = np.concatenate([[0], flags.cumsum(), np.full(reach, np.nan)])
+    now = np.arange(len(flags))
     return np.stack([(totals[now + b] - totals[now + a]) / (b - a) for a, b in ACTIVITY_RANGES], 1)

@@ -1,6 +1,5 @@
 """Encode each channel of a corpus with Mimi, once. Results are cached by the audio's hash."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES
-from duplexlm._files import atomic, cache_folder
+from duplexlm._files import atomic, cache_folder, sha256_of
 from duplexlm.codec.exported import encoder_on
 from duplexlm.codec.mimi import Streaming
 from duplexlm.train.corpus import read_stereo
@@ -35,8 +34,7 @@ class Encoder:
 
     def _channel(self, recording: Path, channel: int) -> dict[str, Tensor]:
         """`codes` [T, K] and `latents` [T, D]."""
-        with recording.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        digest = sha256_of(recording)[:32]
         path = cache_folder() / f"encoded-v{_FORMAT_VERSION}" / f"{digest}-{channel}.safetensors"
         if not path.exists():
             audio = torch.from_numpy(read_stereo(recording)[channel].copy())

@@ -113,7 +113,8 @@ class Run:
         batch = self._data.batch(rng)
         latent = batch.inputs.user_latent
         assert latent is not None
-        noise = torch.from_numpy(rng.standard_normal(latent.shape, np.float32))
+        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+        noise = torch.randn(latent.shape, generator=generator)
         # The steady part stands for another microphone or voice.
         latent += (noise + noise[:, :1]) * self._spread * settings.latent_noise
         losses = conversation_losses(self.lm, batch)

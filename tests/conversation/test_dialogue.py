@@ -30,6 +30,7 @@ class Rig:
     def turn(self, user, own_words="Hmm.", delegate=True):
         self.dialogue.add_user_words(user)
         self.dialogue.take_floor(words_are_late=False)
+        self.play(2)  # the opener
         self.dialogue.respond(own_words, delegate)
         return next((job for job in self.commands[::-1] if isinstance(job, Ask)), None)
 
@@ -48,10 +49,11 @@ def test_the_answer_streams_in_behind_the_lead_in(rig):
     assert (rig.play(9), rig.dialogue.status) == ("And so on", Status.NO_REPLY)
 
 
-def test_an_opener_covers_for_late_words_and_is_restocked(rig):
+@pytest.mark.parametrize("words_are_late", [True, False])
+def test_an_opener_sounds_at_once_and_is_restocked(rig, words_are_late):
     for _ in range(2):
         rig.play(2)
-        rig.dialogue.take_floor(words_are_late=True)
+        rig.dialogue.take_floor(words_are_late)
         assert rig.dialogue.play().words == ("Okay.",)
         assert rig.dialogue.words_to_consider(more_are_coming=True) is None
         rig.dialogue.yield_floor()

@@ -3,10 +3,8 @@ import pytest
 import soundfile
 
 from duplexlm import DuplexError
-from duplexlm.model.lm import Action
 from duplexlm.train.corpus import Floor, find_floor, read_stereo, read_words
 from duplexlm.train.exchanges import read_exchanges
-from duplexlm.train.rehearsal import UserSide, rehearse
 from duplexlm.train.settings import read_config
 
 
@@ -19,25 +17,6 @@ def test_turns_and_backchannels_are_told_apart():
         agent_turns=[(6, 12), (15, 17)],
         agent_backchannels=[(2.2, 2.6)],
     )
-
-
-def test_the_agent_errs_but_the_labels_do_not():
-    sounding = np.array(
-        [mark == "#" for mark in "." * 9 + "#" * 20 + "." * 9 + "#" * 12 + "." * 60]
-    )
-    in_turn, never = (np.arange(110) >= 9) & (np.arange(110) < 50), np.zeros(110, bool)
-    user = UserSide(sounding, in_turn, never, never, never)
-    runs = [rehearse(user, True, np.random.default_rng(seed)) for seed in range(200)]
-    did, should = np.array([run.did for run in runs]), np.array([run.should for run in runs])
-    listening = did != Action.SPEAK
-    speak = should[..., Action.SPEAK]
-    np.testing.assert_allclose(should.sum(axis=-1), 1)
-    assert not speak[listening & in_turn].any()
-    assert not speak[:, 14:29].any()
-    assert speak[listening[:, 49] & listening[:, 50], 50].min() > 0.5
-    assert speak[listening[:, 49:66].all(axis=1), 65].min() == 1
-    assert 0.1 < (~listening[:, 38]).mean() < 0.6, "it sometimes cuts in"
-    assert 0.1 < listening[:, 65].mean() < 0.6, "it is sometimes late"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Play scenes to a system, and score the audio that comes back."""

@@ -1,0 +1,71 @@
+"""Keep each conversation on disk, so that a run resumes and its audio can be heard."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from duplexlm._clock import SAMPLE_RATE
+from duplexlm._files import atomic, sha256_of
+from duplexlm.bench.player import Played, Recording, play
+from duplexlm.bench.results import Outcome
+from duplexlm.bench.scene import Scene
+from duplexlm.bench.scoring import score
+from duplexlm.bench.system import System
+
+_FORMAT_VERSION = (
+    1  # Raise it when the player or a line changes, and old recordings are not reused.
+)
+
+
+def outcome_of(scene: Scene, line: str, system: System, folder: Path) -> Outcome:
+    """Plays the scene, unless `folder` holds that very conversation already."""
+    # The dial of a system is among its settings, and so its name need not be.
+    identity = [_FORMAT_VERSION, version("duplexlm"), system.family, system.settings, line]
+    key = hashlib.sha256(json.dumps([*identity, fingerprint(scene)]).encode()).hexdigest()[:20]
+    path = folder / f"{key}.flac"
+    try:
+        recording = _load(path)
+    except (OSError, ValueError, KeyError, TypeError, soundfile.SoundFileError):
+        _save(play(scene, line, system), path)
+        recording = _load(path)  # so that a resumed run scores the same samples
+    return Outcome(
+        system=system.name,
+        line=line,
+        scene=scene.id,
+        set=scene.set,
+        recording=path,
+        trials=score(recording),
+    )
+
+
+@cache
+def _audio_hash(path: Path | None) -> str | None:
+    return sha256_of(path) if path else None
+
+
+def fingerprint(scene: Scene) -> str:
+    """Depends on what is played, and not on where its files lie."""
+    steps = [(asdict(replace(step, audio=None)), _audio_hash(step.audio)) for step in scene.steps]
+    return hashlib.sha256(json.dumps([scene.id, steps]).encode()).hexdigest()
+
+
+def _save(recording: Recording, path: Path) -> None:
+    both = np.stack([recording.said, recording.heard], axis=1).clip(-1, 1)
+    notes = {"steps": list(map(asdict, recording.steps)), "backchannels": recording.backchannels}
+    with atomic(path.with_suffix(".json")) as notes_path, atomic(path) as audio_path:
+        soundfile.write(audio_path, both, SAMPLE_RATE, format="FLAC")
+        notes_path.write_text(json.dumps(notes), encoding="utf-8")
+
+
+def _load(path: Path) -> Recording:
+    notes = json.loads(path.with_suffix(".json").read_bytes())
+    said, heard = soundfile.read(path, dtype="float32")[0].T
+    return Recording(
+        heard, said, [Played(**step) for step in notes["steps"]], notes["backchannels"]
+    )

@@ -1,0 +1,79 @@
+"""Turn the names on the command line into systems."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import duplexlm
+from duplexlm._clock import FRAME_SAMPLES, Audio
+from duplexlm._errors import DuplexError
+from duplexlm._files import sha256_of
+from duplexlm.bench import baselines
+from duplexlm.bench.scripted import CONTROLS, control
+from duplexlm.bench.system import Listener, System
+from duplexlm.codec.weights import weights_path
+from duplexlm.model.checkpoint import locate
+
+BASELINES = ("silero", "smart-turn")
+_OTHER_PATIENCE = (0.15, 0.85)
+_OTHER_TIMERS_MS = (250, 800, 1200, 1800)
+_OTHER_THRESHOLDS = (0.1, 0.9, 0.97)
+
+
+@dataclass
+class Lineup:
+    """`loading` holds the arguments of `load`, and `manner` those of `Model.conversation`."""
+
+    loading: dict[str, Any]
+    manner: dict[str, Any]
+    _loaded: dict[str, "duplexlm.Model"] = field(default_factory=dict)
+
+    def systems(self, name: str) -> list[System]:
+        """The system of that name, followed by its other settings for the curve."""
+        voice = self.loading["voice"]
+        if name in CONTROLS:
+            return [control(name, voice)]
+        if name in BASELINES and not baselines.installed():
+            raise DuplexError(f"{name}: not installed. {baselines.INSTALL}")
+        if name == "silero":
+            return [baselines.silero(ms, voice) for ms in (baselines.TIMER_MS, *_OTHER_TIMERS_MS)]
+        if name == "smart-turn":
+            thresholds = (baselines.THRESHOLD, *_OTHER_THRESHOLDS)
+            return [baselines.smart_turn(threshold, voice) for threshold in thresholds]
+        patiences = dict.fromkeys([self.manner["patience"], *_OTHER_PATIENCE])
+        return [self._checkpoint(name, patience) for patience in patiences]
+
+    def close(self) -> None:
+        while self._loaded:
+            self._loaded.popitem()[1].close()
+
+    def _checkpoint(self, name: str, patience: float) -> System:
+        manner = self.manner | {"patience": patience}
+        files = [locate(name) / file for file in ("config.json", "model.safetensors")]
+        hashes = {path.name: sha256_of(path) for path in files if path.exists()}
+
+        @contextmanager
+        def open_call() -> Iterator[Listener]:
+            if name not in self._loaded:
+                self.close()  # One model in memory at a time.
+                self._loaded[name] = duplexlm.load(name, **self.loading)
+            with self._loaded[name].conversation(**manner) as conversation:
+
+                def listen(heard: Audio) -> tuple[Audio, bool]:
+                    audio, event = conversation.step(heard)
+                    if event.error:
+                        raise DuplexError(event.error)
+                    return audio, event.action == "backchannel"
+
+                yield listen
+
+        return System(
+            name=name if patience == self.manner["patience"] else f"{name}@{patience:g}",
+            family=name,
+            settings=self.loading
+            | manner
+            | {"sha256": hashes | {"mimi": sha256_of(weights_path())}},
+            chunk=FRAME_SAMPLES,
+            open=open_call,
+        )

@@ -1,0 +1,90 @@
+"""Read a manifest of scenes. docs/bench.md gives the format."""
+
+import json
+import math
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, get_args
+
+from duplexlm._errors import DuplexError, gist
+from duplexlm.bench.scene import Kind, Origin, Scene, Split, Step
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).with_name("scenes") / "manifest.json"
+_MOST_STEPS = 50
+_RANGES = {"start": (0, math.inf), "end": (0, math.inf), "after": (0, 20), "level_db": (-60, 30)}
+
+
+def read_manifest(path: Path) -> list[Scene]:
+    where = ""
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise DuplexError(
+                f"{path}: is in format {manifest['format_version']}, but this duplexlm reads up to "
+                f"{FORMAT_VERSION}. Upgrade duplexlm."
+            )
+        scenes = []
+        for number, fields in enumerate(manifest["scenes"], start=1):
+            where = f"scene {number}: "
+            scenes.append(_scene(fields, path.parent))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = f"no {error} key" if isinstance(error, KeyError) else gist(error)
+        raise DuplexError(
+            f"{path}: not a manifest of scenes ({where}{cause}). {SHIPPED} is an example."
+        ) from error
+    for name, count in Counter(scene.id for scene in scenes).most_common(1):
+        if count > 1:
+            raise DuplexError(f"{path}: {count} scenes have the id {name!r}. Give each its own.")
+    tune, test = (
+        {step.speaker for s in scenes if s.split == split for step in s.steps if step.speaker}
+        for split in ("tune", "test")
+    )
+    if tune & test:
+        raise DuplexError(
+            f"{path}: speaker {min(tune & test)!r} is in both the tune and the test split. "
+            "Keep each speaker in one."
+        )
+    return scenes
+
+
+def _scene(fields: dict[str, Any], folder: Path) -> Scene:
+    scene = Scene(**fields | {"steps": [_step(step, folder) for step in fields["steps"]]})
+    if not (isinstance(scene.id, str) and isinstance(scene.set, str)):
+        raise ValueError("`id` and `set` must be strings")
+    _check_choice("split", scene.split, Split)
+    if not scene.steps or scene.steps[0].kind != "turn" or len(scene.steps) > _MOST_STEPS:
+        raise ValueError(f"it must begin with a turn, and have {_MOST_STEPS} steps at most")
+    return scene
+
+
+def _step(fields: dict[str, Any], folder: Path) -> Step:
+    if not isinstance(fields, dict):
+        raise TypeError("a step must be an object")
+    given = {name: value for name, value in fields.items() if value is not None}
+    _check_choice("kind", given["kind"], Kind)
+    _check_choice("origin", given.get("origin", "real"), Origin)
+    for name, (least, most) in _RANGES.items():
+        value = given.get(name, 0)
+        if not (isinstance(value, int | float) and least <= value <= most and value < math.inf):
+            raise ValueError(f"`{name}` must be a number from {least} to {most}, not {value!r}")
+    if not isinstance(given.get("channel", 0), int) or given.get("channel", 0) < 0:
+        raise ValueError("`channel` must be a whole number from 0")
+    if not isinstance(given.get("speaker", ""), str):
+        raise ValueError("`speaker` must be a string")
+    if (given["kind"] == "control") == ("audio" in given):
+        raise ValueError("every step but a control needs `audio`, and a control has none")
+    if "audio" in given:
+        given["audio"] = folder / given["audio"]
+    if "speech" in given:
+        spans = given["speech"] = [(float(start), float(end)) for start, end in given["speech"]]
+        times = [0, *(time for span in spans for time in span)]
+        if not all(a <= b for a, b in pairwise(times)) or any(b - a < 0.01 for a, b in spans):
+            raise ValueError("`speech` must be [start, end] pairs in rising order")
+    return Step(**given)
+
+
+def _check_choice(name: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise ValueError(f"`{name}` must be one of {', '.join(get_args(choices))}, not {value!r}")

@@ -1,0 +1,149 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from importlib.metadata import version
+
+from duplexlm import _defaults
+
+_LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
+
+
+def _number(text: str, most: float, what: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= most:
+        raise argparse.ArgumentTypeError(f"'{text}' is not {what}, 0 to {most}")
+    return number
+
+
+def _seconds(text: str) -> float:
+    return _number(text, _LONGEST_S, "a number of seconds")
+
+
+def _patience(text: str) -> float:
+    return _number(text, 1, "a number")
+
+
+def _limit(text: str) -> int | None:
+    if text != "all" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 up, or `all`")
+    return None if text == "all" else int(text)
+
+
+def _model_flags(llm: str = _defaults.LLM, say: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    add = parser.add_argument_group("model").add_argument
+    add("--model", default=_defaults.MODEL, metavar="NAME|PATH", help="default: %(default)s")
+    add("--voice", default=_defaults.VOICE, help="`piper`, or the .onnx file of any Piper voice")
+    add("--asr", default=_defaults.ASR, help="a Whisper name or folder; default: %(default)s")
+    add(
+        "--llm",
+        default=llm,
+        help="a hub name or folder, an OpenAI-compatible URL ending in /v1, `story` or `none`; "
+        "default: %(default)s",
+    )
+    add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
+    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
+    if say:
+        add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
+    add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
+    add(
+        "--patience",
+        type=_patience,
+        default=_defaults.PATIENCE,
+        metavar="0..1",
+        help="lower answers sooner, higher cuts in less; default: %(default)s",
+    )
+    add(
+        "--backchannels",
+        choices=["on", "off"],
+        default="on",
+        help='whether it may say "yeah" during a long turn; default: on',
+    )
+    return parser
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="duplexlm", description="A speech model that listens while it speaks."
+    )
+    parser.add_argument("--version", action="version", version=f"duplexlm {version('duplexlm')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "answer a recording, or each recording in a folder"
+    add = commands.add_parser(
+        "run", parents=[_model_flags()], help=about, description=about
+    ).add_argument
+    add("input", metavar="IN", help="an audio file, a folder, or `sample` for the shipped question")
+    add("-o", "--output", metavar="OUT", required=True, help="a .wav file or a folder")
+    add(
+        "--tail",
+        type=_seconds,
+        metavar="S",
+        help="silence to append; default: until the model has finished, 60 s at most",
+    )
+    add(
+        "--llm-delay",
+        type=_seconds,
+        metavar="S",
+        help="fix the background's simulated delay, so that a run repeats exactly",
+    )
+    add("--plot", action="store_true", help="also write a PNG timeline")
+
+    about = "talk through the microphone"
+    add = commands.add_parser(
+        "talk", parents=[_model_flags()], help=about, description=about
+    ).add_argument
+    add("--list-devices", action="store_true", help="list microphones and speakers, and exit")
+    add("--input-device", metavar="NUMBER|NAME", help="the microphone; part of its name will do")
+    add("--output-device", metavar="NUMBER|NAME", help="the speaker")
+    add("--no-echo-cancellation", action="store_true", help="for headphones")
+    add("--record", metavar="FILE.wav", help="save both sides: the model left, you right")
+
+    about = "score turn-taking beside silence timers"
+    add = commands.add_parser(
+        "bench", parents=[_model_flags(llm="story", say=False)], help=about, description=about
+    ).add_argument
+    add(
+        "scenes",
+        metavar="SCENES",
+        nargs="?",
+        help="a .json manifest, a stereo call, or a folder of calls; default: the shipped set",
+    )
+    add("-o", "--output", metavar="FOLDER", default="bench", help="default: %(default)s")
+    add(
+        "--systems",
+        nargs="+",
+        metavar="SYSTEM",
+        help="checkpoints, silero, smart-turn, silent, always, metronome; "
+        "default: --model and all of those",
+    )
+    add(
+        "--lines",
+        nargs="+",
+        choices=_defaults.LINES,
+        default=_defaults.LINES,
+        metavar="LINE",
+        help="default, all of: %(choices)s",
+    )
+    add(
+        "--limit",
+        type=_limit,
+        default=10,
+        metavar="N|all",
+        help="conversations per line; default: %(default)s",
+    )
+    add("--split", choices=["test", "tune"], default="test", help="whose speech; default: test")
+    add("--no-curve", action="store_true", help="skip the runs at other settings of patience")
+    add("--agent-channel", choices=["left", "right"], default="left", help="in your own calls")
+    add(
+        "--llm-delay",
+        type=_seconds,
+        default=0.5,
+        metavar="S",
+        help="the LLM's simulated delay; default: %(default)s",
+    )
+    return parser

@@ -1,0 +1,134 @@
+"""`duplexlm bench`: play scenes to each system, and print and save the scores."""
+
+import hashlib
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+import soundfile
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from duplexlm import _defaults
+from duplexlm._errors import DuplexError, gist
+from duplexlm.bench import baselines
+from duplexlm.bench.archive import fingerprint, outcome_of
+from duplexlm.bench.calls import scenes_of_call
+from duplexlm.bench.lineup import BASELINES, Lineup
+from duplexlm.bench.manifest import SHIPPED, read_manifest
+from duplexlm.bench.report import write_report
+from duplexlm.bench.scene import Scene, take_evenly
+from duplexlm.bench.scripted import CONTROLS
+from duplexlm.bench.summary import NOTE, Summary, summarise
+from duplexlm.bench.tables import cell
+from duplexlm.cli.loading import manner, parts
+from duplexlm.cli.plan import audio_files
+from duplexlm.cli.terminal import complain, console, errors, plain, progress_bar
+
+_NARROWEST_COLUMN, _LABEL_WIDTH = 16, 32
+
+
+def main(args: Namespace) -> int:
+    out = Path(args.output)
+    results, report = out / "results.json", out / "report.html"
+    if args.scenes and Path(args.scenes).resolve() in (results.resolve(), report.resolve()):
+        raise DuplexError(f"{args.scenes}: the output would overwrite it. Give another -o.")
+    scenes, faults = _read_scenes(args)
+    for fault in faults:
+        complain(fault)
+    if not scenes:
+        return 1
+    lines = [line for line in _defaults.LINES if line in args.lines]
+    with closing(Lineup(parts(args), manner(args) | {"llm_delay": args.llm_delay})) as lineup:
+        families = [lineup.systems(name)[: 1 if args.no_curve else None] for name in _names(args)]
+        calls = [
+            (scene, line, system)
+            for family in families
+            for system in family
+            for line in (lines if system is family[0] else lines[:1])
+            for scene in scenes
+        ]
+        settings = {
+            "scenes": args.scenes or "the shipped set",
+            "scenes_sha256": hashlib.sha256("".join(map(fingerprint, scenes)).encode()).hexdigest(),
+            "split": args.split,
+            "conversations": len(scenes),
+            "lines": lines,
+        }
+        try:
+            (out / "recordings").mkdir(parents=True, exist_ok=True)
+            with progress_bar() as progress:
+                outcomes = [
+                    outcome_of(*call, out / "recordings")
+                    for call in progress.track(calls, description="Conversations")
+                ]
+            summary = summarise(outcomes, families, settings)
+            summary.save(results)
+            write_report(summary, report)
+        except (OSError, soundfile.SoundFileError) as error:
+            raise DuplexError(
+                f"{out}: not written ({gist(error)}). Give -o a folder that you can write to, on a "
+                "disk with space."
+            ) from error
+    _show(summary)
+    console.print(plain(f"Wrote {results} and {report}"))
+    return int(bool(faults))
+
+
+def _names(args: Namespace) -> list[str]:
+    if args.systems:
+        return list(dict.fromkeys(args.systems))
+    if not baselines.installed():
+        errors.print(f"Leaving out {' and '.join(BASELINES)}. {baselines.INSTALL}", style="yellow")
+    return [args.model, *(BASELINES if baselines.installed() else ()), *CONTROLS]
+
+
+def _read_scenes(args: Namespace) -> tuple[list[Scene], list[str]]:
+    """The scenes to play, and what is wrong with the others."""
+    source, scenes, faults = Path(args.scenes or SHIPPED), [], []
+    if source.suffix.lower() == ".json":
+        scenes = [scene for scene in read_manifest(source) if scene.split == args.split]
+        if not scenes:
+            raise DuplexError(f"{source}: has no scenes in the {args.split} split. See --split.")
+    else:
+        for path in audio_files(source) if source.is_dir() else [source]:
+            try:
+                scenes += scenes_of_call(path, path.name, int(args.agent_channel == "right"))
+            except DuplexError as error:
+                faults.append(str(error))
+        # The first scene of every call comes before the second of any.
+        scenes.sort(key=lambda scene: int(scene.id.rpartition("-")[2]))
+    playable = []
+    for scene in take_evenly(scenes, args.limit):
+        try:
+            scene.read()
+            playable.append(scene)
+        except DuplexError as error:
+            faults.append(str(error))
+    if args.limit and len(scenes) > args.limit:
+        errors.print(f"Playing {args.limit} of {len(scenes)} scenes; see --limit.", style="dim")
+    return playable, list(dict.fromkeys(faults))
+
+
+def _show(summary: Summary) -> None:
+    names = list(summary.voids)
+    across = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
+    for first in range(0, len(names), across):
+        shown = names[first : first + across]
+        for table in summary.tables:
+            columns = [
+                Column(Text(plain(name)), justify="right", overflow="fold") for name in shown
+            ]
+            grid = Table(Column(Text(table.title)), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+            for label, row in table.rows.items():
+                cells = [cell(row[name]) for name in shown]
+                grid.add_row(
+                    Text(plain(label)),
+                    *(Text.assemble(value, (f"\n{span}".rstrip(), "dim")) for value, span in cells),
+                )
+            console.print(grid, soft_wrap=False, crop=False)
+    console.print(NOTE)
+    for name, reasons in summary.voids.items():
+        listed = ", ".join(f"{reason} ({count})" for reason, count in reasons.items())
+        console.print(plain(f"Void for {name}: {listed or 'none'}"))

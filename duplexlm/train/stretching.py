@@ -1,0 +1,91 @@
+"""Replay a recorded user with silences of new lengths, by repeating their frames.
+
+The length of a pause then says nothing about which recording it is in, and a corpus need not spend
+its encoded hours on silence.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Flags = NDArray[np.bool_]
+Frames = NDArray[np.int64]
+
+# All in frames.
+_SHORTEST = 6
+_DECAY = 3  # The first frames of a silence still hold the end of the voice.
+_HELD = 27  # A recorded agent that waited this long had been asked to.
+
+
+@dataclass(frozen=True)
+class UserSide:
+    """One flag per frame."""
+
+    sounding: Flags
+    in_turn: Flags  # from a turn's first sound to its last
+    acknowledging: Flags  # a backchannel
+    unanswered: Flags  # after a turn that got no reply, where nobody knows if it was over
+    backchannel_due: Flags  # where the recorded agent began one
+
+    def at(self, frames: Frames) -> "UserSide":
+        return UserSide(**{name: flags[frames] for name, flags in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Replay:
+    frames: Frames  # of the recording
+    user: UserSide
+    held: Flags  # in a pause that is to be waited out, however long
+    wait: Frames  # how long the rehearsed agent lets the next silence run before it speaks
+
+
+def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
+    """About `length` frames from `start`; fewer if the recording ends first."""
+    sounding = user.sounding[start : start + 2 * length]
+    edges = np.flatnonzero(np.diff(sounding, prepend=True, append=True)) + start
+    frames: list[int] = []
+    held: list[bool] = []
+    waits: list[int] = []
+    reached = start
+    for begin, end in edges.reshape(-1, 2):
+        if len(frames) >= length:
+            break
+        # Pauses and turn ends get the same wait, or the wait itself would tell them apart.
+        wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=[0.52, 0.3, 0.18])]))
+        is_pause = bool(user.in_turn[begin])
+        is_held = is_pause and end - begin >= _HELD
+        silence = np.arange(begin, end)
+        if len(silence) >= _SHORTEST and begin > start:
+            if is_held:
+                wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
+            elif is_pause:
+                wanted = rng.integers(4, 18) if rng.random() < 0.7 else rng.integers(18, 44)
+            elif user.in_turn[begin - 1]:
+                wanted = wait + rng.integers(3, 24)
+            else:
+                wanted = rng.integers(8, 22)
+            silence = _resized(silence, int(wanted), may_shrink=is_pause)
+        speech = range(reached, begin)
+        frames += [*speech, *silence]
+        held += [False] * len(speech) + [is_held] * len(silence)
+        waits += [wait] * (len(speech) + len(silence))
+        reached = end
+    rest = range(reached, start + len(sounding))
+    chosen = np.array([*frames, *rest][:length])
+    return Replay(
+        frames=chosen,
+        user=user.at(chosen),
+        held=np.array(held + [False] * len(rest))[:length],
+        wait=np.array(waits + [length] * len(rest))[:length],
+    )
+
+
+def _resized(silence: Frames, wanted: int, may_shrink: bool) -> Frames:
+    """The last frame stays last, since it may hold the first trace of the next word."""
+    if wanted <= len(silence):
+        return np.append(silence[: wanted - 1], silence[-1]) if may_shrink else silence
+    steady = silence[_DECAY:-1]
+    back_and_forth = np.resize(np.concatenate([steady[-2::-1], steady[1:]]), wanted - len(silence))
+    return np.concatenate([silence[:-1], back_and_forth, silence[-1:]])

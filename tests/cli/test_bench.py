@@ -1,0 +1,95 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import soundfile
+
+from duplexlm.cli.main import main
+from duplexlm.cli.plan import SAMPLE
+
+MARKUP = "<script>alert('[red]$x$')</script>"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda arguments: main(["bench", *arguments.split()])
+
+
+def results(tmp_path):
+    return json.loads((tmp_path / "bench/results.json").read_bytes())
+
+
+def figures(tmp_path, label):
+    row = next(t["rows"][label] for t in results(tmp_path)["tables"] if label in t["rows"])
+    return {system: figure["value"] for system, figure in row.items()}
+
+
+def write_scene(tmp_path, *steps):
+    scene = {"id": MARKUP, "set": MARKUP, "steps": list(steps)}
+    (tmp_path / "s.json").write_text(json.dumps({"format_version": 1, "scenes": [scene]}))
+
+
+def test_the_controls_score_badly(bench, tmp_path, capsys):
+    assert bench("--systems silent always metronome --lines clean --limit 8") == 0
+    assert max(figures(tmp_path, "Clean turns, clean").values()) < 0.25
+    assert max(figures(tmp_path, "End-of-turn score, clean").values()) < 0.7
+    assert figures(tmp_path, "Cut-in score, clean")["always"] == 0.5
+    assert "Void for silent: barge-in: no reply" in capsys.readouterr().out
+
+
+def test_a_checkpoint_is_scored_with_its_curve(bench, tmp_path, model, server, monkeypatch):
+    monkeypatch.setattr("duplexlm.load", lambda *_, **__: model)
+    monkeypatch.setattr(model, "close", lambda: None)
+    write_scene(tmp_path, {"kind": "turn", "audio": str(SAMPLE)})
+    assert bench("s.json --systems mini --lines clean --backchannels off") == 0
+    found = results(tmp_path)
+    gaps = {point["system"]: point["gap"]["value"] for point in found["curve"]}
+    assert -0.25 < gaps["mini@0.15"] <= gaps["mini"] <= gaps["mini@0.85"] < 2
+    assert gaps["mini@0.15"] < gaps["mini@0.85"]
+    assert found["systems"]["mini"]["backchannels"] is False
+    assert re.fullmatch("[0-9a-f]{64}", found["systems"]["mini"]["sha256"]["model.safetensors"])
+
+
+def test_the_report_stands_alone_and_a_second_run_plays_nothing(
+    bench, tmp_path, monkeypatch, capsys
+):
+    write_scene(tmp_path, {"kind": "turn", "audio": str(SAMPLE)})
+    assert bench("s.json --systems metronome --lines clean phone") == 0
+    page, first = (tmp_path / "bench/report.html").read_text(encoding="utf-8"), results(tmp_path)
+    assert MARKUP not in page
+    assert "&lt;script&gt;alert" in page
+    assert "[red]" in capsys.readouterr().out
+    assert set(re.findall(r'(?:src|href)="(#|data:[a-z]*|[^"]*)', page)) == {
+        "#",
+        "data:",
+        "data:image",
+        "data:audio",
+    }
+    monkeypatch.setattr("duplexlm.bench.archive.play", None)
+    assert bench("s.json --systems metronome --lines clean phone") == 0
+    assert results(tmp_path) == first
+
+
+def test_bad_calls_are_named(bench, tmp_path, capsys):
+    soundfile.write(tmp_path / "mono.wav", np.zeros(8000), 8000)
+    soundfile.write(tmp_path / "quiet.wav", np.zeros((8000, 2)), 8000)
+    (tmp_path / "empty.wav").touch()
+    assert bench(". --systems silent") == 1
+    printed = capsys.readouterr().err
+    for cause in (
+        "mono.wav: has 1 channel",
+        "quiet.wav: has no turn",
+        "empty.wav: the file is empty",
+    ):
+        assert cause in printed
+    assert not (tmp_path / "bench").exists()
+
+
+@pytest.mark.parametrize(
+    "flags", ["--patience 2", "--patience nan", "--limit 0", "--backchannels no"]
+)
+def test_bad_flags_are_refused(bench, flags):
+    with pytest.raises(SystemExit, match="2"):
+        bench(flags)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from duplexlm.model.lm import Action, Status
+from duplexlm.model.long_turn import LongTurn
+from duplexlm.train.rehearsal import rehearse
+from duplexlm.train.stretching import UserSide, replay
+
+
+def one_turn(pause):
+    """Speech in frames 9 to 28, a pause, twelve more frames of speech, and silence."""
+    sounding = np.array(
+        [mark == "#" for mark in "." * 9 + "#" * 20 + "." * pause + "#" * 12 + "." * 90]
+    )
+    frames, never = np.arange(len(sounding)), np.zeros(len(sounding), bool)
+    return UserSide(sounding, (frames >= 9) & (frames < 41 + pause), never, never, never)
+
+
+def rehearsals(user):
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        played = replay(user, 0, 200, rng)
+        yield played, rehearse(played, rng)
+
+
+def test_silences_are_stretched_and_speech_is_not():
+    user, pauses = one_turn(8), set()
+    for played, _ in rehearsals(user):
+        assert list(played.frames[played.user.sounding]) == list(np.flatnonzero(user.sounding))
+        pauses.add(int((played.user.in_turn & ~played.user.sounding).sum()))
+    assert min(pauses) < 6 and max(pauses) > 35
+
+
+def test_the_agent_errs_but_the_labels_do_not():
+    cut_in, late = [], []
+    for played, run in rehearsals(one_turn(8)):
+        speak, listening, user = run.should[:, Action.SPEAK], run.did != Action.SPEAK, played.user
+        start, end = np.flatnonzero(user.in_turn)[[0, -1]]
+        np.testing.assert_allclose(run.should.sum(axis=-1), 1, rtol=1e-6)
+        assert not speak[listening & user.sounding].any()
+        assert not speak[start + 6 : start + 20].any()
+        if listening[end : end + 21].all():
+            assert speak[end + 20] == 1
+        cut_in.append(not listening[start + 21 : end - 11].all())
+        late.append(listening[end + 20])
+    assert 0.2 < np.mean(cut_in) < 0.8
+    assert 0.1 < np.mean(late) < 0.6
+
+
+@pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.5)])
+def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
+    targets = []
+    for played, run in rehearsals(one_turn(pause)):
+        waiting = np.flatnonzero(played.user.in_turn & ~played.user.sounding)[:62]
+        targets += list(run.should[waiting[run.did[waiting] != Action.SPEAK], Action.SPEAK])
+    assert max(targets) == pytest.approx(most, abs=0.05)
+
+
+def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
+    turn = LongTurn(long_s=0.8, unacknowledged_s=1.6)
+
+    def after(frames, user_sounds, action, backchannels=True):
+        for _ in range(frames):
+            turn.add(user_sounds, action)
+        return turn.status(Action.SILENCE, Status.NO_REPLY, backchannels)
+
+    assert after(99, False, Action.SILENCE) == Status.NO_REPLY
+    assert after(10, True, Action.SILENCE) == Status.LONG_TURN
+    assert after(10, True, Action.SILENCE) == Status.UNACKNOWLEDGED_TURN
+    assert after(1, True, Action.SILENCE, backchannels=False) == Status.LONG_TURN
+    assert after(5, False, Action.BACKCHANNEL) == after(9, False, Action.SPEAK) == Status.LONG_TURN
+    assert after(25, False, Action.SPEAK) == Status.NO_REPLY

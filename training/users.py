@@ -1,0 +1,155 @@
+"""The user's side: clips joined into turns. Silences are short, since the trainer stretches them."""
+
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import soxr
+from numpy.random import Generator
+
+from duplexlm._clock import SAMPLE_RATE, Audio, samples
+from duplexlm.train.activity import join
+from training import hums
+from training.clips import Clip, load_clip, meeting_clips
+from training.pack import speech_rows, split_of
+from training.sounds import at_level, fade, pick, shaped_noise
+
+TURN_KINDS = {
+    "sentence": 0.47, "two sentences": 0.05, "ending": 0.06, "filler": 0.04, "meeting": 0.03,
+    "question": 0.11, "short": 0.07, "answer": 0.03, "unfinished": 0.065, "hold": 0.06,
+    "monologue": 0.015,
+}  # fmt: skip
+Piece = tuple[Clip, float]  # and the silence after it, in seconds
+_HOLD_S = 2.7
+
+
+class Users:
+    def __init__(self, pack: Path, synthetic: Path, split: str) -> None:
+        self._real: dict[str, list[list[Path]]] = defaultdict(list)
+        speakers = defaultdict(list)
+        for row in speech_rows(pack, split):
+            speakers[row["source"], row["speaker"] or row["path"]].append(pack / row["path"])
+        for (source, _), paths in speakers.items():
+            self._real[source].append(paths)
+        self._rendered: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        for path in sorted(synthetic.glob("*.flac")):
+            voice, kind, _ = path.stem.split("-")
+            if split_of(voice) == split:
+                self._rendered[kind][voice].append(path)
+        self._meetings = meeting_clips(pack, {"train": "trn", "dev": "dev"}[split])
+
+    def real_clip(self, rng: Generator) -> Clip:
+        return self._real_clips(rng)[0]
+
+    def turn(self, kind: str, rng: Generator) -> Clip:
+        """One turn. Its audio runs on for a second after the last span, as a room would."""
+        if kind in ("unfinished", "hold"):
+            return _assemble(self._hesitation(kind, rng), rng)
+        if kind == "monologue":
+            clip = load_clip(pick(rng, pick(rng, self._real["librispeech"])))
+            return _assemble(_split(clip, rng, share=0.3), rng)
+        if kind in ("question", "short", "answer"):
+            clip = self._synthetic("backchannel" if kind == "answer" else kind, rng)
+            return _assemble(_split(clip, rng, share=0.5 * (kind == "question")), rng)
+        if kind == "meeting":
+            return _assemble(_split(pick(rng, self._meetings).ending(4), rng), rng)
+        clip, other = self._real_clips(rng)
+        if kind == "ending":
+            return _assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
+        pieces = _split(clip.ending(rng.choice([2.2, 3.2, 5], p=[0.5, 0.35, 0.15])), rng)
+        if kind == "two sentences":
+            # After a finished sentence only the length of the silence tells the two apart.
+            pieces.insert(0, (other.ending(1.5), rng.uniform(0.2, 0.42)))
+        elif kind == "filler":
+            pieces[:0] = _with_filler(_split(other, rng, share=1)[0][0].ending(1.5), rng)
+        return _assemble(pieces, rng)
+
+    def backchannel(self, rng: Generator) -> Clip:
+        """Some are real last words, so that a synthetic voice is not the cue."""
+        while True:
+            kind = rng.choice(["real", "hum", "rendered"], p=[0.3, 0.2, 0.5])
+            if kind == "real":
+                clip = self.real_clip(rng).ending(rng.uniform(0.25, 0.45), anywhere=True)
+            elif kind == "hum":
+                clip = Clip.of(np.pad(hums.hummed_backchannel(rng), samples(0.1)))
+            else:
+                clip = self._synthetic("backchannel", rng)
+            if clip.spans[-1][1] - clip.spans[0][0] < (0.5 if kind == "real" else 0.85):
+                return _assemble([(clip, 0)], rng)
+
+    def _hesitation(self, kind: str, rng: Generator) -> list[Piece]:
+        voice = pick(rng, sorted(self._rendered[kind].keys() & self._rendered["question"]))
+        begun, rest = (self._synthetic(name, rng, voice) for name in (kind, "question"))
+        long = kind == "hold" or rng.random() < 0.25
+        return [(begun, _HOLD_S if long else _pause(rng)), (rest.ending(1.2, anywhere=True), 0)]
+
+    def _real_clips(self, rng: Generator) -> list[Clip]:
+        source = rng.choice(["speechocean", "picovoice", "librispeech"], p=[0.48, 0.3, 0.22])
+        paths = pick(rng, self._real[source])
+        clips = [load_clip(pick(rng, paths)) for _ in range(2)]
+        if not all(clip.spans for clip in clips):
+            return self._real_clips(rng)
+        return [_to_a_full_stop(clip, rng) for clip in clips] if source == "librispeech" else clips
+
+    def _synthetic(self, kind: str, rng: Generator, voice: str | None = None) -> Clip:
+        voices = self._rendered[kind]
+        paths = voices[voice] if voice else [path for paths in voices.values() for path in paths]
+        return load_clip(pick(rng, paths))
+
+
+def _pause(rng: Generator) -> float:
+    """Mostly just long enough to be stretched. The rest show what a real long silence is like."""
+    return rng.uniform(0.52, 0.66) if rng.random() < 0.88 else rng.uniform(0.7, 1.8)
+
+
+def _to_a_full_stop(clip: Clip, rng: Generator) -> Clip:
+    """A reader's long pause nearly always ends a sentence."""
+    stops = [start - 0.1 for (_, end), (start, _) in pairwise(clip.spans) if start - end > 0.65]
+    return clip.between(0, pick(rng, [*stops, clip.seconds]))
+
+
+def _with_filler(clip: Clip, rng: Generator) -> list[Piece]:
+    speech = clip.audio[samples(clip.spans[0][0]) : samples(clip.spans[-1][1])]
+    level_db = 10 * np.log10(np.square(speech).mean()) + rng.uniform(-8, 0)
+    sound = at_level(hums.filler(hums.pitch_of(speech), rng), level_db)
+    after = _HOLD_S if rng.random() < 0.2 else _pause(rng)
+    return [(clip, rng.uniform(0.05, 0.3)), (Clip.of(np.pad(sound, samples(0.1))), after)]
+
+
+def _split(clip: Clip, rng: Generator, share: float = 0.7) -> list[Piece]:
+    """Lengthen a `share` of the speaker's own pauses; now and then, cut between words too."""
+    places = [after[0] - 0.04 for _, after in pairwise(clip.spans) if rng.random() < share]
+    if rng.random() < share * (0.15 if places else 0.7):
+        places += list(rng.permutation(clip.dips())[:1])
+    edges = [0, *sorted(rng.permutation(places)[:3]), clip.seconds]
+    parts = [clip.between(a, b) for a, b in pairwise(edges)]
+    return [(part, _pause(rng)) for part in parts if part.spans]
+
+
+def _assemble(pieces: list[Piece], rng: Generator) -> Clip:
+    """Pauses and the turn's end get the same kind of silence, so that it tells nothing."""
+    background = np.concatenate([piece.background() for piece, _ in pieces])
+    has_room_tone = len(background) > 1024 and rng.random() < 0.8
+    parts, spans, now = [], [], 0.0
+    for piece, pause in [*pieces[:-1], (pieces[-1][0], 1.0)]:
+        own_silence_s = min(pause, pick(rng, [0.02, 0.05, 0.08, 0.12, 0.16, 0.25, 0.5]))
+        begin = max(0, piece.spans[0][0] - 0.05)
+        kept = piece.between(begin, piece.spans[-1][1] + own_silence_s)
+        length = samples(piece.spans[-1][1] - begin + pause)
+        parts.append(_padded(kept.audio, length, background if has_room_tone else None, rng))
+        spans += [(now + a, now + b) for a, b in kept.spans]
+        now += length / SAMPLE_RATE
+    speed = np.exp(rng.uniform(-0.12, 0.2))
+    audio = soxr.resample(np.concatenate(parts), SAMPLE_RATE * speed, SAMPLE_RATE)
+    spans = join([(a / speed, b / speed) for a, b in spans], 0.12)
+    voiced = np.concatenate([audio[samples(a) : samples(b)] for a, b in spans])
+    return Clip(at_level(audio, 0, measured_on=voiced), spans)
+
+
+def _padded(audio: Audio, length: int, room_tone: Audio | None, rng: Generator) -> Audio:
+    padded = np.pad(audio, (0, length))[:length]
+    start = max(0, len(audio) - samples(0.012))
+    if room_tone is not None and length - start > 512:
+        padded[start:] += fade(shaped_noise(room_tone, length - start, rng), 0.012)
+    return padded
