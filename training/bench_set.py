@@ -74,7 +74,8 @@ class Writer:
 
     def telephone_scenes(self, overlaps: Iterator[list[Step]]) -> list[Scene]:
         """Thanks and goodbyes end their scenes, since the reply is too short to talk over."""
-        waiting, turns = telephone_turns(self._pack), []
+        waiting = telephone_turns(self._pack)
+        turns: list[Step] = []
         while waiting:
             ends_scene = len(turns) % 3 == 2
             fitting = (

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy import signal
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
@@ -9,7 +10,7 @@ from training.sounds import at_level, coloured, fade
 
 
 def hummed_backchannel(rng: Generator) -> Audio:
-    """ "Mm-hmm", "uh-huh" or a single "mm"."""
+    """One of "mm-hmm", "uh-huh" and a single "mm"."""
     pitch_hz, is_open = np.exp(rng.uniform(np.log(85), np.log(250))), rng.random() < 0.35
     formants = _vowel(rng) if is_open else _nasal(rng)
     if rng.random() < 0.2 and not is_open:
@@ -23,7 +24,7 @@ def hummed_backchannel(rng: Generator) -> Audio:
 
 
 def filler(pitch_hz: float, rng: Generator) -> Audio:
-    """ "Uh" or "um": a long vowel on a nearly level pitch."""
+    """A long vowel on a nearly level pitch: "uh" or "um"."""
     contour = np.cumsum(rng.normal([-1, -0.4, -0.4], 0.5))
     vowel = _voiced(rng.uniform(0.25, 0.65), pitch_hz, contour, _vowel(rng), rng)
     if rng.random() < 0.5:
@@ -49,7 +50,7 @@ def _nasal(rng: Generator) -> list[float]:
     return [rng.uniform(220, 320), rng.uniform(900, 1300), rng.uniform(2100, 2700), 3400]
 
 
-def _resonant(source: Audio, formants: list[float]) -> Audio:
+def _resonant(source: NDArray[np.floating], formants: list[float]) -> Audio:
     for hertz in formants:
         radius = np.exp(-np.pi * (70 + hertz / 16) / SAMPLE_RATE)
         poles = [1, -2 * radius * np.cos(2 * np.pi * hertz / SAMPLE_RATE), radius**2]
@@ -58,7 +59,11 @@ def _resonant(source: Audio, formants: list[float]) -> Audio:
 
 
 def _voiced(
-    seconds: float, pitch_hz: float, semitones: Audio, formants: list[float], rng: Generator
+    seconds: float,
+    pitch_hz: float,
+    semitones: NDArray[np.floating],
+    formants: list[float],
+    rng: Generator,
 ) -> Audio:
     progress = np.linspace(0, 1, samples(seconds))
     jitter = np.interp(progress, np.linspace(0, 1, 24), rng.normal(0, 0.12, 24))

@@ -147,10 +147,12 @@ def main() -> None:
             audio = pipers[voice].render(text, seed=index).audio
         else:
             audio = kokoro.say(text, voice, rng)
-        with atomic(path) as partial:
-            with soundfile.SoundFile(partial, "w", SAMPLE_RATE, 1, format="FLAC") as file:
-                file.title = text
-                file.write(audio)
+        with (
+            atomic(path) as partial,
+            soundfile.SoundFile(partial, "w", SAMPLE_RATE, 1, format="FLAC") as file,
+        ):
+            file.title = text
+            file.write(audio)
 
 
 if __name__ == "__main__":

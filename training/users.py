@@ -1,4 +1,4 @@
-"""The user's side: clips joined into turns. Silences are short, since the trainer stretches them."""
+"""The user's side: clips joined into turns, with short silences that the trainer stretches."""
 
 from collections import defaultdict
 from itertools import pairwise

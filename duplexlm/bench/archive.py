@@ -18,9 +18,8 @@ from duplexlm.bench.scene import Scene
 from duplexlm.bench.scoring import score
 from duplexlm.bench.system import System
 
-_FORMAT_VERSION = (
-    1  # Raise it when the player or a line changes, and old recordings are not reused.
-)
+# Raise it when the player or a line changes, so that old recordings are not reused.
+_FORMAT_VERSION = 1
 
 
 def outcome_of(scene: Scene, line: str, system: System, folder: Path) -> Outcome:

@@ -31,9 +31,9 @@ class Line:
             noise = read_channels(SHIPPED.with_name(file))[:, 0]
             noise *= gain(speech_db + level_db) / noise.std()
             self._noise = np.roll(noise, rng.integers(len(noise)))
-        self._passes = np.ones(samples(_LOOP_S), bool)
+        self._passes = np.ones(samples(_LOOP_S), np.float32)
         for start in rng.uniform(0, _LOOP_S, int(_LOOP_S * _DROPOUTS_PER_S * (name == "dropouts"))):
-            self._passes[samples(start) : samples(start + rng.uniform(*_DROPOUT_S))] = False
+            self._passes[samples(start) : samples(start + rng.uniform(*_DROPOUT_S))] = 0
 
     def colour(self, audio: Audio) -> Audio:
         """Applied to each clip as a whole, so that it adds no delay."""
@@ -53,9 +53,12 @@ class Line:
         """What the system hears of one chunk, which starts at sample `position`."""
         self._echoing = np.concatenate([self._echoing, system])
         echo, self._echoing = self._echoing[: len(user)], self._echoing[len(user) :]
-        at = np.arange(position, position + len(user))
-        heard = user + echo * self._echo + self._noise.take(at, mode="wrap")
-        return (heard * self._passes.take(at, mode="wrap")).clip(-1, 1)
+        heard = user + echo * self._echo + looped(self._noise, position, len(user))
+        return (heard * looped(self._passes, position, len(user))).clip(-1, 1)
+
+
+def looped(audio: Audio, position: int, length: int) -> Audio:
+    return audio[np.arange(position, position + length) % len(audio)]
 
 
 def room_tone(audio: Audio, seconds: float = 8) -> Audio:

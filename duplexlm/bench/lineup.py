@@ -49,7 +49,7 @@ class Lineup:
             self._loaded.popitem()[1].close()
 
     def _checkpoint(self, name: str, patience: float) -> System:
-        manner = self.manner | {"patience": patience}
+        manner: dict[str, Any] = self.manner | {"patience": patience}
         files = [locate(name) / file for file in ("config.json", "model.safetensors")]
         hashes = {path.name: sha256_of(path) for path in files if path.exists()}
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
@@ -50,7 +51,7 @@ def read_manifest(path: Path) -> list[Scene]:
 
 
 def _scene(fields: dict[str, Any], folder: Path) -> Scene:
-    scene = Scene(**fields | {"steps": [_step(step, folder) for step in fields["steps"]]})
+    scene = replace(Scene(**fields), steps=[_step(step, folder) for step in fields["steps"]])
     if not (isinstance(scene.id, str) and isinstance(scene.set, str)):
         raise ValueError("`id` and `set` must be strings")
     _check_choice("split", scene.split, Split)

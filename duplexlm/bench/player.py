@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
-from duplexlm.bench.lines import Line, room_tone
+from duplexlm.bench.lines import Line, looped, room_tone
 from duplexlm.bench.scene import Clip, Kind, Origin, Scene, Step
 from duplexlm.bench.system import STOP_S, Listener, System, audible_spans
 from duplexlm.train.activity import Span, join
@@ -16,6 +16,7 @@ RESUME_S = 3.0
 LONGEST_WAIT_S = 8.0  # for a reply
 _LEAD_S = 0.3  # of a clip, before its first sound
 _JUST_NOW_S = 0.1
+_THIS_INSTANT_S = 0.01
 _CROSSFADE_S = 0.01
 
 
@@ -86,7 +87,7 @@ class _Call:
 
     @property
     def _sounds(self) -> bool:
-        return bool(self._reply) and self._now - self._reply[0][1] < _JUST_NOW_S
+        return bool(self._reply) and self._now - self._reply[0][1] < _THIS_INSTANT_S
 
     def _has_floor(self, since: float) -> bool:
         """It sounds, and has for long enough that this is not the fading end of something else."""
@@ -110,7 +111,7 @@ class _Call:
         inside = (np.minimum(steps, steps[::-1]) / samples(_CROSSFADE_S)).clip(max=1)
         if replaces_tone:
             self._tone = self._line.colour(room_tone(clip.audio))
-            audio = audio - self._tone.take(steps + samples(self._now), mode="wrap")
+            audio = audio - looped(self._tone, samples(self._now), len(audio))
         self._queued = (audio * inside).astype(np.float32)
         return [(self._now + a - skipped_s, self._now + b - skipped_s) for a, b in clip.speech]
 
@@ -123,7 +124,7 @@ class _Call:
 
     def _tick(self) -> None:
         start, position = self._now, len(self.heard) * self._chunk
-        user = self._tone.take(np.arange(position, position + self._chunk), mode="wrap")
+        user = looped(self._tone, position, self._chunk)
         due, self._queued = self._queued[: self._chunk], self._queued[self._chunk :]
         user[: len(due)] += due
         self.said.append(self._next)

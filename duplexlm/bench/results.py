@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -167,7 +167,7 @@ def measure(name: str, outcomes: list[Outcome], origin: str) -> Figure:
             return figure
         low, high = np.nanpercentile(statistic(draws.astype(float)), [2.5, 97.5])
     interval = (float(low), float(high)) if count > 1 else None
-    return Figure(**vars(figure) | {"value": float(value), "interval": interval})
+    return replace(figure, value=float(value), interval=interval)
 
 
 def void_reasons(outcomes: list[Outcome]) -> dict[str, int]:

@@ -97,7 +97,8 @@ def compose(
     name: str, set_name: str, turns: list[Step], overlaps: Iterator[list[Step]]
 ) -> list[Scene]:
     """Scenes of three turns. Each reply meets the next overlaps, and then the next turn."""
-    scenes, delays = [], cycle([1.0, 2.0, 3.0, 2.0, 1.0])
+    scenes: list[Scene] = []
+    delays = cycle([1.0, 2.0, 3.0, 2.0, 1.0])
     for first in range(0, len(turns), _TURNS_PER_SCENE):
         steps = [turns[first]]
         for turn in turns[first + 1 : first + _TURNS_PER_SCENE]:

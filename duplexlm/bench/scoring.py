@@ -98,6 +98,7 @@ def _pauses(turn: Played, speaking: list[Span], earlier: Span | None) -> Iterato
 def _turn_end(turn: Played, speaking: list[Span], earlier: Span | None) -> Trial:
     start, end = turn.speech[0][0], turn.speech[-1][1]
     gap = next((a - end for a, _ in speaking if -EARLY_S <= a - end <= LONGEST_WAIT_S), None)
+    fault: str | None
     if any(a < end - EARLY_S for a, _ in speaking):
         fault = "cut in"
     elif gap is None:

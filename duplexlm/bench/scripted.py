@@ -8,6 +8,7 @@ import numpy as np
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm.background.story import STORY
+from duplexlm.bench.lines import looped
 from duplexlm.bench.system import Listener, System
 from duplexlm.conversation.clauses import ClauseSplitter
 from duplexlm.voice.piper import Piper
@@ -37,7 +38,7 @@ def reciter(policy: Policy, voice: str) -> Listener:
 
     def listen(heard: Audio) -> tuple[Audio, bool]:
         nonlocal position
-        sound = story.take(np.arange(position, position + CHUNK), mode="wrap")
+        sound = looped(story, position, CHUNK)
         if policy(heard):
             position += CHUNK
             return sound, False

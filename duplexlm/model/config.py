@@ -48,7 +48,7 @@ class Thresholds(Checked):
     user_speech: float = 0.5
 
     def start_at(self, patience: float) -> float:
-        """Patience runs from 0 to 1, and shifts the odds that it needs to speak; 0.5 leaves them."""
+        """Patience, from 0 to 1, shifts the odds that it needs to speak; 0.5 leaves them."""
         odds = self.start * math.exp(_PATIENCE_LOG_ODDS * (patience - 0.5))
         return odds / (odds + 1 - self.start)
 

@@ -92,7 +92,7 @@ class AudioVectors(nn.Module):
         self.register_buffer("mean", torch.zeros(LATENT_WIDTH))
         self.register_buffer("scale", torch.ones(LATENT_WIDTH))
         self.user = nn.Sequential(nn.Linear(LATENT_WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
-        # On a few hours of speech, this learns the shape and length of a phrase before attention does.
+        # On a few hours of speech, this learns the shape of a phrase before attention does.
         self.listener = nn.GRU(dim, dim, batch_first=True)
         self.agent = nn.Linear(LATENT_WIDTH, dim, bias=False)
 

@@ -7,7 +7,7 @@ _REPLY = ticks(2)  # Anything shorter was a false start, and the user's turn goe
 
 
 class LongTurn:
-    """Counts frames of the user's speech. When to answer or acknowledge stays the model's choice."""
+    """Counts frames of the user's speech. When to answer or acknowledge is up to the model."""
 
     def __init__(self, long_s: float = 7, unacknowledged_s: float = 17) -> None:
         self._long_s, self._unacknowledged_s = long_s, unacknowledged_s
