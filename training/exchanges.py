@@ -1,5 +1,5 @@
-"""Write the text exchanges that teach DELEGATE and small talk. The labels are model-labelled:
-they follow from each corpus's intents by the rules here."""
+"""Write the text exchanges that teach DELEGATE, small talk and endings. They are model-labelled:
+the labels follow from each corpus's intents by the rules here."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from duplexlm._files import atomic
 from duplexlm.model.words import Context
 from duplexlm.train.exchanges import Exchange
 from training import wording
+from training.endings import compose_endings
 from training.pack import read_rows, split_of
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
@@ -123,7 +124,10 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    lines = [json.dumps(asdict(e)) + "\n" for e in compose(args.pack, "train", 160_000)]
+    exchanges = compose(args.pack, "train", 160_000)
+    turns = [e.user for e in exchanges if e.user and e.user not in wording.HOLDS]
+    exchanges += compose_endings(args.pack, "train", turns, 240_000)
+    lines = [json.dumps(asdict(exchange)) + "\n" for exchange in exchanges]
     with atomic(args.out) as partial:
         partial.write_text("".join(lines), encoding="utf-8")
 

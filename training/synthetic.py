@@ -28,7 +28,7 @@ SHORT_TURNS = [
     "Yes, please.", "What was that?", "Never mind.", "Good morning.", "Seven.", "You too, bye.",
     "No, that's all.", "Thanks, you too.", "Please stop.", "Savings.", "Nine thirty.", "Hello.",
 ]  # fmt: skip
-# What a speaker says to keep the floor through a long silence.
+# The commonest of `wording.HOLDS`, since each is rendered only a few times.
 HOLDS = [
     "let me check", "let me check", "let me check", "let me check that", "let me see", "let's see",
     "let me think", "let me look", "let me find it", "let me just check", "one moment",

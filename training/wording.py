@@ -1,4 +1,4 @@
-"""What `mini` learns to say by itself. Model-written; it claims no facts about the world."""
+"""What `mini` learns to say and to listen for. Model-written; it claims no facts."""
 
 # Said at once, before the user's words are known, so each must suit any turn.
 OPENERS = ["Okay.", "All right.", "Right.", "Well,"]
@@ -61,3 +61,24 @@ PREAMBLES = [
     "okay thanks", "wait", "stop", "hold on", "sorry", "no", "actually", "um", "yeah", "so",
     "hi how are you", "never mind", "no wait", "excuse me", "right", "great", "wait stop",
 ]  # fmt: skip
+# What a speaker says to keep the floor through a long silence.
+HOLDS = [
+    "let me check", "let me check", "let me check", "let me see", "let me see", "let's see",
+    "let me think", "let me look", "let me find it", "let me just check", "let me double check",
+    "let me look that up", "let me look it up", "let me have a look", "let me take a look",
+    "let me think about it", "let me think about that", "let me get it", "let me grab it",
+    "let me pull that up", "let me check on that", "let me check my calendar", "lemme see",
+    "let me find my card", "let me check my notes", "let me get a pen", "lemme check",
+    "one moment", "one second", "one sec", "one minute", "just a second", "just a sec",
+    "just a moment", "just a minute", "give me a second", "give me a moment", "give me a minute",
+    "give me one second", "give me a sec", "hold on", "hang on", "hold on a second",
+    "hang on a second", "hold on a minute", "wait a second", "wait a minute", "bear with me",
+    "i need to check", "i have to check", "i'll check", "i'm checking", "i'm just looking",
+    "i need to think", "where is it",
+]  # fmt: skip
+AFTER_HOLDS = [*[""] * 12, "that", "please", "here", "real quick", "for a second", "that for you"]
+TRAILING_WORDS = [
+    "um", "um", "uh", "uh", "umm", "er", "erm", "ah", "and", "and um", "and uh", "but", "or", "so",
+    "because", "like", "i mean", "and then", "and the", "with", "it's", "is",
+]  # fmt: skip
+NUMBERS = ["0", "0", "0", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

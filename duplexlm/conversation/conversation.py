@@ -80,7 +80,9 @@ class Conversation:
         dialogue, ears = self._dialogue, self._ears
         pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
         words = word_features(*pending) if pending else None
-        decision = self._mind.decide(heard, self._sounding, dialogue.action, dialogue.status, words)
+        decision = self._mind.decide(
+            heard, self._sounding, dialogue.action, dialogue.status, words, ears.last_words
+        )
         ears.hear(heard, decision.user_is_speaking, overlapping=dialogue.action == Action.SPEAK)
 
         goes_on = decision.action == Action.SPEAK and dialogue.status == Status.REPLYING

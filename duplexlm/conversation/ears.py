@@ -29,6 +29,8 @@ class Ears:
         self._guess: Transcribe | None = None
         self._certain: deque[Transcribe] = deque()
         self._texts: dict[Transcribe, str] = {}
+        self._latest: Transcribe | None = None
+        self.last_words = ""  # before this silence, from when they are recognised
 
     @property
     def recognising(self) -> bool:
@@ -44,12 +46,15 @@ class Ears:
         self._frames.append(frame)
         self._quiet = 0 if is_speech else self._quiet + 1
         self._speech_frames += is_speech
+        # A breath after the words does not take them back.
+        if overlapping or (is_speech and self._speech_frames >= _SHORTEST):
+            self._latest, self.last_words = None, ""
         if is_speech and self._guess:
             self._commands.append(Cancel(self._guess))
             self._texts.pop(self._guess, None)
             self._guess = None
         if self._quiet == _LIKELY_END and self._speech_frames >= _SHORTEST:
-            self._guess = self._transcribe(len(self._frames))
+            self._guess = self._latest = self._transcribe(len(self._frames))
         if self._guess and (overlapping or self._quiet >= _SURE_END or len(self._frames) > _LONG):
             self.end_utterance()
         elif self._quiet >= _SURE_END:
@@ -71,6 +76,8 @@ class Ears:
     def receive(self, job: Transcribe, text: str) -> None:
         if job is self._guess or job in self._certain:
             self._texts[job] = text
+        if job is self._latest:
+            self.last_words = text
 
     def take_words(self) -> list[str]:
         """The text of each utterance that is both over and recognised, in order."""

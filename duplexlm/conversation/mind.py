@@ -10,6 +10,7 @@ from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.state import State
 from duplexlm.conversation.phrase import Sound
 from duplexlm.model.checkpoint import Checkpoint
+from duplexlm.model.endings import ending_features
 from duplexlm.model.lm import Action, Inputs, Status
 from duplexlm.model.long_turn import LongTurn
 from duplexlm.model.monologue import has_a_reply
@@ -35,9 +36,15 @@ class Mind:
 
     @torch.inference_mode()
     def decide(
-        self, user: Audio, agent: Sound, action: Action, status: Status, words: list[int] | None
+        self,
+        user: Audio,
+        agent: Sound,
+        action: Action,
+        status: Status,
+        words: list[int] | None,
+        last_words: str,
     ) -> Decision:
-        """Read one frame of both voices, and the user's words if they have just come in."""
+        """Read one frame of both voices, and any `words` to respond to, or before this silence."""
         device, status = self._lm.device, self._turn.status(action, status, self._backchannels)
         both = torch.from_numpy(np.stack([agent.audio, user])).to(device)
         (codes, latents), self._codec_state = self._encoder.step(both, self._codec_state)
@@ -49,6 +56,7 @@ class Mind:
             status=torch.tensor([[status]]),
             words=torch.tensor([words]) if words else None,
             words_at=torch.tensor([[0]]),
+            ending=torch.tensor([[ending_features("" if action == Action.SPEAK else last_words)]]),
         )
         outputs = self._lm(inputs.to(device), self._state)
         thresholds = self._lm.config.thresholds

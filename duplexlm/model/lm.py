@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from duplexlm.model.config import ModelConfig
+from duplexlm.model.endings import EndingReader
 from duplexlm.model.transformer import KVRing, RMSNorm, Transformer
 from duplexlm.model.words import WordEncoder
 
@@ -48,6 +49,7 @@ class Inputs:
     status: Tensor | None = None  # [B, T]
     words: Tensor | None = None  # [N, L] features of N utterances
     words_at: Tensor | None = None  # [B, T]: a row of `words`, or NOTHING
+    ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
 
     def to(self, device: torch.device) -> "Inputs":
         return Inputs(**{k: v.to(device) for k, v in vars(self).items() if v is not None})
@@ -113,12 +115,12 @@ class AudioVectors(nn.Module):
 
 
 class DuplexHeads(nn.Module):
-    """What duplexlm adds to Moshi: three more inputs and three more outputs."""
+    """What duplexlm adds to Moshi: four more inputs and three more outputs."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.last_action, self.status = _table(len(Action), dim), _table(len(Status), dim)
-        self.words = WordEncoder(dim)
+        self.words, self.ending = WordEncoder(dim), EndingReader(dim)
         self.action = nn.Linear(dim, len(Action))
         self.delegate = nn.Linear(dim, 1)
         self.activity = nn.Linear(dim, 2 * len(ACTIVITY_RANGES))
@@ -187,12 +189,10 @@ class DuplexLM(nn.Module):
             return Outputs(self.out_norm(self.transformer(x, ring)))
 
         words = self.heads.word_vectors(inputs)
-        x = (
-            x
-            + words
-            + self.heads.last_action(inputs.last_action)
-            + self.heads.status(inputs.status)
-        )
+        x = x + words + self.heads.last_action(inputs.last_action)
+        x = x + self.heads.status(inputs.status)
+        if inputs.ending is not None:
+            x = x + self.heads.ending(inputs.ending)
         hidden = self.out_norm(self.transformer(x, ring))
         delegate = self.heads.delegate(hidden + words)[..., 0]
         return Outputs(hidden, self.heads.action(hidden), delegate, self.heads.activity(hidden))

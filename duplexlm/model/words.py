@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_BUCKETS = 32_768
+BUCKETS = 32_768
 _WIDTH = 24
 _MOST_WORDS = 40
 
@@ -17,12 +17,19 @@ _MOST_WORDS = 40
 Context = Literal["turn", "interruption", "overlap"]
 
 
+def split_words(text: str) -> list[str]:
+    return re.findall(r"\w+", re.sub("['’]", "", text.casefold()))[-_MOST_WORDS:]
+
+
+def hashed(features: list[str]) -> list[int]:
+    return [1 + zlib.crc32(feature.encode()) % (BUCKETS - 1) for feature in features]
+
+
 def word_features(text: str, context: Context = "turn") -> list[int]:
     """Hashed words and pairs of words, which need no vocabulary in any language."""
-    words = re.findall(r"\w+", re.sub("['’]", "", text.casefold()))[-_MOST_WORDS:]
+    words = split_words(text)
     pairs = [f"{a} {b}" for a, b in pairwise(["<start>", *words, "<end>"])]
-    features = [*words, *pairs, f"<length {len(words).bit_length()}>", f"<{context}>"]
-    return [1 + zlib.crc32(feature.encode()) % (_BUCKETS - 1) for feature in features]
+    return hashed([*words, *pairs, f"<length {len(words).bit_length()}>", f"<{context}>"])
 
 
 def pad_features(rows: list[list[int]]) -> Tensor:
@@ -34,7 +41,7 @@ def pad_features(rows: list[list[int]]) -> Tensor:
 class WordEncoder(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(_BUCKETS, _WIDTH) * 0.01)
+        self.table = nn.Parameter(torch.randn(BUCKETS, _WIDTH) * 0.01)
         self.mix = nn.Sequential(nn.Linear(2 * _WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
 
     def forward(self, features: Tensor) -> Tensor:

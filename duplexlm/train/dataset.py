@@ -13,6 +13,7 @@ from torch import Tensor
 
 from duplexlm._clock import TICK_S
 from duplexlm._errors import DuplexError
+from duplexlm.model.endings import ENDING_FEATURES, Ending, ending_features
 from duplexlm.model.lm import ACTIVITY_RANGES, NOTHING, Action, Inputs
 from duplexlm.model.monologue import lay_out
 from duplexlm.model.words import pad_features, word_features
@@ -22,7 +23,7 @@ from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepare import Encoder
 from duplexlm.train.rehearsal import rehearse
 from duplexlm.train.settings import Settings
-from duplexlm.train.stretching import Flags, UserSide, replay
+from duplexlm.train.stretching import Flags, Frames, UserSide, replay
 
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
 _WORDS_SHARE = 0.05  # of speaking ticks
@@ -56,7 +57,12 @@ class Dataset:
         encoder: Encoder,
         settings: Settings,
     ) -> None:
-        self._settings, self.exchanges = settings, exchanges
+        self._settings = settings
+        self.exchanges = [exchange for exchange in exchanges if exchange.ending is None]
+        rows = [ending_features(e.user) for e in exchanges if e.ending is not None]
+        self.endings = np.array(rows, np.int64).reshape(-1, ENDING_FEATURES)
+        self.ending_labels = np.array([e.ending for e in exchanges if e.ending is not None])
+        self._endings_by_label = {kind: self.endings[self.ending_labels == kind] for kind in Ending}
         self.recordings: list[Recording] = []
         speech, silence = [], []
         for index, path in enumerate(track(paths, "Encoding", transient=True)):
@@ -92,6 +98,7 @@ class Dataset:
         tokens = np.full((*shape, 1 + 2 * books), NOTHING)
         latents = torch.zeros(*shape, self.recordings[0].latents.shape[1])
         did, status = np.zeros((2, *shape), np.int64)
+        ending = np.zeros((*shape, ENDING_FEATURES), np.int64)
         should = np.zeros((*shape, len(Action)), np.float32)
         activity = np.full((*shape, 2 * len(ACTIVITY_RANGES)), np.nan, np.float32)
         for row, index in enumerate(rng.choice(len(self.recordings), shape[0], p=self._shares)):
@@ -100,6 +107,7 @@ class Dataset:
             rehearsal = rehearse(played, rng)
             at = row, slice(len(rehearsal.did))
             did[at], status[at], should[at] = rehearsal.did, rehearsal.status, rehearsal.should
+            ending[at] = self._endings(played.ending, rehearsal.did, rng)
             heard_codes = recording.codes[played.frames]
             tokens[at] = np.column_stack([self._agent(rehearsal.did, rng), heard_codes])
             latents[at] = recording.latents[played.frames]
@@ -120,12 +128,23 @@ class Dataset:
             status=torch.from_numpy(status),
             words=features_of(heard),
             words_at=torch.from_numpy(words_at),
+            ending=torch.from_numpy(ending),
         )
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
         return Batch(inputs, agent, torch.from_numpy(should), torch.from_numpy(activity), delegate)
 
     def sample_exchanges(self, count: int, rng: Generator) -> list[Exchange]:
         return [self.exchanges[rng.integers(len(self.exchanges))] for _ in range(count)]
+
+    def _endings(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
+        """One text for each silence, shown until the agent takes the floor."""
+        features = np.zeros((len(kinds), ENDING_FEATURES), np.int64)
+        edges = np.flatnonzero(np.diff(kinds != NOTHING, prepend=False, append=False))
+        for start, end in edges.reshape(-1, 2):
+            if len(texts := self._endings_by_label[kinds[start]]):
+                listening = np.logical_and.accumulate(did[start:end] != Action.SPEAK)
+                features[start:end][listening] = texts[rng.integers(len(texts))]
+        return features
 
     def _agent(self, did: NDArray[np.int64], rng: Generator) -> NDArray[np.int64]:
         """Recorded speech where the agent sounds, and recorded silence elsewhere."""

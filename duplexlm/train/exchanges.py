@@ -1,4 +1,4 @@
-"""Text-only examples, which teach DELEGATE and the model's own phrases.
+"""Text-only examples, which teach DELEGATE, the model's own phrases, and how turns end.
 
 One JSON object per line; docs/training.md gives the fields.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from duplexlm._errors import DuplexError, gist
+from duplexlm.model.endings import Ending
 from duplexlm.model.lm import Status
 from duplexlm.model.words import Context
 
@@ -17,11 +18,12 @@ _KINDS = {
     "opener": Status.DRAFT_OPENER,
     "backchannel": Status.DRAFT_BACKCHANNEL,
 }
+_ENDINGS = {ending.name.lower(): ending for ending in Ending}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exchange:
-    agent: str
+    agent: str = ""
     user: str = ""
     kind: str = "reply"
     delegate: bool = False
@@ -30,6 +32,10 @@ class Exchange:
     @property
     def status(self) -> Status:
         return _KINDS[self.kind]
+
+    @property
+    def ending(self) -> Ending | None:
+        return _ENDINGS.get(self.kind)
 
 
 def read_exchanges(path: Path) -> list[Exchange]:
@@ -43,7 +49,7 @@ def read_exchanges(path: Path) -> list[Exchange]:
     except (OSError, ValueError, TypeError) as error:
         raise DuplexError(
             f"{path}:{number}: not an exchange ({gist(error)}). Each line is an object with "
-            "`agent`, and optionally `user`, `kind`, `delegate` and `context`."
+            "any of `user`, `agent`, `kind`, `delegate` and `context`."
         ) from error
     return exchanges
 
@@ -52,7 +58,7 @@ def _checked(exchange: Exchange) -> Exchange:
     for name, kind in {"agent": str, "user": str, "delegate": bool}.items():
         if not isinstance(getattr(exchange, name), kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}")
-    for name, choices in {"kind": tuple(_KINDS), "context": get_args(Context)}.items():
+    for name, choices in {"kind": (*_KINDS, *_ENDINGS), "context": get_args(Context)}.items():
         if getattr(exchange, name) not in choices:
             raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
     return exchange

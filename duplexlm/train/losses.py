@@ -2,13 +2,15 @@
 
 import torch
 import torch.nn.functional as F
+from numpy.random import Generator
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from duplexlm.model.endings import EndingReader
 from duplexlm.model.lm import NOTHING, DuplexLM
 from duplexlm.model.monologue import BOS, EOS, draft_inputs
-from duplexlm.train.dataset import Batch, features_of
+from duplexlm.train.dataset import Batch, Dataset, features_of
 from duplexlm.train.exchanges import Exchange
 
 WEIGHTS = {
@@ -19,8 +21,10 @@ WEIGHTS = {
     "audio": 0.1,
     "draft": 0.2,
     "draft_delegate": 0.2,
+    "ending": 0.2,
 }
 _WHOLE_DRAFTS = 32
+_ENDINGS_PER_STEP = 256
 
 
 def _choice_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -58,6 +62,13 @@ def conversation_losses(lm: DuplexLM, batch: Batch) -> dict[str, Tensor]:
         losses["activity"] = _yes_no_loss(outputs.activity[known], activity[known])
         losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate.to(device))
     return losses
+
+
+def ending_loss(reader: EndingReader, data: Dataset, rng: Generator) -> Tensor:
+    rows, device = rng.integers(len(data.endings), size=_ENDINGS_PER_STEP), reader.table.device
+    logits = reader.logits(torch.from_numpy(data.endings[rows]).to(device))
+    labels = torch.from_numpy(data.ending_labels[rows]).to(device)
+    return F.cross_entropy(logits, labels, label_smoothing=0.03)
 
 
 def exchange_losses(

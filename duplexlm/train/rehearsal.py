@@ -27,10 +27,10 @@ def _ramp(points: dict[int, float]) -> list[float]:
 
 # Targets rise with the silence, so a model that is unsure of a turn's end answers later rather than
 # never, and its threshold trades cut-ins against delay.
-_SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.7, 3: 0.9, 4: 0.97, 7: 1})
+_SPEAK_AFTER_END = _ramp({0: 0, 1: 0.35, 2: 0.72, 3: 0.95, 4: 1})
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.2, 12: 0.8, 18: 1})
-_SPEAK_IN_PAUSE = _ramp({6: 0, 23: 0.74, 44: 1})
-_SPEAK_IN_HELD_PAUSE = _ramp({6: 0, 23: 0.45, 62: 0.5, 80: 1})
+_SPEAK_IN_PAUSE = _ramp({8: 0, 22: 0.7, 40: 1})
+_SPEAK_IN_HELD_PAUSE = _ramp({8: 0, 22: 0.35, 62: 0.4, 76: 1})
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
 _STOP_FOR_BARGE_IN = _ramp({2: 0, 4: 0.65, 5: 0.9, 6: 1})
 _STOP_AFTER_CUTTING_IN = _ramp({0: 0.5, 2: 1})
@@ -117,8 +117,10 @@ class _Agent:
         user, rng, status = self._user, self._rng, self.status
         if user.sounding[n]:
             self._owes, self._start_at = True, n + self._replay.wait[n]
-        if user.in_turn[n]:
-            ramp = _SPEAK_IN_HELD_PAUSE if self._replay.held[n] else _SPEAK_IN_PAUSE
+        if self._replay.held[n]:
+            ramp = _SPEAK_IN_HELD_PAUSE
+        elif user.in_turn[n]:
+            ramp = _SPEAK_IN_PAUSE
         elif status in (Status.LONG_TURN, Status.UNACKNOWLEDGED_TURN):
             ramp = _SPEAK_AFTER_LONG_TURN
         else:

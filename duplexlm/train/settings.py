@@ -17,7 +17,7 @@ class Settings(Checked):
     exchanges_per_step: int = 192
     learning_rate: float = 2e-3
     weight_decay: float = 0.1
-    latent_noise: float = 0.5  # in standard deviations of each channel
+    latent_noise: float = 0.7  # in standard deviations of each channel
     average_over_steps: int = 300  # the saved weights are a moving average
     # The agent's channel is encoded for this many recordings only; 0 means all.
     agent_recordings: int = 0

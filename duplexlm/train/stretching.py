@@ -10,6 +10,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from duplexlm.model.endings import Ending
+from duplexlm.model.lm import NOTHING
+
 Flags = NDArray[np.bool_]
 Frames = NDArray[np.int64]
 
@@ -17,6 +20,14 @@ Frames = NDArray[np.int64]
 _SHORTEST = 6
 _DECAY = 3  # The first frames of a silence still hold the end of the voice.
 _HELD = 27  # A recorded agent that waited this long had been asked to.
+_RECOGNITION = (6, 15)  # from the start of a silence until the words before it are known
+_ASKS_FOR_TIME = 0.04  # of silences, whatever the voice sounds like
+# How the words before a silence read. They mislead often, since the corpus's own are not known.
+_READS_AS = {
+    "end": {Ending.FINISHED: 0.78, Ending.UNFINISHED: 0.12, NOTHING: 0.1},
+    "pause": {Ending.FINISHED: 0.3, Ending.UNFINISHED: 0.6, NOTHING: 0.1},
+    "held": {Ending.HOLD: 0.55, Ending.UNFINISHED: 0.3, Ending.FINISHED: 0.05, NOTHING: 0.1},
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Replay:
     frames: Frames  # of the recording
     user: UserSide
     held: Flags  # in a pause that is to be waited out, however long
+    ending: Frames  # an `Ending` from when the words are recognised until the silence ends
     wait: Frames  # how long the rehearsed agent lets the next silence run before it speaks
 
 
@@ -47,6 +59,7 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
     edges = np.flatnonzero(np.diff(sounding, prepend=True, append=True)) + start
     frames: list[int] = []
     held: list[bool] = []
+    endings: list[int] = []
     waits: list[int] = []
     reached = start
     for begin, end in edges.reshape(-1, 2):
@@ -56,9 +69,10 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
         wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=[0.52, 0.3, 0.18])]))
         is_pause = bool(user.in_turn[begin])
         is_held = is_pause and end - begin >= _HELD
-        silence = np.arange(begin, end)
+        silence, ending = np.arange(begin, end), NOTHING
         if len(silence) >= _SHORTEST and begin > start:
-            if is_held:
+            ending = _reading("held" if is_held else "pause" if is_pause else "end", rng)
+            if is_held or ending == Ending.HOLD:
                 wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
             elif is_pause:
                 wanted = rng.integers(4, 18) if rng.random() < 0.7 else rng.integers(18, 44)
@@ -69,7 +83,9 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
             silence = _resized(silence, int(wanted), may_shrink=is_pause)
         speech = range(reached, begin)
         frames += [*speech, *silence]
-        held += [False] * len(speech) + [is_held] * len(silence)
+        known = np.where(np.arange(len(silence)) < rng.integers(*_RECOGNITION), NOTHING, ending)
+        endings += [NOTHING] * len(speech) + known.tolist()
+        held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
         waits += [wait] * (len(speech) + len(silence))
         reached = end
     rest = range(reached, start + len(sounding))
@@ -78,8 +94,15 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
         frames=chosen,
         user=user.at(chosen),
         held=np.array(held + [False] * len(rest))[:length],
+        ending=np.array(endings + [NOTHING] * len(rest))[:length],
         wait=np.array(waits + [length] * len(rest))[:length],
     )
+
+
+def _reading(silence: str, rng: Generator) -> int:
+    if rng.random() < _ASKS_FOR_TIME:
+        return Ending.HOLD
+    return int(rng.choice(list(_READS_AS[silence]), p=list(_READS_AS[silence].values())))
 
 
 def _resized(silence: Frames, wanted: int, may_shrink: bool) -> Frames:

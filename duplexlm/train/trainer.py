@@ -27,7 +27,7 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.train.corpus import AGENT, list_recordings, read_words
 from duplexlm.train.dataset import Dataset
 from duplexlm.train.exchanges import Exchange
-from duplexlm.train.losses import WEIGHTS, conversation_losses, exchange_losses
+from duplexlm.train.losses import WEIGHTS, conversation_losses, ending_loss, exchange_losses
 from duplexlm.train.prepare import Encoder
 from duplexlm.train.settings import Settings
 
@@ -121,6 +121,8 @@ class Run:
         if self._data.exchanges and self.lm.heads:
             exchanges = self._data.sample_exchanges(settings.exchanges_per_step, rng)
             losses |= exchange_losses(self.lm, exchanges, self._tokenizer)
+        if len(self._data.endings) and self.lm.heads:
+            losses["ending"] = ending_loss(self.lm.heads.ending, self._data, rng)
         torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum().backward()
         torch.nn.utils.clip_grad_norm_(self.lm.parameters(), 1.0)
 

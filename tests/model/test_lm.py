@@ -37,6 +37,7 @@ def random_inputs():
         status=torch.randint(3, (2, FRAMES)),
         words=torch.randint(100, (4, 6)),
         words_at=torch.randint(-1, 4, (2, FRAMES)),
+        ending=torch.randint(3, (2, FRAMES, 12)),
     )
 
 

@@ -19,6 +19,7 @@ SMALL = TransformerConfig(dim=16, layers=1, heads=2, hidden=32, context=8)
 CONFIG = ModelConfig(temporal=SMALL, depth=SMALL, text_card=300, audio_input="vectors")
 SETTINGS = Settings(steps=6, batch=2, window_frames=90, exchanges_per_step=8, save_every=3)
 EXCHANGES = [Exchange(user="why", agent="Hmm.", delegate=True), Exchange(user="hi", agent="Hello.")]
+EXCHANGES += [Exchange(user="to the", kind="unfinished"), Exchange(user="hold on", kind="hold")]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_every_loss_falls_and_the_result_loads(corpus, tmp_path, monkeypatch, au
     monkeypatch.setattr(trainer.Run, "take_step", lambda run: losses.append(take_step(run)) or {})
     settings = replace(SETTINGS, steps=90, save_every=90, learning_rate=0.01)
     train(corpus / "all.jsonl", tmp_path, settings, replace(CONFIG, audio_input=audio_input))
-    for name in ("action", "activity", "text", "audio", "draft", "draft_delegate"):
+    for name in ("action", "activity", "text", "audio", "draft", "draft_delegate", "ending"):
         first, last = (np.mean([step[name] for step in part]) for part in (losses[:9], losses[-9:]))
         assert last < 0.9 * first, name
     assert load_checkpoint(tmp_path, code_vectors).lm.config.depth == SMALL
