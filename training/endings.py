@@ -2,6 +2,7 @@
 
 import random
 import re
+import string
 from pathlib import Path
 
 from duplexlm.train.exchanges import Exchange
@@ -28,6 +29,8 @@ def compose_endings(pack: Path, split: str, turns: list[str], count: int) -> lis
     def finished() -> str:
         if rng.random() < 0.04:
             return " ".join(rng.choices(wording.NUMBERS, k=rng.randint(1, 7)))
+        if rng.random() < 0.06:
+            return f"{rng.choice(['', '', '', 'um', 'oh'])} {rng.choice(wording.SHORT_ANSWERS)}"
         text = rng.choice(turns if rng.random() < 0.7 else sentences)
         # A request that follows "hold on" takes it back.
         return f"{rng.choice(wording.HOLDS)} {text}" if rng.random() < 0.04 else text
@@ -44,5 +47,16 @@ def compose_endings(pack: Path, split: str, turns: list[str], count: int) -> lis
         asking = " ".join(rng.choices(wording.HOLDS, k=rng.choice([1, 1, 1, 2])))
         return f"{before} {asking} {rng.choice(wording.AFTER_HOLDS)}".strip()
 
-    makers = rng.choices([finished, unfinished, hold], [50, 42, 8], k=count)
-    return [Exchange(kind=make.__name__, user=make()) for make in makers]
+    def blurred(text: str, kind: str) -> str:
+        """Length must tell nothing, and a word never seen is most often a name that ends a turn."""
+        if kind == "hold":
+            return text
+        words = text.split()[-rng.choice([2, 3, 4, 5, 6, 9, 9]) :]
+        for place in range(len(words)):
+            is_last = place == len(words) - 1
+            if rng.random() < (0.05 if is_last and kind == "unfinished" else 0.12):
+                words[place] = "".join(rng.choices(string.ascii_lowercase, k=5)) + words[place][-2:]
+        return " ".join(words)
+
+    makers = rng.choices([finished, unfinished, hold], [52, 40, 8], k=count)
+    return [Exchange(kind=make.__name__, user=blurred(make(), make.__name__)) for make in makers]

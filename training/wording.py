@@ -82,3 +82,9 @@ TRAILING_WORDS = [
     "because", "like", "i mean", "and then", "and the", "with", "it's", "is",
 ]  # fmt: skip
 NUMBERS = ["0", "0", "0", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+SHORT_ANSWERS = [
+    "yes", "yes", "yes", "no", "no", "no", "yeah", "yep", "nope", "okay", "sure", "right",
+    "yes please", "no thanks", "no thank you", "that's right", "that's it", "that's all", "why",
+    "what", "sorry", "maybe", "today", "tomorrow", "monday", "friday", "you too", "i don't know",
+    "i think so", "not really", "yes it is", "yes i do", "no i don't", "all right", "of course",
+]  # fmt: skip

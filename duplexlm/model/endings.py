@@ -31,7 +31,7 @@ def ending_features(text: str) -> list[int]:
         *(f"{a} {b}" for a, b in pairwise(recent)),
         f"{recent[-2]} * <end>",
         f"*{words[-1][-2:]} <end>",
-        f"<length {min(len(words), 9)}>",
+        "<any>",
     ]
     return hashed(features) + [0] * (ENDING_FEATURES - len(features))
 

@@ -18,7 +18,7 @@ Frames = NDArray[np.int64]
 
 # All in frames.
 _SHORTEST = 6
-_DECAY = 3  # The first frames of a silence still hold the end of the voice.
+_STEADY = (6, 10)  # Earlier frames of a silence still hold the end of the voice.
 _HELD = 27  # A recorded agent that waited this long had been asked to.
 _RECOGNITION = (6, 15)  # from the start of a silence until the words before it are known
 _ASKS_FOR_TIME = 0.04  # of silences, whatever the voice sounds like
@@ -62,7 +62,8 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
     endings: list[int] = []
     waits: list[int] = []
     reached = start
-    for begin, end in edges.reshape(-1, 2):
+    silences = edges.reshape(-1, 2)
+    for number, (begin, end) in enumerate(silences):
         if len(frames) >= length:
             break
         # Pauses and turn ends get the same wait, or the wait itself would tell them apart.
@@ -75,12 +76,12 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
             if is_held or ending == Ending.HOLD:
                 wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
             elif is_pause:
-                wanted = rng.integers(4, 18) if rng.random() < 0.7 else rng.integers(18, 44)
+                wanted = rng.integers(4, 18) if rng.random() < 0.55 else rng.integers(18, 44)
             elif user.in_turn[begin - 1]:
                 wanted = wait + rng.integers(3, 24)
             else:
                 wanted = rng.integers(8, 22)
-            silence = _resized(silence, int(wanted), may_shrink=is_pause)
+            silence = _resized(silence, _steady(silences[number:]), int(wanted), is_pause)
         speech = range(reached, begin)
         frames += [*speech, *silence]
         known = np.where(np.arange(len(silence)) < rng.integers(*_RECOGNITION), NOTHING, ending)
@@ -105,10 +106,19 @@ def _reading(silence: str, rng: Generator) -> int:
     return int(rng.choice(list(_READS_AS[silence]), p=list(_READS_AS[silence].values())))
 
 
-def _resized(silence: Frames, wanted: int, may_shrink: bool) -> Frames:
+def _steady(silences: Frames) -> Frames:
+    """Frames to repeat in the first of these silences. A short one borrows from a later one.
+
+    Pauses and turn ends must be stretched alike, or the repeats would tell them apart.
+    """
+    begin, end = next((s for s in silences if s[1] - s[0] > _STEADY[1]), silences[0])
+    return np.arange(begin, end)[: _STEADY[1]][:-1][-3:]
+
+
+def _resized(silence: Frames, steady: Frames, wanted: int, is_pause: bool) -> Frames:
     """The last frame stays last, since it may hold the first trace of the next word."""
-    if wanted <= len(silence):
-        return np.append(silence[: wanted - 1], silence[-1]) if may_shrink else silence
-    steady = silence[_DECAY:-1]
-    back_and_forth = np.resize(np.concatenate([steady[-2::-1], steady[1:]]), wanted - len(silence))
-    return np.concatenate([silence[:-1], back_and_forth, silence[-1:]])
+    head = silence[:-1][: min(_STEADY[0], wanted - 1)]
+    tail = silence[-1:] if is_pause else silence[min(_STEADY[1], len(silence)) - 1 :]
+    back_and_forth = np.concatenate([steady, steady[-2:0:-1]])
+    repeats = max(wanted, 0 if is_pause else len(silence)) - len(head) - len(tail)
+    return np.concatenate([head, np.resize(back_and_forth, repeats), tail])

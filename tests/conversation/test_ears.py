@@ -48,3 +48,11 @@ def test_endless_speech_is_heard_whole_in_pieces_that_fit_whisper():
     _, commands = listen("#" * 1200 + "...")
     assert all(isinstance(job, Transcribe) and len(job.audio) <= 30 * 24_000 for job in commands)
     assert [n for job in commands for n in frames_of(job)] == list(range(1203))
+
+
+def test_the_last_words_stand_through_a_breath_but_not_through_speech():
+    ears, (job,) = listen("#####" + "." * 25)
+    ears.receive(job, "Let me check.")
+    for expected in ("Let me check.", "Let me check.", ""):
+        ears.hear(np.zeros(1920, np.float32), is_speech=True)
+        assert ears.last_words == expected

@@ -39,7 +39,7 @@ def test_the_agent_errs_but_the_labels_do_not():
         np.testing.assert_allclose(run.should.sum(axis=-1), 1, rtol=1e-6)
         assert not speak[listening & user.sounding].any()
         assert not speak[start + 6 : start + 20].any()
-        if listening[end : end + 21].all():
+        if listening[end : end + 21].all() and not played.held[end + 20]:
             assert speak[end + 20] == 1
         cut_in.append(not listening[start + 21 : end - 11].all())
         late.append(listening[end + 20])
@@ -47,7 +47,7 @@ def test_the_agent_errs_but_the_labels_do_not():
     assert 0.1 < np.mean(late) < 0.6
 
 
-@pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.5)])
+@pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.25)])
 def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
     targets = []
     for played, run in rehearsals(one_turn(pause)):
@@ -70,3 +70,9 @@ def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
     assert after(1, True, Action.SILENCE, backchannels=False) == Status.LONG_TURN
     assert after(5, False, Action.BACKCHANNEL) == after(9, False, Action.SPEAK) == Status.LONG_TURN
     assert after(25, False, Action.SPEAK) == Status.NO_REPLY
+
+
+def test_pauses_and_ends_repeat_the_same_frames():
+    for played, _ in rehearsals(one_turn(8)):
+        frames, counts = np.unique(played.frames, return_counts=True)
+        assert set(frames[counts > 1]) <= {55, 56, 57}
