@@ -5,6 +5,7 @@ import re
 import string
 from pathlib import Path
 
+from duplexlm.model.words import split_words
 from duplexlm.train.exchanges import Exchange
 from training import wording
 from training.pack import read_rows, speech_rows, split_of
@@ -40,6 +41,7 @@ def compose_endings(pack: Path, split: str, turns: list[str], count: int) -> lis
             pass
         kept = words[: rng.randint(1, len(words) - (rng.random() < 0.85))]
         trails_off = len(kept) == len(words) or rng.random() < 0.15
+        trails_off |= " ".join(split_words(" ".join(kept))) in wording.SHORT_ANSWERS
         return " ".join(kept + [rng.choice(wording.TRAILING_WORDS)] * trails_off)
 
     def hold() -> str:

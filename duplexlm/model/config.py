@@ -41,8 +41,8 @@ class TransformerConfig(Checked):
 class Thresholds(Checked):
     """Probabilities at which a decision is taken. Sampling would let rare errors pile up."""
 
-    start: float = 0.62
-    stop: float = 0.9
+    start: float = 0.72
+    stop: float = 0.93
     backchannel: float = 0.4
     delegate: float = 0.5
     user_speech: float = 0.5

@@ -28,9 +28,9 @@ def _ramp(points: dict[int, float]) -> list[float]:
 # Targets rise with the silence, so a model that is unsure of a turn's end answers later rather than
 # never, and its threshold trades cut-ins against delay.
 _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.35, 2: 0.8, 3: 1})
-_SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.6, 20: 1})
-_SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.55, 40: 1})
-_SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.2, 63: 0.25, 76: 1})
+_SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
+_SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
+_SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
 _STOP_FOR_BARGE_IN = _ramp({2: 0, 4: 0.65, 5: 0.9, 6: 1})
 _STOP_AFTER_CUTTING_IN = _ramp({0: 0.5, 2: 1})

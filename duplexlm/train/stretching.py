@@ -58,6 +58,7 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
     sounding = user.sounding[start : start + 2 * length]
     edges = np.flatnonzero(np.diff(sounding, prepend=True, append=True)) + start
     frames: list[int] = []
+    places: list[int] = []  # A borrowed frame takes the labels of the silence that it fills.
     held: list[bool] = []
     endings: list[int] = []
     waits: list[int] = []
@@ -84,16 +85,16 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
             silence = _resized(silence, _steady(silences[number:]), int(wanted), is_pause)
         speech = range(reached, begin)
         frames += [*speech, *silence]
+        places += [*speech, *silence.clip(begin, end - 1)]
         known = np.where(np.arange(len(silence)) < rng.integers(*_RECOGNITION), NOTHING, ending)
         endings += [NOTHING] * len(speech) + known.tolist()
         held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
         waits += [wait] * (len(speech) + len(silence))
         reached = end
     rest = range(reached, start + len(sounding))
-    chosen = np.array([*frames, *rest][:length])
     return Replay(
-        frames=chosen,
-        user=user.at(chosen),
+        frames=np.array([*frames, *rest][:length]),
+        user=user.at(np.array([*places, *rest][:length])),
         held=np.array(held + [False] * len(rest))[:length],
         ending=np.array(endings + [NOTHING] * len(rest))[:length],
         wait=np.array(waits + [length] * len(rest))[:length],

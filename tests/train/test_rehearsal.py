@@ -47,7 +47,7 @@ def test_the_agent_errs_but_the_labels_do_not():
     assert 0.1 < np.mean(late) < 0.6
 
 
-@pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.25)])
+@pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.3)])
 def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
     targets = []
     for played, run in rehearsals(one_turn(pause)):
