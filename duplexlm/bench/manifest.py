@@ -21,6 +21,8 @@ def read_manifest(path: Path) -> list[Scene]:
     where = ""
     try:
         manifest = json.loads(path.read_bytes())
+        if not isinstance(manifest["format_version"], int | float):
+            raise TypeError("`format_version` must be a number")
         if manifest["format_version"] > FORMAT_VERSION:
             raise DuplexError(
                 f"{path}: is in format {manifest['format_version']}, but this duplexlm reads up to "
