@@ -43,7 +43,7 @@ class Thresholds(Checked):
 
     start: float = 0.72
     stop: float = 0.93
-    backchannel: float = 0.4
+    backchannel: float = 0.15
     delegate: float = 0.5
     user_speech: float = 0.5
 

@@ -50,7 +50,7 @@ def test_small_talk_needs_no_llm(play, user_says, server):
 def test_it_opens_when_told_and_stops_when_interrupted(play, question):
     audio, events = play(2, question, say=STORY)
     assert next(event.time for event in events if event.text) < 1
-    assert STORY.startswith(said(events))
+    assert STORY.startswith(said(event for event in events if event.time < 4.6))
     assert 2 < next(event.time for event in events if event.action == "silence") < 3.8
     assert not audio[int(3.9 * 24_000) : int(4.6 * 24_000)].any()
 
