@@ -41,7 +41,7 @@ class TransformerConfig(Checked):
 class Thresholds(Checked):
     """Probabilities at which a decision is taken. Sampling would let rare errors pile up."""
 
-    start: float = 0.72
+    start: float = 0.8
     stop: float = 0.93
     backchannel: float = 0.15
     delegate: float = 0.5
