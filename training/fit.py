@@ -19,14 +19,17 @@ def main() -> None:
     parser.add_argument("--exchanges", type=Path, help="text examples for DELEGATE and small talk")
     parser.add_argument("--config", default="mini")
     parser.add_argument("--device", default="auto")
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="encode twice as fast, on processors that have it"
+    )
     args = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("duplexlm").setLevel(logging.INFO)
     try:
         exchanges = read_exchanges(args.exchanges) if args.exchanges else []
-        train(
-            args.corpus, exchanges, args.out, *read_config(args.config), choose_device(args.device)
-        )
+        config, settings = read_config(args.config)
+        device = choose_device(args.device)
+        train(args.corpus, exchanges, args.out, config, settings, device, args.bfloat16)
     except DuplexError as error:
         sys.exit(str(error))
 

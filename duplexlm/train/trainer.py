@@ -42,12 +42,13 @@ def train(
     config: ModelConfig,
     settings: Settings,
     device: torch.device,
+    bfloat16_encoding: bool = False,
 ) -> None:
     """Train into the checkpoint folder `out`, going on from where an earlier call stopped."""
     paths = list_recordings(corpus)
     spoken = [word.text for path in paths for word in read_words(path) if word.speaker == AGENT]
     tokenizer = _fit_tokenizer([*spoken, *(e.agent for e in exchanges)], config.text_card)
-    data = Dataset(paths, exchanges, tokenizer, Encoder(device), settings)
+    data = Dataset(paths, exchanges, tokenizer, Encoder(device, bfloat16_encoding), settings)
     run = Run(config, settings, data, tokenizer, device)
     run.resume(out / _RESUME_FILE)
     totals: Counter[str] = Counter()
