@@ -17,7 +17,8 @@ from duplexlm.background.whisper import Whisper
 from duplexlm.cli.run import converse
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.monologue import BOS, draft_inputs
+from duplexlm.model.drafts import draft_inputs
+from duplexlm.model.monologue import BOS
 from duplexlm.train.dataset import features_of
 from duplexlm.train.exchanges import Exchange
 from training.exchanges import collect

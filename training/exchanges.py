@@ -5,10 +5,13 @@ import argparse
 import json
 import random
 import re
+import string
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import get_args
 
 from duplexlm._files import atomic
+from duplexlm.model.drafts import Move
 from duplexlm.model.words import Context
 from duplexlm.train.exchanges import Exchange
 from training import wording
@@ -19,7 +22,14 @@ _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
 _CLOSING = re.compile(
     r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I
 )
+_AGREES = re.compile(r"ye[sap]|sure", re.I)
 _OPENINGS = ["", "", "", "", "okay", "oh", "well", "all right", "great", "um"]
+_STOCK = {
+    "opener": wording.OPENERS,
+    "backchannel": wording.BACKCHANNELS,
+    "lead-in": wording.LEAD_INS,
+    "filler": wording.FILLERS,
+}
 
 
 def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
@@ -40,7 +50,7 @@ def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
         for dialogue in read_rows(pack / f"text/dialogues_{name}.jsonl.gz"):
             turns = [turn["text"] for turn in dialogue["turns"] if turn["speaker"] == "user"]
             statements += [t for t in turns if not _CLOSING.search(t) and len(t.split()) > 2]
-            if name == "sgd" and _CLOSING.search(turns[-1]):
+            if name == "sgd" and _CLOSING.search(turns[-1]) and not _AGREES.match(turns[-1]):
                 small_talk["goodbye" if "bye" in turns[-1].lower() else "thank_you"].append(
                     turns[-1]
                 )
@@ -60,63 +70,70 @@ def compose(pack: Path, split: str, count: int) -> list[Exchange]:
     def context() -> Context:
         return "interruption" if rng.random() < 0.25 else "turn"
 
+    def misheard(text: str) -> str:
+        """So that a word never seen, as a name or Whisper's slip is, decides nothing."""
+        words = text.split()
+        if len(words) > 2 and rng.random() < 0.25:
+            words[rng.randrange(len(words))] = "".join(rng.choices(string.ascii_lowercase, k=6))
+        return " ".join(words)
+
     def delegated() -> Exchange:
         text, form = rng.choice(requests if rng.random() < 0.7 else statements), rng.random()
+        if rng.random() < 0.03:
+            text = rng.choice(wording.SUMS).format(*(rng.randint(2, 120) for _ in range(2)))
         if form < 0.2:
             text = f"{rng.choice(wording.PREAMBLES)} {text}"
         elif form < 0.25:
-            text += rng.choice([" thanks", " thank you", " please"])
+            text += rng.choice([" thanks", " thank you", " please", " again"])
         elif form < 0.33:  # The end of a turn that was cut in two, or a short answer.
             text = " ".join(text.split()[-rng.randint(1, 3) :])
-        lead_in = rng.choice(wording.LEAD_INS)
-        return Exchange(user=text, agent=lead_in, delegate=True, context=context())
+        elif form < 0.35:
+            text = rng.choice(wording.CONFIRMATIONS)
+        return Exchange(user=misheard(text), delegate=True, context=context())
+
+    def corrected() -> Exchange:
+        name = "".join(rng.choices(string.ascii_lowercase, k=6))
+        phrase = " ".join(rng.choice(requests).split()[-rng.randint(1, 2) :])
+        value = rng.choice([rng.choice(wording.VALUES), str(rng.randint(1, 60)), name, phrase])
+        user = rng.choice(wording.CORRECTIONS).format(value)
+        return Exchange(user=user, delegate=True, context=rng.choice(get_args(Context)))
 
     def kept() -> Exchange:
-        kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye"])
+        kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye", "repeat"])
         written, replies = wording.SMALL_TALK[kind]
         text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.65 else written)
         opening = rng.choice(_OPENINGS + ["hi", "hello", "hey"] * (kind in ("hello", "greeting")))
-        user = f"{opening} {text}".strip()
+        user = f"{opening} {misheard(text)}".strip()
         return Exchange(user=user, agent=rng.choice(replies), context=context())
 
     def brief() -> Exchange:
         text = rng.choice([*wording.ACKNOWLEDGEMENTS, *wording.AGREEMENTS, "", "", ""])
         if rng.random() < 0.5:
-            return Exchange(user=text, agent="", context="interruption")
+            return Exchange(user=text, context="interruption")
         if text in wording.AGREEMENTS:
-            return Exchange(user=text, agent=rng.choice(wording.LEAD_INS), delegate=True)
+            return Exchange(user=text, delegate=True)
         return Exchange(user=text, agent=wording.ANYTHING_ELSE if text else wording.NOT_HEARD)
 
     def overlapping() -> Exchange:
         """Whisper mishears a lone "mm-hmm" in many ways, so only clear words end the reply."""
-        exchange = rng.choice([delegated, delegated, kept, brief])()
         if rng.random() < 0.2:
-            stops, (reply,) = wording.SMALL_TALK["stop"]
-            return Exchange(
-                user=f"{rng.choice(_OPENINGS)} {rng.choice(stops)}", agent=reply, context="overlap"
-            )
+            user = f"{rng.choice(_OPENINGS)} {rng.choice(wording.SMALL_TALK['stop'][0])}"
+            return Exchange(user=user, agent=Move.STOP, context="overlap")
+        exchange = rng.choice([delegated, delegated, kept, brief])()
+        words = exchange.user.split()
         if exchange.delegate and rng.random() < 0.4:
-            return Exchange(
-                user=" ".join(exchange.user.split()[-rng.randint(1, 2) :]),
-                agent="",
-                context="overlap",
-            )
-        clear = exchange.agent == "Sure." or (exchange.delegate and len(exchange.user.split()) > 2)
-        return (
-            replace(exchange, context="overlap")
-            if clear
-            else Exchange(user=exchange.user, agent="", context="overlap")
-        )
+            return Exchange(user=" ".join(words[-rng.randint(1, 2) :]), context="overlap")
+        is_a_request = exchange.delegate or exchange.agent == Move.REPEAT
+        if exchange.agent == Move.STOP or (is_a_request and len(words) > 2):
+            return replace(exchange, context="overlap")
+        return Exchange(user=exchange.user, context="overlap")
 
     def unprompted() -> Exchange:
-        if rng.random() < 0.5:
-            return Exchange(kind="opener", agent=rng.choice(wording.OPENERS))
-        return Exchange(kind="backchannel", agent=rng.choice(wording.BACKCHANNELS))
+        kind = rng.choice(list(_STOCK))
+        return Exchange(kind=kind, agent=rng.choice(_STOCK[kind]))
 
-    makers = rng.choices(
-        [delegated, kept, brief, overlapping, unprompted], [50, 26, 9, 11, 4], k=count
-    )
-    return [make() for make in makers]
+    shares = {delegated: 42, corrected: 6, kept: 27, brief: 7, overlapping: 10, unprompted: 8}
+    return [make() for make in rng.choices(list(shares), list(shares.values()), k=count)]
 
 
 def main() -> None:

@@ -3,13 +3,20 @@
 # Said at once, before the user's words are known, so each must suit any turn.
 OPENERS = ["Okay.", "All right.", "Right.", "Well,"]
 BACKCHANNELS = ["Yeah.", "Right.", "I see."]
+# Short, since an answer that is ready waits for them to end.
 LEAD_INS = [
-    "Let me think about that.",
-    "Let me see what I can tell you.",
-    "Give me a moment to think.",
-    "Let me look into that.",
-    "Just a moment, please.",
+    "Let me see.",
+    "One moment.",
+    "Just a second.",
+    "Hold on.",
+    "Checking.",
+    "So, let's see.",
 ]
+# For a longer wait. They promise nothing, since the answer may yet fail.
+FILLERS = [
+    "Bear with me.", "Still working on it.", "I am looking into it.", "Give me a moment.",
+    "Thanks for waiting.", "Let me think.", "A little longer.", "Just a moment, please.",
+]  # fmt: skip
 
 # Each kind of small talk: the CLINC intent that has more of it, what users say, and the replies.
 # A reply's first word is its own, since that is the step on which most exchanges are trained.
@@ -35,26 +42,62 @@ SMALL_TALK: dict[str, tuple[list[str], list[str]]] = {
          "thanks you too bye bye", "no that's all thanks", "that will be all"],
         ["Goodbye, and take care."],
     ),
-    "what_is_your_name": (
-        ["who are you", "what's your name"],
-        ["My name is Duplex. I am a voice assistant."],
+    "repeat": (
+        ["say that again", "can you say that again", "could you repeat that", "repeat that",
+         "repeat that please", "pardon", "pardon me", "sorry what", "what", "come again",
+         "what was that", "what did you say", "i didn't catch that", "i didn't hear you",
+         "i missed that", "one more time", "once more please", "again please", "say again",
+         "please repeat", "sorry i didn't get that", "i beg your pardon", "tell me that again",
+         "would you mind repeating that", "say it again"],
+        ["<repeat>"],
     ),
-    "are_you_a_bot": (["are you a robot"], ["I am a computer program, not a person."]),
+    "resume": (
+        ["go on", "go on please", "please go on", "continue", "please continue", "keep going",
+         "carry on", "go ahead", "you were saying", "as you were saying", "you can continue",
+         "you can go on now", "sorry go on", "sorry go ahead", "sorry carry on", "keep talking",
+         "finish what you were saying", "continue where you left off", "resume", "proceed",
+         "never mind go on", "sorry for interrupting go on", "i'm back go on", "do go on"],
+        ["<resume>"],
+    ),
     "stop": (
-        ["stop", "stop stop", "stop it", "stop talking", "please stop", "wait", "wait wait",
-         "hold on", "hang on", "hang on a second", "wait a second", "one moment", "be quiet",
-         "never mind", "that's enough", "enough", "forget it", "cancel that", "no no stop"],
-        ["Sure."],
+        ["stop", "stop", "stop stop", "stop it", "stop talking", "please stop", "stop please",
+         "wait", "wait wait", "hold on", "hang on", "hang on a second", "wait a second",
+         "one moment", "be quiet", "quiet please", "never mind", "that's enough", "enough",
+         "forget it", "no no stop", "shut up", "stop there", "stop right there", "pause",
+         "you can stop now", "can you stop", "that's enough thanks", "wait a minute"],
+        ["<stop>"],
     ),
 }  # fmt: skip
 NOT_HEARD = "Sorry, I did not catch that."
 ANYTHING_ELSE = "Is there anything else?"
 # After an interruption these all mean "go on". At other times only the first list needs no LLM.
 ACKNOWLEDGEMENTS = [
-    "okay", "ok", "mm-hmm", "mhm", "mm", "hmm", "uh-huh", "i see", "right", "all right", "alright",
-    "got it", "oh", "oh okay", "wow", "cool", "great", "nice", "interesting", "ah", "um", "uh",
+    "mm-hmm", "mhm", "mm", "hmm", "uh-huh", "i see", "got it", "oh", "oh okay", "wow", "cool",
+    "nice", "interesting", "ah", "um", "uh",
 ]  # fmt: skip
-AGREEMENTS = ["yeah", "yes", "yep", "sure", "yeah yeah", "go on", "continue", "keep going"]
+AGREEMENTS = [
+    "yeah", "yes", "yep", "sure", "yeah yeah", "okay", "ok", "right", "all right", "alright",
+    "great",
+]  # fmt: skip
+# They answer a question of the LLM's, however polite they are.
+CONFIRMATIONS = [
+    "yes please", "yes thanks", "yes thank you", "yes please go ahead", "yes go ahead", "yes do it",
+    "that's right thanks", "sounds good", "no", "nope", "no don't", "cancel that", "cancel it",
+]  # fmt: skip
+CORRECTIONS = [
+    "no {}", "no {}", "no no {}", "no wait {}", "wait {}", "sorry {}", "actually {}", "i meant {}",
+    "i mean {}", "no i meant {}", "no i said {}", "sorry i meant {}", "make that {}", "make it {}",
+    "actually make it {}", "{} instead", "not that {}", "no it's {}", "change that to {}",
+    "stop i meant {}", "oh sorry {}", "know {}",
+]  # fmt: skip
+VALUES = [
+    "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday", "tomorrow",
+    "tonight", "march", "july", "two", "three", "four", "five", "six", "seven", "eight", "nine",
+]  # fmt: skip
+SUMS = [
+    "what is {} plus {}", "what's {} times {}", "{} minus {}", "{} divided by {}", "{} x {}",
+    "how much is {} and {}", "add {} and {}", "multiply {} by {}", "what is {} percent of {}",
+]  # fmt: skip
 # What comes before a request without changing it.
 PREAMBLES = [
     "hi", "hello", "hey", "hi there", "good morning", "hello there", "thanks", "thank you", "okay",

@@ -1,13 +1,16 @@
 """What a conversation asks of the background, and what comes back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from duplexlm._clock import Audio
 from duplexlm.model.lm import Status
 from duplexlm.voice.speech import Speech
 
-Message = dict[str, str]  # `role` and `content`
+Message = dict[str, Any]  # as in OpenAI's chat completions
+ToolSchema = dict[str, Any]  # the same
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +18,7 @@ class Setup:
     checkpoint: Path
     voice: str
     asr: str
-    llm: str
-    llm_model: str | None
+    llm: str | None  # to embed
     language: str
     device: str
 
@@ -28,6 +30,7 @@ class Draft:
     kind: Status
     features: list[int]  # of the user's words
     seed: int
+    unlike: tuple[str, ...] = ()  # what it said lately
 
 
 # Jobs compare by identity, so each is its own request id.
@@ -44,10 +47,28 @@ class Transcribe:
 
 @dataclass(frozen=True, eq=False)
 class Ask:
-    history: list[Message]
+    messages: list[Message]
+    tools: tuple[ToolSchema, ...] = ()
 
 
-Job = Render | Transcribe | Ask
+@dataclass(frozen=True, eq=False)
+class Prime:
+    """Let an embedded LLM read a role and its tools before the first question."""
+
+    messages: list[Message]
+    tools: tuple[ToolSchema, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Of a tool. The LLM proposes it, and it runs once the conversation sends it as a job."""
+
+    id: str
+    name: str
+    arguments: str  # JSON
+
+
+Job = Render | Transcribe | Ask | Prime | Call
 
 
 @dataclass(frozen=True)
@@ -64,5 +85,13 @@ class Result:
 
     text: str = ""
     speech: Speech | None = None
+    calls: tuple[Call, ...] = ()
     done: bool = True
     error: str | None = None
+    cut_off: bool = False
+
+
+# Takes each result, on any thread; or None if the background has stopped for good.
+Deliver = Callable[[Result | None], object]
+# Starts a job, and returns a function that cancels it.
+Submit = Callable[[Job, Deliver], Callable[[], object]]

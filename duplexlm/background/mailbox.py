@@ -3,41 +3,70 @@
 Work that took 1.3 s arrives 1.3 s later on that clock, however fast the audio is fed.
 """
 
+import queue
 import time
-from dataclasses import dataclass
 
-from duplexlm.background.jobs import Ask, Cancel, Command, Job, Render, Result, Transcribe
-from duplexlm.background.process import Background, Ticket
+from duplexlm._errors import DuplexError
+from duplexlm.background.jobs import (
+    Ask,
+    Call,
+    Cancel,
+    Command,
+    Job,
+    Prime,
+    Render,
+    Result,
+    Submit,
+    Transcribe,
+)
+from duplexlm.background.process import STOPPED
 
 # With a fixed LLM delay the other jobs take fixed times too: about what a laptop needs.
-_FIXED_S = {Render: 0.16, Transcribe: 0.48}
+_FIXED_S = {Render: 0.16, Transcribe: 0.48, Prime: 0.0}
+
+Arrival = tuple[float, Result]  # with the seconds since its job was sent
 
 
-@dataclass
-class _Open:
-    ticket: Ticket
-    since: float
-    early: tuple[float, Result] | None = None  # here already, but not yet due
+class _Ticket:
+    def __init__(self, job: Job, submit: Submit, now: float) -> None:
+        self.since, self.submitted = now, time.monotonic()
+        self.early: Arrival | None = None  # here already, but not yet due
+        self._arrivals: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
+        self.cancel = submit(job, self._deliver)
+
+    def wait(self, timeout: float | None) -> Arrival | None:
+        """The next result, or None if none came in time."""
+        try:
+            arrival = self._arrivals.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if arrival is None:
+            self._arrivals.put(None)
+            raise DuplexError(STOPPED)
+        return arrival
+
+    def _deliver(self, result: Result | None) -> None:
+        self._arrivals.put((time.monotonic() - self.submitted, result) if result else None)
 
 
 class Mailbox:
     """`live` never waits: the audio arrives in real time, so the two clocks are one."""
 
-    def __init__(self, background: Background, live: bool, llm_delay: float | None) -> None:
-        self._background, self._live = background, live
-        self._delays = None if llm_delay is None else _FIXED_S | {Ask: llm_delay}
-        self._open: dict[Job, _Open] = {}
+    def __init__(self, submit: Submit, live: bool, llm_delay: float | None) -> None:
+        self._submit, self._live = submit, live
+        self._delays = None if llm_delay is None else _FIXED_S | {Ask: llm_delay, Call: llm_delay}
+        self._open: dict[Job, _Ticket] = {}
 
     def send(self, command: Command, now: float) -> None:
         if not isinstance(command, Cancel):
-            self._open[command] = _Open(self._background.submit(command), now)
-        elif entry := self._open.pop(command.job, None):
-            self._background.cancel(entry.ticket)
+            self._open[command] = _Ticket(command, self._submit, now)
+        elif ticket := self._open.pop(command.job, None):
+            ticket.cancel()
 
     def collect(self, now: float) -> list[tuple[Job, Result]]:
         due = []
-        for job, entry in list(self._open.items()):
-            while job in self._open and (result := self._next(job, entry, now - entry.since)):
+        for job, ticket in list(self._open.items()):
+            while job in self._open and (result := self._next(job, ticket, now - ticket.since)):
                 due.append((job, result))
                 if result.done:
                     del self._open[job]
@@ -46,9 +75,9 @@ class Mailbox:
     def finish_all(self) -> list[tuple[Job, Result]]:
         """Wait for everything, off the clock."""
         results = []
-        for job, entry in self._open.items():
-            while arrival := entry.early or entry.ticket.wait(None):
-                entry.early = None
+        for job, ticket in self._open.items():
+            while arrival := ticket.early or ticket.wait(None):
+                ticket.early = None
                 results.append((job, arrival[1]))
                 if arrival[1].done:
                     break
@@ -57,19 +86,19 @@ class Mailbox:
 
     def cancel_all(self) -> None:
         while self._open:
-            self._background.cancel(self._open.popitem()[1].ticket)
+            self._open.popitem()[1].cancel()
 
-    def _next(self, job: Job, entry: _Open, age: float) -> Result | None:
+    def _next(self, job: Job, ticket: _Ticket, age: float) -> Result | None:
         if self._delays:
             if age < self._delays[type(job)] - 1e-6:
                 return None
-            arrival = entry.ticket.wait(0 if self._live else None)
+            arrival = ticket.wait(0 if self._live else None)
         elif self._live:
-            arrival = entry.ticket.wait(0)
+            arrival = ticket.wait(0)
         else:
-            ahead = age - (time.monotonic() - entry.ticket.submitted)
-            arrival = entry.early or entry.ticket.wait(max(0, ahead))
-            entry.early = arrival if arrival and arrival[0] > age else None
-            if entry.early:
+            ahead = age - (time.monotonic() - ticket.submitted)
+            arrival = ticket.early or ticket.wait(max(0, ahead))
+            ticket.early = arrival if arrival and arrival[0] > age else None
+            if ticket.early:
                 return None
         return arrival[1] if arrival else None

@@ -1,4 +1,4 @@
-"""Start the background process, and carry jobs to it and results back without blocking."""
+"""Keep the background process running, and carry jobs to it and results back without blocking."""
 
 import contextlib
 import itertools
@@ -7,44 +7,70 @@ import pickle
 import queue
 import subprocess
 import threading
-import time
-import weakref
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 from duplexlm._child import python_command
 from duplexlm._errors import DuplexError
-from duplexlm.background.jobs import Job, Result, Setup
+from duplexlm.background.jobs import Ask, Deliver, Job, Result, Setup
 
-_STOPPED = (
+STOPPED = (
     "the background process has stopped. Unless the model was closed, it may have run out of "
     "memory: try a smaller --llm or --asr."
+)
+CRASHED = (
+    "the background process crashed, and is starting again. If it ran out of memory, try a "
+    "smaller --llm or --asr."
 )
 
 
 @dataclass
-class Ticket:
-    number: int
-    submitted: float = field(default_factory=time.monotonic)
-    # Each result with the seconds it took since submission; None if the process is gone.
-    arrivals: queue.SimpleQueue[tuple[float, Result] | None] = field(
-        default_factory=queue.SimpleQueue
-    )
-
-    def wait(self, timeout: float | None) -> tuple[float, Result] | None:
-        """The next result, or None if none came in time."""
-        try:
-            arrival = self.arrivals.get(timeout=timeout)
-        except queue.Empty:
-            return None
-        if arrival is None:
-            self.arrivals.put(None)
-            raise DuplexError(_STOPPED)
-        return arrival
+class _Open:
+    job: Job
+    deliver: Deliver
+    saw_a_crash: bool = False
 
 
 class Background:
     def __init__(self, setup: Setup) -> None:
+        self.crashes = 0
+        self._setup, self._numbers, self._lock = setup, itertools.count(1), threading.Lock()
+        self._open: dict[int, _Open] = {}
+        self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._loaded: queue.SimpleQueue[Result] = queue.SimpleQueue()
+        self._closed = False
+        self._process = self._start()
+        threading.Thread(target=self._supervise, daemon=True).start()
+
+    def wait_until_loaded(self) -> None:
+        """Raises the reason if it could not load."""
+        result = self._loaded.get()
+        if result.error:
+            raise DuplexError(result.error)
+
+    def submit(self, job: Job, deliver: Deliver) -> Callable[[], None]:
+        with self._lock:
+            if self._closed:
+                raise DuplexError(STOPPED)
+            number = next(self._numbers)
+            self._open[number] = _Open(job, deliver)
+            self._outbox.put((number, job))
+        return partial(self._cancel, number)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._process.kill()
+        self._process.wait()
+
+    def _cancel(self, number: int) -> None:
+        with self._lock:
+            if self._open.pop(number, None):
+                self._outbox.put((number, None))
+
+    def _start(self) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
             python_command("duplexlm.background.worker", "main"),
             stdin=subprocess.PIPE,
@@ -53,36 +79,50 @@ class Background:
             start_new_session=True,  # Ctrl-C is for the parent to handle.
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        self._process, self._numbers, self._ready = process, itertools.count(1), Ticket(0)
-        self._tickets = {0: self._ready}
-        self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._outbox.put(setup)
-        self.close = weakref.finalize(self, _stop, process, self._outbox)
+        self._outbox = queue.SimpleQueue()
+        for message in (self._setup, *((n, entry.job) for n, entry in self._open.items())):
+            self._outbox.put(message)
         threading.Thread(target=_write, args=(process.stdin, self._outbox), daemon=True).start()
-        threading.Thread(target=_read, args=(process, self._tickets), daemon=True).start()
+        return process
 
-    def wait_until_loaded(self) -> None:
-        arrival = self._ready.wait(None)
-        if arrival and arrival[1].error:
-            raise DuplexError(arrival[1].error)
+    def _supervise(self) -> None:
+        """A process that fails while it loads would only fail again."""
+        while True:
+            had_loaded = self._read()
+            self._process.kill()
+            self._process.wait()
+            with self._lock:
+                self._outbox.put(None)
+                self._closed |= not had_loaded
+                if self._closed:
+                    break
+                self.crashes += 1
+                self._fail_suspects()
+                self._process = self._start()
+        self._loaded.put(Result(error=STOPPED))
+        for entry in list(self._open.values()):
+            entry.deliver(None)
 
-    def submit(self, job: Job) -> Ticket:
-        ticket = Ticket(next(self._numbers))
-        self._tickets[ticket.number] = ticket
-        if self._process.poll() is not None:
-            raise DuplexError(_STOPPED)
-        self._outbox.put((ticket.number, job))
-        return ticket
+    def _fail_suspects(self) -> None:
+        """The other jobs are redone. An answer cannot be, since part of it may have been said."""
+        for number, entry in list(self._open.items()):
+            if entry.saw_a_crash or isinstance(entry.job, Ask):
+                self._open.pop(number).deliver(Result(error=CRASHED))
+            entry.saw_a_crash = True
 
-    def cancel(self, ticket: Ticket) -> None:
-        self._tickets.pop(ticket.number, None)
-        self._outbox.put((ticket.number, None))
-
-
-def _stop(process: subprocess.Popen[bytes], outbox: queue.SimpleQueue[object]) -> None:
-    outbox.put(None)
-    process.kill()
-    process.wait()
+    def _read(self) -> bool:
+        """Deliver results until the process ends. Returns whether it had loaded."""
+        loaded, replies = False, self._process.stdout
+        assert replies
+        with contextlib.suppress(EOFError, pickle.UnpicklingError), replies:
+            while True:
+                number, result = pickle.load(replies)  # Our own child wrote this.
+                if not number:
+                    loaded = not result.error
+                    self._loaded.put(result)
+                elif entry := (self._open.pop if result.done else self._open.get)(number, None):
+                    entry.deliver(result)
+        return loaded
 
 
 def _write(pipe: IO[bytes], outbox: queue.SimpleQueue[object]) -> None:
@@ -90,16 +130,3 @@ def _write(pipe: IO[bytes], outbox: queue.SimpleQueue[object]) -> None:
         for message in iter(outbox.get, None):
             pickle.dump(message, pipe)
             pipe.flush()
-
-
-def _read(process: subprocess.Popen[bytes], tickets: dict[int, Ticket]) -> None:
-    assert process.stdout
-    with contextlib.suppress(EOFError, pickle.UnpicklingError), process.stdout:
-        while True:
-            number, result = pickle.load(process.stdout)  # Our own child wrote this.
-            if ticket := (tickets.pop(number, None) if result.done else tickets.get(number)):
-                ticket.arrivals.put((time.monotonic() - ticket.submitted, result))
-    process.kill()
-    process.wait()
-    for ticket in list(tickets.values()):
-        ticket.arrivals.put(None)

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 
 from duplexlm._clock import SAMPLE_RATE, Audio
-from duplexlm.background.story import STORY
 from duplexlm.bench.lines import looped
 from duplexlm.bench.system import Listener, System
 from duplexlm.conversation.clauses import ClauseSplitter
+from duplexlm.delegation.story import STORY
 from duplexlm.voice.piper import Piper
 
 CHUNK = 768  # 32 ms, which is one window of Silero's

@@ -46,6 +46,15 @@ def _model_flags(llm: str = _defaults.LLM, say: bool = True) -> argparse.Argumen
         "default: %(default)s",
     )
     add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
+    if say:
+        add("--instructions", metavar="TEXT", help="the LLM's role")
+        add(
+            "--mcp",
+            action="append",
+            default=[],
+            metavar="URL|COMMAND",
+            help="offer the LLM this MCP server's tools; may be repeated",
+        )
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     if say:
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")

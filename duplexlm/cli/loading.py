@@ -17,4 +17,12 @@ def manner(args: Namespace) -> dict[str, Any]:
 
 def load_model(args: Namespace) -> "duplexlm.Model":
     errors.print("Loading the models ...", style="dim")
-    return duplexlm.load(args.model, **parts(args))
+    return duplexlm.load(args.model, mcp=args.mcp, **parts(args))
+
+
+def open_conversation(
+    model: "duplexlm.Model", args: Namespace, **timing: Any
+) -> "duplexlm.Conversation":
+    return model.conversation(
+        say=args.say, instructions=args.instructions, **manner(args), **timing
+    )

@@ -15,7 +15,7 @@ from duplexlm._audio import checked_length, read_frames
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
-from duplexlm.cli.loading import load_model, manner
+from duplexlm.cli.loading import load_model, open_conversation
 from duplexlm.cli.plan import Task, plan
 from duplexlm.cli.plot import Timeline
 from duplexlm.cli.terminal import Transcript, complain, console, plain, progress_bar
@@ -41,9 +41,7 @@ def main(args: Namespace) -> int:
         for task, length in lengths.items():
             console.print(plain(f"{task.source} -> {task.wav}"), style="bold")
             try:
-                with model.conversation(
-                    say=args.say, llm_delay=args.llm_delay, **manner(args)
-                ) as talk:
+                with open_conversation(model, args, llm_delay=args.llm_delay) as talk:
                     steps = converse(talk, read_frames(task.source), length, args.tail)
                     succeeded += _write(task, steps, length, partial(progress.advance, bar))
             except DuplexError as error:

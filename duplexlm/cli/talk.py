@@ -14,7 +14,7 @@ from rich.text import Text
 
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio, ticks
-from duplexlm.cli.loading import load_model, manner
+from duplexlm.cli.loading import load_model, open_conversation
 from duplexlm.cli.recorder import Recorder
 from duplexlm.cli.sound_card import Microphone, Speaker, device_list
 from duplexlm.cli.terminal import Transcript, console, errors
@@ -56,9 +56,7 @@ def main(args: Namespace) -> int:
         model = stack.enter_context(load_model(args))
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         _check(model, microphone, speaker)
-        conversation = stack.enter_context(
-            model.conversation(say=args.say, live=True, **manner(args))
-        )
+        conversation = stack.enter_context(open_conversation(model, args, live=True))
         echo = (
             None
             if args.no_echo_cancellation

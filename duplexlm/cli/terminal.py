@@ -1,5 +1,6 @@
 """What the commands print. Words from users and LLMs are never read as markup or escapes."""
 
+import json
 import logging
 
 from rich.console import Console
@@ -7,6 +8,8 @@ from rich.progress import Progress
 from rich.text import Text
 
 from duplexlm.conversation.event import Event
+
+_TOOL_LETTERS = 200
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -27,7 +30,8 @@ def progress_bar() -> Progress:
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        errors.print(record.getMessage(), style="dim")
+        if record.levelno < logging.WARNING:  # Each warning is also an event's error.
+            errors.print(record.getMessage(), style="dim")
 
 
 class Transcript:
@@ -48,6 +52,10 @@ class Transcript:
             complain(event.error)
         if event.user_text:
             console.print(_line(None, "user", event.user_text, "green"))
+        for call in event.tool_calls:
+            what = f"({json.dumps(call['arguments'])})" if "arguments" in call else ""
+            line = f"{call['name']}{what or ' -> ' + call['result']}"[:_TOOL_LETTERS]
+            console.print(_line(event.time, "tool", line, "magenta"))
         if event.action == "silence":
             self.flush()
         elif not self._saying:

@@ -2,18 +2,26 @@
 
 import re
 
+from duplexlm._clock import ticks
+
 _MOST_WORDS = 12
-_LEAST_WORDS_BEFORE_COMMA = 4
+_LEAST_WORDS = 4  # before a comma
+_LEAST_HURRIED_WORDS = 3
+_PATIENCE_FIRST, _PATIENCE_LATER = ticks(0.4), ticks(1.04)
 _MOST_LETTERS = 48  # A longer "word" is cut, which bounds the time that one clause can take.
 _JOINTS = {"and", "but", "or", "because", "which", "that", "who", "when", "while", "with", "in",
-           "on", "to", "for", "by", "from", "as"}  # fmt: skip
-_ABBREVIATION = re.compile(r"\W*(\w\.(\w\.)*|(Mr|Mrs|Ms|Dr|St|Mt|Jr|vs)\.)")
+           "on", "to", "for", "by", "from", "as", "is", "are", "was", "were"}  # fmt: skip
+_ABBREVIATION = re.compile(
+    r"\W*([^\W\d]\.(\w\.)*|(Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Gen|Sgt|Capt|Lt|Rev|vs|approx|Ave|Ph\.D"
+    r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\.)"
+)
 
 
 class ClauseSplitter:
     def __init__(self) -> None:
         self._words: list[str] = []
         self._partial = ""
+        self._waited = 0
 
     def add(self, text: str, last: bool = False) -> list[str]:
         """The clauses that `text` completes."""
@@ -22,24 +30,46 @@ class ClauseSplitter:
         self._partial = words.pop() if words and not last and not spaced[-1].isspace() else ""
         clauses = []
         for word in words:
-            if bare := re.sub(r"^[*#`_•]+|[*`_]+(?=\W*$)", "", word):  # Markdown is not speech.
-                self._words.append(bare)
-            if length := self._complete_length():
-                clauses.append(" ".join(self._words[:length]))
-                del self._words[:length]
-        if last and self._words:
-            clauses.append(" ".join(self._words))
-            self._words = []
-        return clauses
+            if not re.fullmatch(r"[.,;:!?]+", word):
+                self._words.append(word)
+            elif self._words:
+                self._words[-1] = self._words[-1].rstrip(",") + word
+            else:
+                continue
+            clauses += self._take(self._complete_length())
+        return clauses + self._take(len(self._words) * last)
+
+    def tick(self, is_first: bool) -> list[str]:
+        """Words that a slow LLM has left waiting become a clause, even with no punctuation."""
+        self._waited += bool(self._words or self._partial)
+        if self._waited < (_PATIENCE_FIRST if is_first else _PATIENCE_LATER):
+            return []
+        return self._take(self._best_cut(_LEAST_HURRIED_WORDS, len(self._words)))
+
+    def _take(self, length: int) -> list[str]:
+        if not length:
+            return []
+        clause, self._words, self._waited = " ".join(self._words[:length]), self._words[length:], 0
+        return [clause]
 
     def _complete_length(self) -> int:
         words = self._words
-        ending = words[-1].rstrip("\"')”’") if words else ""
+        ending = words[-1].rstrip("\"')”’")
         if ending.endswith((".", "!", "?")) and not _ABBREVIATION.fullmatch(ending):
             return len(words)
-        if ending.endswith((",", ";", ":")) and len(words) >= _LEAST_WORDS_BEFORE_COMMA:
+        # "May 5, 2024" is read as one.
+        if re.search(r"\D[,;:]$", ending) and len(words) >= _LEAST_WORDS:
             return len(words)
         if len(words) <= _MOST_WORDS:
             return 0
-        joints = [i for i in range(_MOST_WORDS // 2, _MOST_WORDS) if words[i] in _JOINTS]
-        return max(joints, default=_MOST_WORDS - 2)
+        return self._best_cut(_MOST_WORDS // 2, _MOST_WORDS) or _MOST_WORDS
+
+    def _best_cut(self, least: int, most: int) -> int:
+        """Never beside a number, whose reading depends on its neighbours. 0 if there is none."""
+        words = self._words
+        places = [
+            n
+            for n in range(least, most)
+            if not re.search(r"\d|\.$", words[n - 1]) and not re.search(r"\d", words[n])
+        ]
+        return max((n for n in places if words[n] in _JOINTS), default=max(places, default=0))

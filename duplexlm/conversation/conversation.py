@@ -1,7 +1,13 @@
 """The tick: 80 ms in, 80 ms and an event out."""
 
-from collections.abc import Iterator
+import asyncio
+import copy
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,57 +15,95 @@ import torch
 from numpy.typing import ArrayLike
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
-from duplexlm.background.jobs import Command, Job, Result, Transcribe
+from duplexlm._errors import DuplexError
+from duplexlm.background.jobs import Ask, Call, Command, Job, Prime, Render, Result, Transcribe
 from duplexlm.background.mailbox import Mailbox
+from duplexlm.background.process import CRASHED
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Mind
 from duplexlm.conversation.phrase import Sound
+from duplexlm.delegation.desk import Dispatcher
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import word_features
 
+_log = logging.getLogger(__name__)
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
 
 
 class Conversation:
-    """Made by `Model.conversation`. Not thread-safe; each thread opens its own."""
+    """Made by `Model.conversation`.
 
-    def __init__(self, mind: Mind, mailbox: Mailbox, seed: int, say: str | None) -> None:
-        self._mind, self._mailbox = mind, mailbox
+    One `step` runs at a time. `say`, `stop`, `instructions` and `history` work from any thread or
+    tool, and take effect on the next step.
+    """
+
+    def __init__(
+        self,
+        mind: Mind,
+        dispatcher: Dispatcher,
+        mailbox: Mailbox,
+        seed: int,
+        say: str | None,
+        instructions: str | None,
+    ) -> None:
+        self._mind, self._dispatcher, self._mailbox = mind, dispatcher, mailbox
         self._commands: list[Command] = []
         self._ears = Ears(self._commands)
-        self._dialogue = Dialogue(self._commands, mind.tokenizer, seed)
+        self._dialogue = Dialogue(self._commands, mind.tokenizer, seed, dispatcher.schemas)
+        self._orders: deque[Callable[[], Sound | None]] = deque()
+        self._stepping, self._changing = threading.Lock(), threading.Lock()
         self._sounding = Sound()
-        self._ticks = 0
+        self._ticks, self._crashes = 0, dispatcher.desk.background.crashes
         self._speakers_so_far: set[str] = set()
-        self._dialogue.say(say or "")
+        self._instructions = _checked_text("instructions", instructions or "") or None
+        self._dialogue.requests.instruct(instructions)
+        self._dialogue.say(_checked_text("say", say or ""))
         self._post()
-        self._receive(mailbox.finish_all())
+        results = mailbox.finish_all()
+        for job, result in results:
+            if isinstance(job, Prime) and result.error:
+                raise DuplexError(result.error)
+        self._receive(results)
 
     def step(self, frame: ArrayLike) -> tuple[Audio, Event]:
         """Hear 1,920 mono floats at 24 kHz; return the 1,920 to play next, and their event."""
-        heard = _checked(frame)
-        self._ticks += 1
-        error = self._receive(self._mailbox.collect(self._now))
-        if user_text := " ".join(self._ears.take_words()):
-            self._dialogue.add_user_words(user_text)
-        with _one_thread():
-            delegated = self._think(heard)
-        self._post()
-        return self._sounding.audio.copy(), Event(
-            time=round(self._now, 2),
-            action=_ACTION_NAMES[self._dialogue.action],
-            text=self._spaced("agent", " ".join(self._sounding.words)),
-            delegate=delegated,
-            user_text=self._spaced("user", user_text),
-            error=error,
-        )
+        return self._step(_checked(frame), None)
+
+    async def astep(self, frame: ArrayLike) -> tuple[Audio, Event]:
+        """`step` on another thread. Your async tools and `llm` then run on this event loop."""
+        return await asyncio.to_thread(self._step, _checked(frame), asyncio.get_running_loop())
+
+    def say(self, text: str) -> None:
+        """Speak these words, after any that are queued. The user can interrupt them."""
+        self._orders.append(partial(self._dialogue.say, _checked_text("text", text)))
+
+    def stop(self) -> None:
+        """Fade out, and cancel the open request. Tools that have started run to their end."""
+        self._orders.append(self._dialogue.stop)
+
+    @property
+    def instructions(self) -> str | None:
+        """The LLM's role. New ones hold from the next request on."""
+        return self._instructions
+
+    @instructions.setter
+    def instructions(self, text: str | None) -> None:
+        self._instructions = _checked_text("instructions", text or "") or None
+        self._orders.append(partial(self._dialogue.requests.instruct, text))
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A copy of the turns as they were heard, and of tool calls, as OpenAI chat messages."""
+        with self._changing:
+            return copy.deepcopy(self._dialogue.history.messages)
 
     @property
     def idle(self) -> bool:
-        """The model is silent, and none of the user's speech is waiting to be recognised."""
-        return self._dialogue.action == Action.SILENCE and self._ears.idle
+        """The model is silent, and no speech, order or tool is waiting to be dealt with."""
+        busy = self._orders or self._dialogue.requests.tools_are_running
+        return self._dialogue.action == Action.SILENCE and self._ears.idle and not busy
 
     def close(self) -> None:
         """Cancel this conversation's background work."""
@@ -75,6 +119,20 @@ class Conversation:
     def _now(self) -> float:
         return self._ticks * TICK_S
 
+    def _step(self, heard: Audio, loop: asyncio.AbstractEventLoop | None) -> tuple[Audio, Event]:
+        with self._stepping:
+            self._dispatcher.users_loop = loop
+            self._ticks += 1
+            results = self._mailbox.collect(self._now)  # It may wait for a tool that reads history.
+            with self._changing, _one_thread():
+                errors = self._receive(results)
+                if user_text := " ".join(self._ears.take_words()):
+                    self._dialogue.add_user_words(user_text)
+                delegated = self._think(heard)
+                self._manage_requests()
+            self._post()
+            return self._sounding.audio.copy(), self._event(user_text, delegated, errors)
+
     def _think(self, heard: Audio) -> bool:
         """Choose the next frame's sound. Returns whether the turn was delegated."""
         dialogue, ears = self._dialogue, self._ears
@@ -85,35 +143,80 @@ class Conversation:
         )
         ears.hear(heard, decision.user_is_speaking, overlapping=dialogue.action == Action.SPEAK)
 
+        fading, delegated = None, False
         goes_on = decision.action == Action.SPEAK and dialogue.status == Status.REPLYING
         if dialogue.action == Action.SPEAK and not goes_on:
-            self._sounding = dialogue.yield_floor()
-            return False
-        if words:
-            own_words = dialogue.draft(Status.DRAFT_REPLY, words) if decision.has_a_reply else None
-            self._sounding = dialogue.respond(own_words, decision.delegate)
-            return decision.delegate
-        if dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
+            fading = dialogue.yield_floor()
+        elif words:
+            fading, delegated = (
+                dialogue.respond(decision.move, decision.delegate),
+                decision.delegate,
+            )
+        elif dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
             ears.end_utterance()
             dialogue.take_floor(words_are_late=ears.recognising)
         elif dialogue.action == Action.SILENCE and decision.action == Action.BACKCHANNEL:
             dialogue.backchannel()
-        self._sounding = dialogue.play()
-        return False
+        while self._orders:
+            faded = self._orders.popleft()()
+            fading = fading or faded
+        self._sounding = fading or dialogue.play(user_has_more=ears.busy)
+        return delegated
 
-    def _receive(self, results: list[tuple[Job, Result]]) -> str | None:
-        """Returns the first error among them."""
+    def _manage_requests(self) -> None:
+        dialogue, ears = self._dialogue, self._ears
+        # The user's own function may do anything, so like a tool it never runs on a guess.
+        if dialogue.action != Action.SPEAK and not self._dispatcher.desk.is_function:
+            turn, context = dialogue.turn_with(ears.guessed_words)
+            likely = ears.last_words and self._mind.would_delegate(turn, context)
+            dialogue.requests.guess(turn if likely else "")
+        dialogue.requests.tick(may_call_tools=dialogue.is_replying and ears.surely_over)
+        dialogue.advance()
+
+    def _receive(self, results: list[tuple[Job, Result]]) -> list[str]:
+        """Returns what went wrong with the voice and recognition."""
+        errors = []
         for job, result in results:
+            if isinstance(job, Ask | Call):
+                self._dialogue.requests.receive(job, result)
+                continue
+            errors += [result.error] if result.error else []
             if isinstance(job, Transcribe):
                 self._ears.receive(job, result.text)
-            else:
+            elif isinstance(job, Render):
                 self._dialogue.receive(job, result)
-        return next((result.error for _, result in results if result.error), None)
+        self._dialogue.advance()
+        return errors
 
     def _post(self) -> None:
         for command in self._commands:
             self._mailbox.send(command, self._now)
         self._commands.clear()
+
+    def _event(self, user_text: str, delegated: bool, errors: list[str]) -> Event:
+        dialogue, sound, notes = (
+            self._dialogue,
+            self._sounding,
+            self._dialogue.requests.take_notes(),
+        )
+        crashes = self._dispatcher.desk.background.crashes
+        crashed, self._crashes = crashes > self._crashes, crashes
+        error = " ".join(dict.fromkeys([*[CRASHED] * crashed, *errors, *notes.errors])) or None
+        if error:
+            _log.warning("%s", error)
+        interruption, dialogue.interruption = dialogue.interruption, None
+        return Event(
+            time=round(self._now, 2),
+            action=_ACTION_NAMES[dialogue.action],
+            text=self._spaced("agent", " ".join(sound.words)),
+            delegate=delegated,
+            user_text=self._spaced("user", user_text),
+            error=error,
+            source=sound.source if sound.words else None,
+            requests=copy.deepcopy(tuple(notes.requests)),
+            tool_calls=tuple(notes.tool_calls),
+            interruption=interruption,
+        )
 
     def _spaced(self, speaker: str, text: str) -> str:
         if not text:
@@ -121,6 +224,12 @@ class Conversation:
         space = " " if speaker in self._speakers_so_far else ""
         self._speakers_so_far.add(speaker)
         return space + text
+
+
+def _checked_text(name: str, text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{name} is a string, not {type(text).__name__}")
+    return text
 
 
 def _checked(frame: ArrayLike) -> Audio:

@@ -1,194 +1,228 @@
-"""The word queue, the history and the open request. Pure: decisions in, commands and sound out.
+"""Who has the floor, and which reply is being said. Pure: decisions in, commands and sound out.
 
-The model decides when to start, stop and delegate. This only carries those decisions out.
+The model decides when to start, stop, delegate, repeat and resume. This only carries that out.
 """
 
 import random
-from collections import deque
-from collections.abc import Sequence
-from itertools import islice
 
 from sentencepiece import SentencePieceProcessor
 
-from duplexlm.background.jobs import Ask, Cancel, Command, Draft, Message, Render, Result
+from duplexlm._clock import ticks
+from duplexlm.background.jobs import Command, Draft, Render, Result, ToolSchema
 from duplexlm.conversation.clauses import ClauseSplitter
+from duplexlm.conversation.event import Note
+from duplexlm.conversation.history import History
 from duplexlm.conversation.phrase import Phrase, Sound
+from duplexlm.conversation.reply import Clause, Reply
+from duplexlm.conversation.requests import Request, Requests
+from duplexlm.conversation.stock import Stock
+from duplexlm.model.drafts import Move
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import Context, word_features
+from duplexlm.voice.prose import Prose
 
-_STOCK = {Action.SPEAK: Status.DRAFT_OPENER, Action.BACKCHANNEL: Status.DRAFT_BACKCHANNEL}
-_RENDER_AHEAD = 3
-_HISTORY_WORDS = 500
 _TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
-_NO_ANSWER = "Sorry, I could not get an answer."
+_FILLER_AFTER = ticks(0.88)  # Each phrase also ends in up to 0.35 s of silence.
+_LONGEST_HOLD = ticks(2.4)
+_NOTHING_TO_REPEAT = "I have not said anything yet."
 
 
 class Dialogue:
     def __init__(
-        self, commands: list[Command], tokenizer: SentencePieceProcessor, seed: int
+        self,
+        commands: list[Command],
+        tokenizer: SentencePieceProcessor,
+        seed: int,
+        tools: tuple[ToolSchema, ...] = (),
     ) -> None:
         self._commands, self._tokenizer, self._seeds = commands, tokenizer, random.Random(seed)
         self._voice_seed = self._seeds.getrandbits(32)
         self.action = Action.SILENCE
-        self.history: list[Message] = []
-        self._needs_response = False  # It has the floor, but has not yet considered the words.
-        self._interrupted = False
-        self._turn: list[str] = []
-        self._queue: deque[Phrase] = deque()
-        self._request: Ask | None = None
-        self._splitter, self._answered = ClauseSplitter(), False
-        # An opener and a backchannel are rendered beforehand, since they must sound at once.
-        self._stock: dict[Action, Phrase] = {}
+        self.history = History()
+        self.requests = Requests(commands, self.history, tools)
+        self.interruption: Note | None = None  # for the caller to take
+        self._stock = Stock(commands, self._seeds, self._voice_seed)
         self._interjection: Phrase | None = None
-        self._restock()
+        self._reply = self._new_reply()
+        self._last_said: Reply | None = None  # for "say that again"
+        self._set_aside: Reply | None = None  # for "go on"
+        self._turn: list[str] = []
+        self._to_say: list[Clause] = []
+        self._needs_response = False  # It has the floor, but has not yet considered the words.
+        self._interrupted = self._told_to_stop = self._has_led_in = False
+        self._silent = self._held = 0
 
     def words_to_consider(self, more_are_coming: bool) -> tuple[str, Context] | None:
         """The user's words, once the model has the floor and has yet to respond to them."""
-        text = " ".join(self._turn)
         if self._needs_response:
-            return (
-                None if more_are_coming else (text, "interruption" if self._interrupted else "turn")
-            )
-        return (text, "overlap") if text and self.action == Action.SPEAK else None
+            return None if more_are_coming else self.turn_with("")
+        return (self.turn_with("")[0], "overlap") if self._turn and self._has_floor else None
+
+    def turn_with(self, more_words: str) -> tuple[str, Context]:
+        words = " ".join([*self._turn, more_words]).split()[-_TURN_WORDS:]
+        return " ".join(words), "interruption" if self._interrupted else "turn"
 
     @property
     def status(self) -> Status:
-        if self.action != Action.SPEAK:
+        if not self._has_floor:
             return Status.INTERRUPTED if self._interrupted else Status.NO_REPLY
-        busy = self._needs_response or self._interjection or self._queue or self._request
+        busy = self._needs_response or self._interjection or not self._reply.finished
         return Status.REPLYING if busy else Status.NO_REPLY
 
-    def say(self, text: str) -> None:
-        """Take the floor with these words, on the user's order."""
-        self._enqueue(ClauseSplitter().add(text, last=True), remembered=True)
-        if self._queue:
-            self.action = Action.SPEAK
+    @property
+    def is_replying(self) -> bool:
+        return self._has_floor and not self._needs_response and not self._reply.finished
 
-    def draft(self, kind: Status, features: list[int]) -> Draft:
-        return Draft(kind, features, self._seeds.getrandbits(32))
+    def say(self, text: str) -> None:
+        """On the user's order. It waits while a turn of the user's is being dealt with."""
+        clauses = ClauseSplitter().add(Prose().add(text, last=True), last=True)
+        self._to_say += [Clause(clause, "say") for clause in clauses]
+        self._take_orders()
+
+    def stop(self) -> Sound | None:
+        """On the user's order. Returns the frame that fades out, if it has the floor."""
+        fading = self._fade() if self.action != Action.SILENCE else None
+        self.requests.cancel()
+        self._put_aside()
+        self._to_say, self._interrupted, self._told_to_stop = [], False, self._needs_response
+        return fading
 
     def add_user_words(self, text: str) -> None:
         self._turn.append(text)
 
     def take_floor(self, words_are_late: bool) -> None:
         """An opener sounds at once, unless it is only going on after a stop for nothing."""
-        self.action, self._needs_response = Action.SPEAK, True
+        self.action, self._needs_response, self._silent = Action.SPEAK, True, 0
         resumes = self._interrupted and not words_are_late and not self._turn
         if not resumes and not self._interjection:
-            self._interject(Action.SPEAK)
+            self._interjection = self._stock.take("opener")
 
     def backchannel(self) -> None:
-        self._interject(Action.BACKCHANNEL)
+        self._interjection = self._stock.take("backchannel")
         if self._interjection:
             self.action = Action.BACKCHANNEL
 
     def yield_floor(self) -> Sound:
-        playing = self._queue[0] if self._queue and not self._needs_response else None
-        sounding = self._interjection or playing
-        self.action, self._needs_response, self._interjection = Action.SILENCE, False, None
-        self._interrupted = bool(self._queue or self._request)
-        return sounding.interrupt() if sounding else Sound()
+        fading = self._fade()
+        self.action, self._needs_response, self._told_to_stop = Action.SILENCE, False, False
+        self._interrupted = not self._reply.finished
+        return fading
 
-    def respond(self, own_words: str | Draft | None, delegate: bool) -> Sound:
-        """Replace the reply, and return the next frame.
+    def respond(self, move: Move, delegate: bool) -> Sound | None:
+        """To the user's words. Returns a frame that fades out, if they cut a reply short."""
+        (turn, context), self._turn = self.turn_with(""), []
+        if self._told_to_stop:
+            move, delegate = Move.STOP, False
+        goes_on = not delegate and (
+            move == Move.PASS or (move == Move.RESUME and not self._reply.finished)
+        )
+        fading = self._fade() if not goes_on and self.is_replying else None
+        self._needs_response = self._interrupted = self._told_to_stop = False
+        if not goes_on:
+            self.history.add("user", turn)
+            self._carry_out(move, delegate, word_features(turn, context))
+        self.requests.guess("")
+        self._take_orders()
+        return fading
 
-        With no words of its own and nothing to delegate, it goes on with the reply it had.
-        """
-        turn, self._turn = " ".join(" ".join(self._turn).split()[-_TURN_WORDS:]), []
-        mid_reply = self._queue and not self._needs_response and not self._interjection
-        self._needs_response = self._interrupted = False
-        if not own_words and not delegate:
-            return self.play()
-        fading = self._queue[0].interrupt() if mid_reply else None
-        self._commands += [Cancel(phrase.job) for phrase in self._queue if phrase.requested]
-        self._queue.clear()
-        if self._request:
-            self._commands.append(Cancel(self._request))
-        self._remember("user", turn)
-        self._enqueue([own_words] if own_words else [], remembered=not delegate)
-        self._request = Ask([dict(message) for message in self.history]) if delegate else None
-        if self._request:
-            self._splitter, self._answered = ClauseSplitter(), False
-            self._commands.append(self._request)
-        return fading or self.play()
-
-    def receive(self, job: Render | Ask, result: Result) -> None:
-        """Results of jobs that were replaced in the meantime find no owner, and are dropped."""
-        if job is self._request:
-            clauses = self._splitter.add(result.text, last=result.done)
-            self._answered |= bool(clauses)
-            if result.done:
-                self._request = None
-                clauses += [_NO_ANSWER] if result.error or not self._answered else []
-            self._enqueue(clauses, remembered=not result.error)
-        for phrase in (*self._stock.values(), *islice(self._queue, _RENDER_AHEAD)):
+    def receive(self, job: Render, result: Result) -> None:
+        aside = self._set_aside.phrases if self._set_aside else []
+        for phrase in (*self._stock.phrases, *self._reply.phrases, *aside):
             if phrase.job is job:
                 phrase.set_speech(result.speech, self._tokenizer)
-        self._advance_queue()
+        self.advance()
 
-    def play(self) -> Sound:
-        """The next frame."""
-        if self._interjection:
-            sound, _ = self._interjection.play()
-            if self._interjection.finished:
-                self._interjection = None
-            return sound
-        if self.action != Action.SPEAK:
-            self.action = Action.SILENCE
-            self._restock()  # Not sooner, or it would hold up the reply.
-        ready = self.action == Action.SPEAK and not self._needs_response
-        if not (ready and self._queue and self._queue[0].rendered):
+    def advance(self) -> None:
+        self._reply.advance()
+
+    def play(self, user_has_more: bool = False) -> Sound:
+        """The next frame. An answer does not begin while `user_has_more`, which may correct it."""
+        reply = self._reply
+        held = user_has_more and reply.answer_is_next and self._held < _LONGEST_HOLD
+        self._held += held and self._has_floor
+        if not self._interjection:
+            if not self._has_floor:
+                self.action = Action.SILENCE
+                self._stock.refill()  # Not sooner, or it would hold up the reply.
+                return Sound()
+            if reply.ready and not held and not self._needs_response:
+                sound, words = reply.play()
+                self.history.add("assistant", words)
+                self._silent, self._has_led_in, self._last_said = 0, True, reply
+                return sound
+            self._interjection = self._something_to_fill_the_wait(at_once=held)
+        if not self._interjection:
+            self._silent += 1
             return Sound()
-        sound, new_words = self._queue[0].play()
-        if self._queue[0].remembered:
-            self._remember("assistant", " ".join(new_words))
-        self._advance_queue()
+        sound, _ = self._interjection.play()
+        self._interjection = None if self._interjection.finished else self._interjection
+        self._silent = 0
         return sound
 
-    def _restock(self) -> None:
-        for action, kind in _STOCK.items():
-            if action not in self._stock:
-                self._stock[action] = self._phrase(self.draft(kind, word_features("")), False)
-                self._render(self._stock[action])
+    @property
+    def _has_floor(self) -> bool:
+        return self.action == Action.SPEAK
 
-    def _phrase(self, text: str | Draft, remembered: bool) -> Phrase:
-        return Phrase(text, self._voice_seed, remembered)
-
-    def _interject(self, action: Action) -> None:
-        if action in self._stock and self._stock[action].rendered:
-            phrase = self._stock.pop(action)
-            self._interjection = None if phrase.finished else phrase
-
-    def _enqueue(self, clauses: Sequence[str | Draft], remembered: bool) -> None:
-        self._queue += (self._phrase(clause, remembered) for clause in clauses)
-        self._advance_queue()
-
-    def _advance_queue(self) -> None:
-        while self._queue and self._queue[0].finished:
-            self._queue.popleft()
-        for phrase in islice(self._queue, _RENDER_AHEAD):
-            self._render(phrase)
-
-    def _render(self, phrase: Phrase) -> None:
-        if not phrase.requested:
-            phrase.requested = True
-            self._commands.append(phrase.job)
-
-    def _remember(self, role: str, text: str) -> None:
-        history = self.history
-        if not text:
-            return
-        if history and history[-1]["role"] == role:
-            history[-1]["content"] += f" {text}"
+    def _carry_out(self, move: Move, delegate: bool, features: list[int]) -> None:
+        # "Thanks" or "hello?" before an answer has begun is more of the turn that was delegated.
+        waiting = self._reply.request and not self._reply.finished
+        adds_to_request = move == Move.REPLY and waiting and not self._reply.answer_has_begun
+        if delegate or adds_to_request or (move == Move.RESUME and not self._set_aside):
+            self._replace_reply(self.requests.ask())
+        elif move == Move.RESUME and self._set_aside:
+            self._reply, self._set_aside = self._set_aside, None
+        elif move == Move.REPEAT and (again := self._reply if waiting else self._last_said):
+            self._put_aside()
+            self._reply, self._set_aside = again, None
+            again.rewind()
         else:
-            history.append({"role": role, "content": text})
-        # Halving it now and then lets the LLM reuse its cache on the turns in between.
-        if role == "user" and _word_count(history) > _HISTORY_WORDS:
-            while len(history) > 1 and (
-                _word_count(history) > _HISTORY_WORDS // 2 or history[0]["role"] != "user"
-            ):
-                del history[0]
+            self._put_aside()
+            if move == Move.REPEAT:
+                self._reply.add([Clause(_NOTHING_TO_REPEAT, "model")])
+            elif move == Move.REPLY:
+                draft = Draft(Status.DRAFT_REPLY, features, self._seeds.getrandbits(32))
+                self._reply.add([Clause(draft, "model")])
+        self._reply.advance()
 
+    def _new_reply(self, request: Request | None = None) -> Reply:
+        return Reply(self._commands, self._voice_seed, request)
 
-def _word_count(history: list[Message]) -> int:
-    return sum(len(message["content"].split()) for message in history)
+    def _replace_reply(self, request: Request) -> None:
+        for stale in filter(None, (self._reply, self._set_aside)):
+            stale.drop()
+        self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None
+        self._has_led_in, self._held = False, 0
+
+    def _put_aside(self) -> None:
+        if not self._reply.finished:
+            self._set_aside = self._reply
+        self._reply = self._new_reply()
+
+    def _take_orders(self) -> None:
+        if self._to_say and not self._needs_response and not self._interrupted:
+            if self._reply.finished:
+                self._reply = self._new_reply()
+            self._reply.add(self._to_say)
+            self._reply.advance()
+            self._to_say, self.action = [], Action.SPEAK
+
+    def _fade(self) -> Sound:
+        if self.is_replying:
+            self.interruption = self._reply.interruption
+        interjection, self._interjection = self._interjection, None
+        if interjection:
+            return interjection.interrupt()
+        return self._reply.interrupt() if self.is_replying else Sound()
+
+    def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
+        reply = self._reply
+        awaits_answer = self.is_replying and reply.request is not None
+        if awaits_answer and not self._has_led_in and (reply.empty or at_once):
+            self._has_led_in = True
+            return self._stock.take("lead-in")
+        is_due = self._silent >= _FILLER_AFTER or (at_once and reply.ready)
+        if is_due and (awaits_answer or self._needs_response) and not self._told_to_stop:
+            filler = self._stock.take("filler")
+            self._stock.refill("filler")
+            return filler
+        return None

@@ -41,6 +41,20 @@ class Ears:
     def idle(self) -> bool:
         return not self._speech_frames and not self._certain
 
+    @property
+    def busy(self) -> bool:
+        """The user is speaking, or has said words that are not yet known."""
+        speaking = self._speech_frames > 1 and self._quiet < _LIKELY_END
+        return speaking or bool(self._guess or self._certain)
+
+    @property
+    def surely_over(self) -> bool:
+        return self._quiet >= _SURE_END and not self.busy
+
+    @property
+    def guessed_words(self) -> str:
+        return self._texts.get(self._guess, "") if self._guess else ""
+
     def hear(self, frame: Audio, is_speech: bool, overlapping: bool = False) -> None:
         """`is_speech` is the model's own estimate. Words `overlapping` its reply cannot wait."""
         self._frames.append(frame)

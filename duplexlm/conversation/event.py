@@ -1,5 +1,8 @@
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+Note = dict[str, Any]  # docs/usage.md gives the keys of each kind.
+Source = Literal["model", "llm", "say"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +26,15 @@ class Event:
 
     error: str | None = None
     """Why background work failed on this tick. The conversation goes on."""
+
+    source: Source | None = None
+    """Whose words `text` holds."""
+
+    requests: tuple[Note, ...] = ()
+    """Requests to the LLM whose state changed on this tick."""
+
+    tool_calls: tuple[Note, ...] = ()
+    """Tools that started or ended on this tick."""
+
+    interruption: Note | None = None
+    """What was and was not heard of a reply that is cut short on this tick."""

@@ -10,17 +10,18 @@ from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.state import State
 from duplexlm.conversation.phrase import Sound
 from duplexlm.model.checkpoint import Checkpoint
+from duplexlm.model.drafts import Move, choose_move, would_delegate
 from duplexlm.model.endings import ending_features
 from duplexlm.model.lm import Action, Inputs, Status
 from duplexlm.model.long_turn import LongTurn
-from duplexlm.model.monologue import has_a_reply
+from duplexlm.model.words import Context, word_features
 
 
 @dataclass(frozen=True)
 class Decision:
     action: Action
     delegate: bool
-    has_a_reply: bool
+    move: Move  # if it does not delegate
     user_is_speaking: bool
 
 
@@ -33,6 +34,13 @@ class Mind:
         self._state = self._lm.new_state(1)
         self._start_threshold = self._lm.config.thresholds.start_at(patience)
         self._backchannels, self._turn = backchannels, LongTurn()
+        self._last_guess: tuple[list[int], bool] = [], False
+
+    def would_delegate(self, turn: str, context: Context) -> bool:
+        """If these words turn out to be all."""
+        if (features := word_features(turn, context)) != self._last_guess[0]:
+            self._last_guess = features, would_delegate(self._lm, features)
+        return self._last_guess[1]
 
     @torch.inference_mode()
     def decide(
@@ -72,6 +80,6 @@ class Mind:
         return Decision(
             action=chosen,
             delegate=words is not None and outputs.delegate.sigmoid().item() > thresholds.delegate,
-            has_a_reply=words is not None and has_a_reply(self._lm, words),
+            move=choose_move(self._lm, self.tokenizer, words) if words else Move.PASS,
             user_is_speaking=user_is_speaking,
         )

@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from duplexlm import _defaults
@@ -9,20 +11,21 @@ from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Setup
 from duplexlm.background.mailbox import Mailbox
-from duplexlm.background.process import Background
 from duplexlm.codec.exported import encoder_on
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.conversation.conversation import Conversation
 from duplexlm.conversation.mind import Mind
+from duplexlm.delegation.desk import Desk, Dispatcher, is_embedded
+from duplexlm.delegation.llms import AnswerFunction
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
 
 
 class Model:
     """Made by `load`. Any number of conversations can share one."""
 
-    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, background: Background) -> None:
-        self._checkpoint, self._encoder, self._background = checkpoint, encoder, background
+    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, desk: Desk) -> None:
+        self._checkpoint, self._encoder, self._desk = checkpoint, encoder, desk
 
     def conversation(
         self,
@@ -33,6 +36,8 @@ class Model:
         live: bool = False,
         patience: float = _defaults.PATIENCE,
         backchannels: bool = True,
+        instructions: str | None = None,
+        tools: Sequence[Callable[..., object]] = (),
     ) -> Conversation:
         """Open a conversation.
 
@@ -44,6 +49,8 @@ class Model:
             waits whenever the audio would get ahead of the background.
         patience: from 0, which answers soonest, to 1, which cuts in least.
         backchannels: whether it may say "yeah" during a long turn.
+        instructions: the LLM's role.
+        tools: typed functions, plain or async, that the LLM may call. It reads their docstrings.
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
             raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
@@ -52,12 +59,13 @@ class Model:
         if not isinstance(backchannels, bool):
             raise ValueError(f"backchannels is True or False, not {backchannels!r}")
         mind = Mind(self._checkpoint, self._encoder, patience, backchannels)
-        mailbox = Mailbox(self._background, live, llm_delay)
-        return Conversation(mind, mailbox, seed, say)
+        dispatcher = Dispatcher(self._desk, tools)
+        mailbox = Mailbox(dispatcher.submit, live, llm_delay)
+        return Conversation(mind, dispatcher, mailbox, seed, say, instructions)
 
     def close(self) -> None:
-        """End the background process. This also happens when the program exits."""
-        self._background.close()
+        """End the background process and any MCP servers, as the program's exit also does."""
+        self._desk.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,14 +79,18 @@ def load(
     *,
     voice: str | os.PathLike[str] = _defaults.VOICE,
     asr: str | os.PathLike[str] = _defaults.ASR,
-    llm: str | os.PathLike[str] = _defaults.LLM,
+    llm: str | os.PathLike[str] | AnswerFunction = _defaults.LLM,
     llm_model: str | None = None,
     device: str = "auto",
+    mcp: Sequence[str] = (),
 ) -> Model:
-    """Load a model, downloading what is missing. The arguments are the command line's flags."""
-    llm = os.fspath(llm)
-    is_url = llm.startswith(("http://", "https://")) and llm.rstrip("/").endswith("/v1")
-    if "://" in llm and not is_url:
+    """Load a model, downloading what is missing. The arguments are the command line's flags.
+
+    `llm` may also be an async function that takes the chat messages, and returns or yields text.
+    """
+    llm = llm if callable(llm) else os.fspath(llm)
+    is_url = isinstance(llm, str) and "://" in llm
+    if is_url and not re.fullmatch(r"https?://.+/v1/*", str(llm)):
         raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
     if llm_model and not is_url:
         raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
@@ -94,11 +106,9 @@ def load(
         checkpoint=folder,
         voice=os.fspath(voice),
         asr=os.fspath(asr),
-        llm=llm,
-        llm_model=llm_model,
+        llm=str(llm) if is_embedded(llm) else None,
         language=checkpoint.lm.config.language,
         device=str(where),
     )
-    background = Background(setup)
-    background.wait_until_loaded()
-    return Model(checkpoint, encoder, background)
+    servers = [mcp] if isinstance(mcp, str) else mcp
+    return Model(checkpoint, encoder, Desk(setup, llm, llm_model, servers))

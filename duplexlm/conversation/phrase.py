@@ -1,12 +1,13 @@
 """One clause on its way from text to sound."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import FRAME_SAMPLES, Audio
-from duplexlm.background.jobs import Draft, Render
+from duplexlm.background.jobs import Command, Draft, Render
+from duplexlm.conversation.event import Source
 from duplexlm.model.monologue import PAD, frame_of, lay_out
 from duplexlm.voice.speech import Speech
 
@@ -21,15 +22,16 @@ class Sound:
     audio: Audio = field(default_factory=lambda: np.zeros(FRAME_SAMPLES, np.float32))
     words: tuple[str, ...] = ()
     token: int = PAD
+    source: Source | None = None
 
 
 class Phrase:
-    def __init__(self, text: str | Draft, seed: int, remembered: bool) -> None:
-        """Openers and lead-ins are not `remembered`: an LLM would imitate them."""
+    def __init__(self, text: str | Draft, seed: int, source: Source) -> None:
         self.job = Render(text, seed)
-        self.remembered = remembered
+        self._source = source
         self.requested = False
-        self.words_heard = 0
+        self._words = text.split() if isinstance(text, str) else []
+        self._words_heard = 0
         self._sounds: list[Sound] | None = None
         self._next = 0
         self._resuming = False
@@ -42,14 +44,24 @@ class Phrase:
     def finished(self) -> bool:
         return self._sounds is not None and self._next >= len(self._sounds)
 
+    @property
+    def words_to_come(self) -> list[str]:
+        return self._words[self._words_heard :]
+
+    def request(self, commands: list[Command]) -> None:
+        if not self.requested:
+            self.requested = True
+            commands.append(self.job)
+
     def set_speech(self, speech: Speech | None, tokenizer: SentencePieceProcessor) -> None:
         self._sounds = []
         if speech:
+            self._words = [word for word, _ in speech.words]
             frames = speech.audio.reshape(-1, FRAME_SAMPLES)
             tokens = lay_out(speech.words, len(frames), tokenizer)
             for n, (audio, token) in enumerate(zip(frames, tokens, strict=True)):
                 words = tuple(word for word, start in speech.words if frame_of(start) == n)
-                self._sounds.append(Sound(audio, words, token))
+                self._sounds.append(Sound(audio, words, token, self._source))
 
     def play(self) -> tuple[Sound, list[str]]:
         """The next frame, and those of its words that are heard for the first time."""
@@ -57,10 +69,10 @@ class Phrase:
         sound = self._sounds[self._next]
         self._next += 1
         reached = [word for earlier in self._sounds[: self._next] for word in earlier.words]
-        new_words = reached[self.words_heard :]
-        self.words_heard += len(new_words)
+        new_words = reached[self._words_heard :]
+        self._words_heard += len(new_words)
         if self._resuming:
-            sound, self._resuming = Sound(sound.audio * _FADE_IN, sound.words, sound.token), False
+            sound, self._resuming = replace(sound, audio=sound.audio * _FADE_IN), False
         return sound, new_words
 
     def interrupt(self) -> Sound:

@@ -16,7 +16,7 @@ from duplexlm._errors import DuplexError
 from duplexlm.model.endings import ENDING_FEATURES, Ending, ending_features
 from duplexlm.model.lm import ACTIVITY_RANGES, NOTHING, Action, Inputs
 from duplexlm.model.monologue import lay_out
-from duplexlm.model.words import pad_features, word_features
+from duplexlm.model.words import pad_features
 from duplexlm.train.activity import Span, active_spans, join
 from duplexlm.train.corpus import AGENT, USER, Floor, find_floor, read_stereo, read_words
 from duplexlm.train.exchanges import Exchange
@@ -158,7 +158,7 @@ class Dataset:
 
 
 def features_of(exchanges: list[Exchange]) -> Tensor:
-    return pad_features([word_features(e.user, e.context) for e in exchanges])
+    return pad_features([exchange.features for exchange in exchanges])
 
 
 def _start(user: UserSide, rng: Generator) -> int:

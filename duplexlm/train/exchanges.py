@@ -9,15 +9,12 @@ from pathlib import Path
 from typing import get_args
 
 from duplexlm._errors import DuplexError, gist
+from duplexlm.model.drafts import StockKind, stock_prompt
 from duplexlm.model.endings import Ending
 from duplexlm.model.lm import Status
-from duplexlm.model.words import Context
+from duplexlm.model.words import Context, word_features
 
-_KINDS = {
-    "reply": Status.DRAFT_REPLY,
-    "opener": Status.DRAFT_OPENER,
-    "backchannel": Status.DRAFT_BACKCHANNEL,
-}
+_STOCK = {kind: stock_prompt(kind) for kind in get_args(StockKind)}
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
 
 
@@ -31,7 +28,13 @@ class Exchange:
 
     @property
     def status(self) -> Status:
-        return _KINDS[self.kind]
+        return _STOCK[self.kind][0] if self.kind in _STOCK else Status.DRAFT_REPLY
+
+    @property
+    def features(self) -> list[int]:
+        if self.kind in _STOCK:
+            return _STOCK[self.kind][1]
+        return word_features(self.user, self.context)
 
     @property
     def ending(self) -> Ending | None:
@@ -58,7 +61,8 @@ def _checked(exchange: Exchange) -> Exchange:
     for name, kind in {"agent": str, "user": str, "delegate": bool}.items():
         if not isinstance(getattr(exchange, name), kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}")
-    for name, choices in {"kind": (*_KINDS, *_ENDINGS), "context": get_args(Context)}.items():
+    kinds = ("reply", *_STOCK, *_ENDINGS)
+    for name, choices in {"kind": kinds, "context": get_args(Context)}.items():
         if getattr(exchange, name) not in choices:
             raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
     return exchange

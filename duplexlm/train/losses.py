@@ -7,9 +7,9 @@ from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from duplexlm.model.drafts import draft_inputs, draft_tokens
 from duplexlm.model.endings import EndingReader
 from duplexlm.model.lm import NOTHING, DuplexLM
-from duplexlm.model.monologue import BOS, EOS, draft_inputs
 from duplexlm.train.dataset import Batch, Dataset, features_of
 from duplexlm.train.exchanges import Exchange
 
@@ -75,16 +75,18 @@ def exchange_losses(
     lm: DuplexLM, exchanges: list[Exchange], tokenizer: SentencePieceProcessor
 ) -> dict[str, Tensor]:
     """The first step of a draft holds the choice, so most exchanges are run for that step only."""
-    phrases = [torch.tensor([BOS, *tokenizer.encode(e.agent), EOS]) for e in exchanges]
+    phrases = [torch.tensor(draft_tokens(tokenizer, e.agent)) for e in exchanges]
     text = pad_sequence(phrases, batch_first=True, padding_value=NOTHING)
     status, words = torch.tensor([e.status for e in exchanges]), features_of(exchanges)
-    few = slice(_WHOLE_DRAFTS)
+    delegate = torch.tensor([e.delegate for e in exchanges])
+    # A draft is read only when DELEGATE does not fire.
+    targets = text[:, 1:].masked_fill(delegate[:, None], NOTHING).to(lm.device)
+    lengths = (targets != NOTHING).sum(dim=1).cpu()
+    few = (lengths <= 2).int().argsort(stable=True)[:_WHOLE_DRAFTS]
     first = lm(draft_inputs(lm, text[:, :1], status, words))
     whole = lm(draft_inputs(lm, text[few, :-1], status[few], words[few]))
-    text = text.to(lm.device)
-    delegate = torch.tensor([float(e.delegate) for e in exchanges], device=lm.device)
     return {
-        "draft": _choice_loss(lm.text_linear(first.hidden), text[:, 1:2])
-        + _choice_loss(lm.text_linear(whole.hidden), text[few, 1:]),
-        "draft_delegate": _yes_no_loss(first.delegate[:, 0], delegate),
+        "draft": _choice_loss(lm.text_linear(first.hidden), targets[:, :1])
+        + _choice_loss(lm.text_linear(whole.hidden), targets[few]),
+        "draft_delegate": _yes_no_loss(first.delegate[:, 0], delegate.to(lm.device).float()),
     }

@@ -23,6 +23,7 @@ from duplexlm.codec.vectors import code_vectors
 from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.model.config import ModelConfig
+from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.lm import DuplexLM
 from duplexlm.train.corpus import AGENT, list_recordings, read_words
 from duplexlm.train.dataset import Dataset
@@ -47,7 +48,8 @@ def train(
     """Train into the checkpoint folder `out`, going on from where an earlier call stopped."""
     paths = list_recordings(corpus)
     spoken = [word.text for path in paths for word in read_words(path) if word.speaker == AGENT]
-    tokenizer = _fit_tokenizer([*spoken, *(e.agent for e in exchanges)], config.text_card)
+    phrases = [e.agent for e in exchanges if e.agent not in CONTROL_MOVES]
+    tokenizer = _fit_tokenizer([*spoken, *phrases], config.text_card)
     data = Dataset(paths, exchanges, tokenizer, Encoder(device, bfloat16_encoding), settings)
     run = Run(config, settings, data, tokenizer, device)
     run.resume(out / _RESUME_FILE)
@@ -71,6 +73,7 @@ def _fit_tokenizer(texts: list[str], size: int) -> SentencePieceProcessor:
         vocab_size=size,
         hard_vocab_limit=False,
         byte_fallback=True,
+        control_symbols=[move.value for move in CONTROL_MOVES],
         unk_id=monologue.EPAD,
         bos_id=monologue.BOS,
         eos_id=monologue.EOS,

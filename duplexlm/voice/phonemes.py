@@ -7,18 +7,17 @@ user has installed.
 import re
 import shutil
 import subprocess
-import unicodedata
 from collections.abc import Callable
 from functools import lru_cache, partial
 
 import gruut
+from anyascii import anyascii
 
 from duplexlm._errors import DuplexError
 
 Phonemizer = Callable[[str], str]
 
-_SYMBOLS = {"+": " plus ", "=": " equals ", "×": " times ", "÷": " divided by ", "&": " and ",
-            "°": " degrees ", "/": " ", "’": "'", "–": " ", "—": ", "}  # fmt: skip
+_BREAKS = str.maketrans({"/": " ", "–": " ", "—": ", "})
 # The lexicon gives these as they sound before a vowel, or as letters.
 _IN_ISOLATION = {"at": "æt", "it": "ɪt", "that": "ðæt", "but": "bˌʌt", "what": "wˌʌt",
                  "not": "nˌɑːt", "mm": "m", "hmm": "hˈʌm", "read": "ɹˈiːd"}  # fmt: skip
@@ -33,7 +32,7 @@ _TO_BRITISH = [
 
 
 def phonemizer_for(espeak_voice: str) -> Phonemizer:
-    """A function from one written word to its phonemes, without punctuation."""
+    """A function from a word or a few to their phonemes, without punctuation."""
     if espeak_voice.split("-")[0] == "en":
         return partial(_english, british=espeak_voice != "en-us")
     if not shutil.which("espeak-ng"):
@@ -45,22 +44,38 @@ def phonemizer_for(espeak_voice: str) -> Phonemizer:
 
 
 @lru_cache(maxsize=10_000)
-def _english(word: str, british: bool) -> str:
-    spelled = "".join(_SYMBOLS.get(letter, letter) for letter in word)
-    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spelled))
+def _english(text: str, british: bool) -> str:
+    letters = "".join(anyascii(c) if c.isalnum() or c == "’" else c for c in text)
+    phonemes = " ".join(filter(None, map(_english_word, letters.translate(_BREAKS).split())))
+    for pattern, replacement in _TO_BRITISH if british else ():
+        phonemes = re.sub(pattern, replacement, phonemes)
+    return phonemes
+
+
+def _english_word(word: str) -> str:
+    word = re.sub(r"[A-Z]{4,}", _as_a_word_if_it_is_one, word)
+    if plural := re.fullmatch(r"\W*([A-Z]{2,})'?s\W*", word):
+        stem = _english_word(plural[1])
+        return stem + ("ɪz" if stem[-1] in "sʃ" else "s" if stem[-1] == "f" else "z")
+    if len(halves := re.split(r"(?<=[a-z]{3})(?=[A-Z])", word)) > 1:  # "OpenAI"
+        return " ".join(map(_english_word, halves))
     parts = [
         _english_part(part.text, "".join(part.phonemes or []))
-        for sentence in gruut.sentences(unaccented, lang="en-us", espeak=True, pos=False)
+        for sentence in gruut.sentences(word, lang="en-us", espeak=True, pos=False)
         for part in sentence
         if part.is_spoken
     ]
     phonemes = " ".join(filter(None, parts))
-    if british:
-        for pattern, replacement in _TO_BRITISH:
-            phonemes = re.sub(pattern, replacement, phonemes)
-    if unaccented != "A" and re.search(r"\b[A-Z]{2,}", unaccented):
+    if re.search(r"\b[A-Z]{2,}", word):
         return re.sub(r"(?<!\S)ɐ(?!\S)", "ˈeɪ", phonemes)  # The letter in "USA", not the article.
     return phonemes
+
+
+def _as_a_word_if_it_is_one(capitals: re.Match[str]) -> str:
+    """NASA can be said, and HTML or UCLA cannot."""
+    sayable = re.fullmatch(r"[^AEIOU]{1,3}([AEIOUY]{1,2}[^AEIOU]{1,3})*[AEIOUY]{0,2}", capitals[0])
+    is_word = len(capitals[0]) > 5 or (sayable and re.match(r".[HLRT]?[AEIOUY]", capitals[0]))
+    return capitals[0].lower() if is_word else capitals[0]
 
 
 def _english_part(text: str, phonemes: str) -> str:

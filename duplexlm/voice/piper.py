@@ -13,6 +13,7 @@ import soxr
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_file
+from duplexlm.voice.english import spoken
 from duplexlm.voice.phonemes import phonemizer_for
 from duplexlm.voice.speech import Speech
 
@@ -36,6 +37,7 @@ class Piper:
             self._phonemize = (
                 _letters if reads_letters else phonemizer_for(config["espeak"]["voice"])
             )
+            self._is_english = config.get("espeak", {}).get("voice", "").split("-")[0] == "en"
             graph = _with_durations_and_noise_input(path)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # protobuf and ONNX Runtime share no narrower base class
@@ -50,15 +52,16 @@ class Piper:
     def render(self, text: str, seed: int = 0) -> Speech:
         """The same text and seed give the same audio. Text with nothing to say gives none."""
         words = text.split()
-        sounds = [self._phonemize(word) for word in words]
+        readings = spoken(words) if self._is_english else words
+        sounds = [self._phonemize(reading) for reading in readings]
         if not any(sounds):
             return Speech(np.zeros(0, np.float32), [])
         pad = self._ids["_"]
         ids, first_ids = [*self._ids["^"], *pad], []
-        for word, sound in zip(words, sounds, strict=True):
+        for reading, sound in zip(readings, sounds, strict=True):
             first_ids.append(len(ids))
             gap = " " if len(first_ids) < len(words) else ""
-            for symbol in unicodedata.normalize("NFD", sound) + _punctuation(word) + gap:
+            for symbol in unicodedata.normalize("NFD", sound) + _punctuation(reading) + gap:
                 ids += self._ids[symbol] + pad if symbol in self._ids else []
         ids += self._ids["$"]
         inputs = self._fixed_inputs | {

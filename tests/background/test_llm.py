@@ -1,8 +1,8 @@
 import pytest
 import torch
+from duplexlm.background.llm import EmbeddedLLM, RemoteLLM
 
 from duplexlm import DuplexError
-from duplexlm.background.llm import EmbeddedLLM, RemoteLLM
 from tests.llm_server import stream_of
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

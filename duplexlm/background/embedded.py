@@ -1,0 +1,145 @@
+"""A chat model from `transformers`, run in short steps between which more urgent work can run."""
+
+import copy
+import json
+import operator
+import re
+import uuid
+from collections.abc import Generator
+from itertools import takewhile
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from duplexlm._errors import DuplexError
+from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
+from duplexlm.background.pretrained import load_pretrained
+from duplexlm.background.prompt import system_message
+
+# Without a role or examples, a small model reads a statement back or writes an essay.
+_EXAMPLES = [
+    {"role": "user", "content": "I went for a walk this morning."},
+    {"role": "assistant", "content": "That sounds nice. Where did you go?"},
+    {"role": "user", "content": "How many days are in a week?"},
+    {"role": "assistant", "content": "There are seven days in a week."},
+    {"role": "user", "content": "The other one over there maybe."},
+    {"role": "assistant", "content": "I am not sure what you mean. Could you say more?"},
+]
+_PREFILL_CHUNK = 32
+_WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
+_REPETITION_PENALTY = 1.15
+_CALL_TAG = "<tool_call>"
+
+
+class EmbeddedLLM:
+    """Decodes greedily. It calls tools if its chat template asks for JSON in <tool_call> tags."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._name = name
+        self._model, self._tokenizer = load_pretrained(
+            name, device, AutoModelForCausalLM, AutoTokenizer
+        )
+        if not self._tokenizer.chat_template:
+            raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
+        stops = self._model.generation_config.eos_token_id
+        self._stops = {
+            self._tokenizer.eos_token_id,
+            *(stops if isinstance(stops, list) else [stops]),
+        }
+        self._latest: tuple[list[int], DynamicCache] | None = None
+
+    def run(self, job: Ask | Prime) -> Generator[Result, None, None]:
+        prompt = self._prompt(job)
+        seen, cache = self._latest = self._shared_prefix(prompt)
+        while len(seen) < len(prompt):
+            logits = self._feed(prompt[len(seen) : len(seen) + _PREFILL_CHUNK], seen, cache)
+            yield Result(done=False)
+        if isinstance(job, Prime):
+            yield Result()
+            return
+        # Earlier answers count as repetition too, or a small model gives one of them for ever.
+        earlier = " ".join(m["content"] for m in job.messages if m["role"] == "assistant")
+        earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
+        said = ""
+        for count in range(_MOST_TOKENS_WITH_CALLS):
+            answer, calling = seen[len(prompt) :], _CALL_TAG in said
+            if not job.tools:  # A call has to repeat names and punctuation.
+                used = earlier_tokens + answer
+                logits[used] /= torch.where(logits[used] > 0, _REPETITION_PENALTY, 1)
+            token = int(logits.argmax())
+            if token in self._stops:
+                break
+            text = self._tokenizer.decode([*answer, token])
+            wraps_up = count > _WRAP_UP_TOKENS and _sentence_ended(said, text[len(said) :])
+            if not calling and (wraps_up or count >= _MOST_TOKENS):
+                break
+            if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
+                yield Result(text=text[len(said) :], done=False)
+                said = text
+            logits = self._feed([token], seen, cache)
+        yield Result(calls=self._calls_in(said) if job.tools else ())
+
+    def _prompt(self, job: Ask | Prime) -> list[int]:
+        if job.tools and _CALL_TAG not in str(self._tokenizer.chat_template):
+            raise DuplexError(
+                f"{self._name}: cannot call tools. Give --llm a server's URL, or a model that "
+                "can, such as ibm-granite/granite-4.0-350m."
+            )
+        system, *history = job.messages
+        examples = _EXAMPLES if system == system_message(None) and not job.tools else []
+        history = history or [{"role": "user", "content": "Hello"}]
+        return self._tokenizer.apply_chat_template(
+            [system, *examples, *map(_with_parsed_arguments, history)],
+            tools=list(job.tools) or None,
+            add_generation_prompt=True,
+            return_dict=False,
+            enable_thinking=False,
+        )
+
+    def _calls_in(self, text: str) -> tuple[Call, ...]:
+        try:
+            written = re.findall(rf"{_CALL_TAG}(.*?)(?:</tool_call>|$)", text, re.DOTALL)
+            return tuple(
+                Call(f"call_{uuid.uuid4().hex[:9]}", str(call["name"]), _json(call["arguments"]))
+                for call in map(json.loads, written)
+            )
+        except (ValueError, LookupError, TypeError) as error:
+            raise DuplexError(
+                f"{self._name}: wrote a tool call that is not a name and arguments in JSON. "
+                "Use a larger --llm, or a server that knows this model's format."
+            ) from error
+
+    def _shared_prefix(self, prompt: list[int]) -> tuple[list[int], DynamicCache]:
+        """The latest request's keys and values, as far as its tokens match this prompt's."""
+        if self._latest:
+            seen, cache = self._latest
+            shared = sum(takewhile(bool, map(operator.eq, seen, prompt[:-1])))
+            if shared and cache.get_seq_length() == len(seen) and not any(cache.is_sliding):
+                cache = copy.deepcopy(cache)  # That request may still be running.
+                if shared < len(seen):
+                    cache.crop(shared - len(seen))
+                return seen[:shared], cache
+        return [], DynamicCache(config=self._model.config)
+
+    @torch.no_grad()
+    def _feed(self, tokens: list[int], seen: list[int], cache: DynamicCache) -> torch.Tensor:
+        ids = torch.tensor([tokens], device=self._model.device)
+        output = self._model(ids, cache=cache, logits_to_keep=1)
+        seen += tokens
+        return output.logits[0, -1].float()
+
+
+def _sentence_ended(said: str, piece: str) -> bool:
+    return piece[:1].isspace() and said.endswith((".", "!", "?")) and not said[-2:-1].isdigit()
+
+
+def _json(arguments: object) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _with_parsed_arguments(message: Message) -> Message:
+    """Chat templates take a call's arguments as an object, where OpenAI has a string."""
+    message = copy.deepcopy(message)
+    for call in message.get("tool_calls", ()):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return message

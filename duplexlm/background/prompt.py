@@ -1,0 +1,11 @@
+"""What every LLM is told."""
+
+from duplexlm.background.jobs import Message
+
+_ROLE = "You are a helpful voice assistant."
+_MANNER = "Answer in one or two short spoken sentences, unless you are asked for more."
+
+
+def system_message(instructions: str | None) -> Message:
+    role = f"{instructions.strip()}\n\n" if instructions and instructions.strip() else f"{_ROLE} "
+    return {"role": "system", "content": role + _MANNER}

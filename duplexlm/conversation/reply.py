@@ -1,0 +1,99 @@
+"""One reply on its way from clauses to sound."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+from duplexlm.background.jobs import Cancel, Command, Draft
+from duplexlm.conversation.event import Note, Source
+from duplexlm.conversation.phrase import Phrase, Sound
+from duplexlm.conversation.requests import Request
+
+_RENDER_AHEAD = 3
+_APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
+
+
+@dataclass(frozen=True)
+class Clause:
+    text: str | Draft
+    source: Source
+    remembered: bool = True  # An LLM would imitate an apology.
+
+
+class Reply:
+    def __init__(
+        self, commands: list[Command], voice_seed: int, request: Request | None = None
+    ) -> None:
+        self._commands, self._voice_seed, self.request = commands, voice_seed, request
+        self._clauses: list[Clause] = []
+        self._queue: deque[tuple[Clause, Phrase]] = deque()
+        self._heard: list[str] = []
+        self._taken = 0  # of the request's clauses
+        self._apologised = False
+        self.answer_has_begun = False
+
+    @property
+    def finished(self) -> bool:
+        return not self._queue and not (self.request and self.request.open)
+
+    @property
+    def empty(self) -> bool:
+        return not self._queue
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._queue) and self._queue[0][1].rendered
+
+    @property
+    def answer_is_next(self) -> bool:
+        """What it would say now is the LLM's first word."""
+        return not self.answer_has_begun and not self.empty and self._queue[0][0].source == "llm"
+
+    @property
+    def phrases(self) -> list[Phrase]:
+        return [phrase for _, phrase in islice(self._queue, _RENDER_AHEAD)]
+
+    @property
+    def interruption(self) -> Note:
+        unheard = [word for _, phrase in self._queue for word in phrase.words_to_come]
+        return {"heard": " ".join(self._heard), "unheard": " ".join(unheard)}
+
+    def add(self, clauses: Iterable[Clause]) -> None:
+        for clause in clauses:
+            self._clauses.append(clause)
+            self._queue.append((clause, Phrase(clause.text, self._voice_seed, clause.source)))
+
+    def rewind(self) -> None:
+        clauses, self._clauses, self._heard = self._clauses, [], []
+        self.drop()
+        self.add(clauses)
+
+    def drop(self) -> None:
+        self._commands += [Cancel(phrase.job) for phrase in self.phrases if phrase.requested]
+        self._queue.clear()
+
+    def advance(self) -> None:
+        """Take in the answer's new clauses, and keep the next few rendered."""
+        if request := self.request:
+            self.add(Clause(text, "llm") for text in request.clauses[self._taken :])
+            self._taken = len(request.clauses)
+            if request.failed and not self._apologised:
+                self._apologised = True
+                self.add([Clause(_APOLOGIES[bool(self._taken)], "model", remembered=False)])
+        while self._queue and self._queue[0][1].finished:
+            self._queue.popleft()
+        for phrase in self.phrases:
+            phrase.request(self._commands)
+
+    def play(self) -> tuple[Sound, str]:
+        """The next frame, and its words for the history."""
+        clause, phrase = self._queue[0]
+        sound, new_words = phrase.play()
+        self._heard += new_words
+        self.answer_has_begun |= clause.source == "llm"
+        self.advance()
+        return sound, " ".join(new_words) if clause.remembered else ""
+
+    def interrupt(self) -> Sound:
+        return self._queue[0][1].interrupt() if self._queue else Sound()

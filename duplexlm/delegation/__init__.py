@@ -1,0 +1,1 @@
+"""Answers: the LLM, wherever it runs, and its tools."""
