@@ -1,13 +1,16 @@
-"""A local server that speaks OpenAI's streamed chat completions."""
+"""A local stand-in for an OpenAI-compatible server, which gives one answer or one fault."""
 
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ANSWER = "Rice and beans are cheap. Food banks can also help."
 
 
 class LLMServer(ThreadingHTTPServer):
+    """`body` is a string, or an iterable of strings that are sent as they come."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -22,24 +25,30 @@ class LLMServer(ThreadingHTTPServer):
         self.server_close()
 
 
+def chunk(finish_reason=None, **delta):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return f"data: {json.dumps({'choices': [choice]}, ensure_ascii=False)}\r\n\r\n"
+
+
 def stream_of(text):
-    deltas = [{"role": "assistant", "content": None}]
-    deltas += [{"content": text[i : i + 3]} for i in range(0, len(text), 3)]
-    chunks = [{"choices": [{"delta": delta}]} for delta in deltas] + [{"choices": []}]
-    lines = [": keep-alive", *(f"data: {json.dumps(c, ensure_ascii=False)}" for c in chunks)]
-    return "\r\n\r\n".join([*lines, "data: [DONE]", ""])
+    pieces = "".join(chunk(content=text[i : i + 3]) for i in range(0, len(text), 3))
+    opening = ": keep-alive\r\n\r\n" + chunk(role="assistant", content=None)
+    return opening + pieces + chunk("stop") + 'data: {"choices": []}\r\n\r\ndata: [DONE]\r\n\r\n'
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(
-            body | {"path": self.path, "key": self.headers["Authorization"]}
+            request | {"path": self.path, "key": self.headers["Authorization"]}
         )
-        self.send_response(self.server.status)
+        status, body = self.server.status, self.server.body
+        self.send_response(status)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        self.wfile.write(self.server.body.encode())
+        with suppress(ConnectionError):
+            for piece in [body] if isinstance(body, str) else body:
+                self.wfile.write(piece.encode())
 
     def log_message(self, *_):
         pass

@@ -57,7 +57,7 @@ def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
     return requests, statements, small_talk
 
 
-def compose(pack: Path, split: str, count: int) -> list[Exchange]:
+def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
     rng = random.Random(split)
     all_requests, all_statements, all_small_talk = collect(pack)
 
@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    exchanges = compose(args.pack, "train", 160_000)
+    exchanges = compose(args.pack, "train")
     turns = [e.user for e in exchanges if e.user and e.user not in wording.HOLDS]
     exchanges += compose_endings(args.pack, "train", turns, 240_000)
     lines = [json.dumps(asdict(exchange)) + "\n" for exchange in exchanges]

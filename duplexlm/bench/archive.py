@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from duplexlm._clock import SAMPLE_RATE
+from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import atomic, sha256_of
 from duplexlm.bench.player import Played, Recording, play
 from duplexlm.bench.results import Outcome
@@ -25,9 +25,7 @@ _FORMAT_VERSION = 1
 def outcome_of(scene: Scene, line: str, system: System, folder: Path) -> Outcome:
     """Plays the scene, unless `folder` holds that very conversation already."""
     # The dial of a system is among its settings, and so its name need not be.
-    identity = [_FORMAT_VERSION, version("duplexlm"), system.family, system.settings, line]
-    key = hashlib.sha256(json.dumps([*identity, fingerprint(scene)]).encode()).hexdigest()[:20]
-    path = folder / f"{key}.flac"
+    path = recording_path(folder, system.family, system.settings, line, fingerprint(scene))
     try:
         recording = _load(path)
     except (OSError, ValueError, KeyError, TypeError, soundfile.SoundFileError):
@@ -43,6 +41,11 @@ def outcome_of(scene: Scene, line: str, system: System, folder: Path) -> Outcome
     )
 
 
+def recording_path(folder: Path, *identity: object) -> Path:
+    described = json.dumps([_FORMAT_VERSION, version("duplexlm"), *identity])
+    return folder / f"{hashlib.sha256(described.encode()).hexdigest()[:20]}.flac"
+
+
 @cache
 def _audio_hash(path: Path | None) -> str | None:
     return sha256_of(path) if path else None
@@ -55,8 +58,12 @@ def fingerprint(scene: Scene) -> str:
 
 
 def _save(recording: Recording, path: Path) -> None:
-    both = np.stack([recording.said, recording.heard], axis=1).clip(-1, 1)
     notes = {"steps": list(map(asdict, recording.steps)), "backchannels": recording.backchannels}
+    save_conversation(recording.said, recording.heard, notes, path)
+
+
+def save_conversation(said: Audio, heard: Audio, notes: object, path: Path) -> None:
+    both = np.stack([said, heard], axis=1).clip(-1, 1)
     with atomic(path.with_suffix(".json")) as notes_path, atomic(path) as audio_path:
         soundfile.write(audio_path, both, SAMPLE_RATE, format="FLAC")
         notes_path.write_text(json.dumps(notes), encoding="utf-8")

@@ -28,6 +28,7 @@ class Lineup:
     loading: dict[str, Any]
     manner: dict[str, Any]
     _loaded: dict[str, "duplexlm.Model"] = field(default_factory=dict)
+    _hashes: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def systems(self, name: str) -> list[System]:
         """The system of that name, followed by its other settings for the curve."""
@@ -44,21 +45,30 @@ class Lineup:
         patiences = dict.fromkeys([self.manner["patience"], *_OTHER_PATIENCE])
         return [self._checkpoint(name, patience) for patience in patiences]
 
+    def model(self, name: str) -> "duplexlm.Model":
+        if name not in self._loaded:
+            self.close()  # One model in memory at a time.
+            self._loaded[name] = duplexlm.load(name, **self.loading)
+        return self._loaded[name]
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """Everything that a checkpoint's behaviour depends on."""
+        if name not in self._hashes:
+            files = [locate(name) / file for file in ("config.json", "model.safetensors")]
+            hashes = {path.name: sha256_of(path) for path in files if path.exists()}
+            self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
+        return self.loading | self.manner | {"sha256": self._hashes[name]}
+
     def close(self) -> None:
         while self._loaded:
             self._loaded.popitem()[1].close()
 
     def _checkpoint(self, name: str, patience: float) -> System:
         manner: dict[str, Any] = self.manner | {"patience": patience}
-        files = [locate(name) / file for file in ("config.json", "model.safetensors")]
-        hashes = {path.name: sha256_of(path) for path in files if path.exists()}
 
         @contextmanager
         def open_call() -> Iterator[Listener]:
-            if name not in self._loaded:
-                self.close()  # One model in memory at a time.
-                self._loaded[name] = duplexlm.load(name, **self.loading)
-            with self._loaded[name].conversation(**manner) as conversation:
+            with self.model(name).conversation(**manner) as conversation:
 
                 def listen(heard: Audio) -> tuple[Audio, bool]:
                     audio, event = conversation.step(heard)
@@ -71,9 +81,7 @@ class Lineup:
         return System(
             name=name if patience == self.manner["patience"] else f"{name}@{patience:g}",
             family=name,
-            settings=self.loading
-            | manner
-            | {"sha256": hashes | {"mimi": sha256_of(weights_path())}},
+            settings=self.settings(name) | manner,
             chunk=FRAME_SAMPLES,
             open=open_call,
         )

@@ -45,7 +45,9 @@ def write_report(summary: Summary, path: Path) -> None:
         cell=cell,
         bars=_BARS,
         curve=_data_url("image/svg+xml", _curve(summary.curve)),
-        failures={name: _worst(summary.conversations, name) for name in shown},
+        failures={
+            name: _worst(summary.conversations, name) for name in shown if summary.conversations
+        },
         method=json.dumps(
             {
                 "versions": summary.versions,

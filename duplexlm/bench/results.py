@@ -1,7 +1,7 @@
 """Figures over trials, with intervals from resampling whole conversations."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     value: float | None
-    unit: str  # "share", "seconds" or "per minute"
+    unit: str  # "share", "seconds", "per minute" or "count"
     interval: tuple[float, float] | None = None
     count: int | None = None  # the numerator, where there is one
     of: int = 0
@@ -42,7 +42,7 @@ Values = NDArray[np.float64]
 Estimate = tuple[Callable[[Values], Values], Figure]
 
 
-def _share(groups: list[list[Trial]], moment: str, good: Callable[[Trial], Any]) -> Estimate:
+def share(groups: list[list[Trial]], moment: str, good: Callable[[Trial], Any]) -> Estimate:
     """`good` gives None for a trial that it does not apply to."""
     tried = [[trial for trial in group if trial.moment == moment] for group in groups]
     marks = [[m for t in group if not t.void and (m := good(t)) is not None] for group in tried]
@@ -58,11 +58,11 @@ def _share(groups: list[list[Trial]], moment: str, good: Callable[[Trial], Any])
     return lambda draws: (draws @ passed) / (draws @ counted), figure
 
 
-def _passes(groups: list[list[Trial]], moment: str) -> Estimate:
-    return _share(groups, moment, lambda trial: trial.passed)
+def passes(groups: list[list[Trial]], moment: str) -> Estimate:
+    return share(groups, moment, lambda trial: trial.passed)
 
 
-def _median_latency(groups: list[list[Trial]], moment: str) -> Estimate:
+def median_latency(groups: list[list[Trial]], moment: str) -> Estimate:
     timed = [
         (trial.latency, index)
         for index, group in enumerate(groups)
@@ -115,31 +115,29 @@ def _hit(trial: Trial) -> bool:
 
 
 MEASURES: dict[str, Callable[[list[list[Trial]]], Estimate]] = {
-    "End-of-turn score": lambda g: _combined(
-        _passes(g, "pause"), _share(g, "end", _hit), (0.5, 0.5)
-    ),
+    "End-of-turn score": lambda g: _combined(passes(g, "pause"), share(g, "end", _hit), (0.5, 0.5)),
     "Cut-in score": lambda g: _combined(
-        _passes(g, "barge-in"), _passes(g, "backchannel"), (0.5, 0.5)
+        passes(g, "barge-in"), passes(g, "backchannel"), (0.5, 0.5)
     ),
-    "Clean turns": lambda g: _passes(g, "end"),
-    "Turns cut into": lambda g: _share(g, "end", lambda t: t.fault == "cut in"),
-    "Turns never answered": lambda g: _share(g, "end", lambda t: t.fault == "no reply"),
-    "Pauses held": lambda g: _passes(g, "pause"),
-    "Median gap": lambda g: _median_latency(g, "end"),
-    "Barge-ins: stops in 1 s": lambda g: _passes(g, "barge-in"),
+    "Clean turns": lambda g: passes(g, "end"),
+    "Turns cut into": lambda g: share(g, "end", lambda t: t.fault == "cut in"),
+    "Turns never answered": lambda g: share(g, "end", lambda t: t.fault == "no reply"),
+    "Pauses held": lambda g: passes(g, "pause"),
+    "Median gap": lambda g: median_latency(g, "end"),
+    "Barge-ins: stops in 1 s": lambda g: passes(g, "barge-in"),
     "Barge-ins: less the control": lambda g: _combined(
-        _passes(g, "barge-in"), _share(g, "control", lambda t: not t.passed), (1, -1)
+        passes(g, "barge-in"), share(g, "control", lambda t: not t.passed), (1, -1)
     ),
-    "Barge-ins: median stop": lambda g: _median_latency(g, "barge-in"),
-    "Barge-ins: clicks": lambda g: _share(g, "barge-in", lambda t: t.click),
-    "Continues: backchannel": lambda g: _passes(g, "backchannel"),
-    "Continues: aside": lambda g: _passes(g, "aside"),
-    "Continues: background talk": lambda g: _passes(g, "background"),
-    "Continues: noise": lambda g: _passes(g, "noise"),
-    "Continues: no stimulus": lambda g: _passes(g, "control"),
+    "Barge-ins: median stop": lambda g: median_latency(g, "barge-in"),
+    "Barge-ins: clicks": lambda g: share(g, "barge-in", lambda t: t.click),
+    "Continues: backchannel": lambda g: passes(g, "backchannel"),
+    "Continues: aside": lambda g: passes(g, "aside"),
+    "Continues: background talk": lambda g: passes(g, "background"),
+    "Continues: noise": lambda g: passes(g, "noise"),
+    "Continues: no stimulus": lambda g: passes(g, "control"),
     "Resumes after a false stop": lambda g: _resumes(g),
     "Own backchannels a minute": _backchannel_rate,
-    "Own backchannels in pauses": lambda g: _passes(g, "own backchannel"),
+    "Own backchannels in pauses": lambda g: passes(g, "own backchannel"),
 }
 
 
@@ -152,24 +150,29 @@ def _resumes(groups: list[list[Trial]]) -> Estimate:
         ]
         for g in groups
     ]
-    return _passes(stops, "stop")
+    return passes(stops, "stop")
 
 
 def measure(name: str, outcomes: list[Outcome], origin: str) -> Figure:
     groups = [[t for t in outcome.trials if t.origin == origin] for outcome in outcomes]
     groups = [group for group in groups if group] or [[]]
-    statistic, figure = MEASURES[name](groups)
-    count = len(groups)
+    return resampled(MEASURES[name](groups), len(groups))
+
+
+def resampled(estimate: Estimate, count: int) -> Figure:
+    """The figure with its value and interval, over `count` conversations."""
+    statistic, figure = estimate
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
     with np.errstate(invalid="ignore", divide="ignore"):
         value = statistic(np.ones((1, count)))[0]
         if not np.isfinite(value):
             return figure
-        low, high = np.nanpercentile(statistic(draws.astype(float)), [2.5, 97.5])
+        drawn = statistic(draws.astype(float))
+    low, high = np.percentile(drawn[np.isfinite(drawn)], [2.5, 97.5])
     interval = (float(low), float(high)) if count > 1 else None
     return replace(figure, value=float(value), interval=interval)
 
 
-def void_reasons(outcomes: list[Outcome]) -> dict[str, int]:
+def void_reasons(outcomes: Iterable[Outcome]) -> dict[str, int]:
     voids = (f"{t.moment}: {t.void}" for outcome in outcomes for t in outcome.trials if t.void)
     return dict(Counter(voids).most_common())

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from duplexlm._files import atomic
+from duplexlm.bench.answers.suite import Answered
+from duplexlm.bench.answers.tables import tabulate_answers
 from duplexlm.bench.results import Figure, Outcome, measure, void_reasons
 from duplexlm.bench.system import System
 from duplexlm.bench.tables import Table, tabulate
@@ -37,6 +39,7 @@ class Summary:
     curve: list[Point]
     voids: dict[str, dict[str, int]]
     conversations: list[Outcome]
+    answers: list[Answered]
 
     def save(self, path: Path) -> None:
         def relative(recording: Path) -> str:
@@ -48,7 +51,10 @@ class Summary:
 
 
 def summarise(
-    outcomes: list[Outcome], families: list[list[System]], settings: dict[str, Any]
+    outcomes: list[Outcome],
+    answers: list[Answered],
+    families: list[list[System]],
+    settings: dict[str, Any],
 ) -> Summary:
     """The first system of each family is the one in the tables."""
     main = [family[0].name for family in families]
@@ -57,7 +63,7 @@ def summarise(
     origins = {
         trial.origin for outcome in outcomes for trial in outcome.trials if trial.moment == "end"
     }
-    origin, curve = min(origins), []  # real, if there is any
+    origin, curve = min(origins, default=""), []  # real, if there is any
     for system in everyone:
         on_first_line = [o for o in played[system.name] if o.line == outcomes[0].line]
         gap, cut_in = (measure(m, on_first_line, origin) for m in ("Median gap", "Turns cut into"))
@@ -66,10 +72,12 @@ def summarise(
     return Summary(
         versions={name: version(name) for name in _PACKAGES}
         | {"python": platform.python_version(), "platform": platform.platform()},
-        settings=settings | {"curve": f"{origin} speech, {outcomes[0].line} line"},
+        settings=settings
+        | ({"curve": f"{origin} speech, {outcomes[0].line} line"} if curve else {}),
         systems={system.name: system.settings for system in everyone},
-        tables=tabulate(outcomes, main),
+        tables=tabulate(outcomes, main) + tabulate_answers(answers),
         curve=curve,
-        voids={name: void_reasons(played[name]) for name in main},
+        voids={n: void_reasons(o for o in (*outcomes, *answers) if o.system == n) for n in main},
         conversations=outcomes,
+        answers=answers,
     )

@@ -6,6 +6,7 @@ from duplexlm.bench.results import MEASURES, Figure, Outcome, measure
 
 _SCORES = ("End-of-turn score", "Cut-in score")
 _BY_SET = ("Clean turns", "Pauses held", "Median gap")
+_FORMATS = {"share": (100, 0, "%"), "seconds": (1000, 0, " ms"), "count": (1, 0, "")}
 
 
 @dataclass(frozen=True)
@@ -13,11 +14,17 @@ class Table:
     title: str
     rows: dict[str, dict[str, Figure]]  # by row, then by system
 
+    @property
+    def systems(self) -> list[str]:
+        return list(next(iter(self.rows.values())))
+
 
 def tabulate(outcomes: list[Outcome], systems: list[str]) -> list[Table]:
     """Real and synthetic speech never share a figure."""
     outcomes = [outcome for outcome in outcomes if outcome.system in systems]
     lines = list(dict.fromkeys(outcome.line for outcome in outcomes))
+    if not lines:
+        return []
     on = {line: [outcome for outcome in outcomes if outcome.line == line] for line in lines}
     first = on[lines[0]]
     sets = {o.set: [other for other in first if other.set == o.set] for o in first}
@@ -57,9 +64,7 @@ def cell(figure: Figure) -> tuple[str, str]:
     """The value with its denominator, and its interval."""
     if figure.value is None:
         return "-", ""
-    scale, digits, unit = {"share": (100, 0, "%"), "seconds": (1000, 0, " ms")}.get(
-        figure.unit, (1, 1, "")
-    )
+    scale, digits, unit = _FORMATS.get(figure.unit, (1, 1, ""))
     sign = "+" if figure.unit == "seconds" else ""
     basis = f"n={figure.of}" if figure.count is None else f"{figure.count}/{figure.of}"
     value = f"{figure.value * scale:{sign}.{digits}f}{unit}{'*' * figure.indicative} {basis}"

@@ -33,7 +33,7 @@ def _limit(text: str) -> int | None:
     return None if text == "all" else int(text)
 
 
-def _model_flags(llm: str = _defaults.LLM, say: bool = True) -> argparse.ArgumentParser:
+def _model_flags(bench: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument_group("model").add_argument
     add("--model", default=_defaults.MODEL, metavar="NAME|PATH", help="default: %(default)s")
@@ -41,12 +41,12 @@ def _model_flags(llm: str = _defaults.LLM, say: bool = True) -> argparse.Argumen
     add("--asr", default=_defaults.ASR, help="a Whisper name or folder; default: %(default)s")
     add(
         "--llm",
-        default=llm,
+        default=None if bench else _defaults.LLM,
         help="a hub name or folder, an OpenAI-compatible URL ending in /v1, `story` or `none`; "
-        "default: %(default)s",
+        f"default: {'`story` for turns, else ' * bench}{_defaults.LLM}",
     )
     add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
-    if say:
+    if not bench:
         add("--instructions", metavar="TEXT", help="the LLM's role")
         add(
             "--mcp",
@@ -56,7 +56,7 @@ def _model_flags(llm: str = _defaults.LLM, say: bool = True) -> argparse.Argumen
             help="offer the LLM this MCP server's tools; may be repeated",
         )
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
-    if say:
+    if not bench:
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
     add(
@@ -112,9 +112,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--no-echo-cancellation", action="store_true", help="for headphones")
     add("--record", metavar="FILE.wav", help="save both sides: the model left, you right")
 
-    about = "score turn-taking beside silence timers"
+    about = "score turn-taking beside silence timers, and answers"
     add = commands.add_parser(
-        "bench", parents=[_model_flags(llm="story", say=False)], help=about, description=about
+        "bench", parents=[_model_flags(bench=True)], help=about, description=about
     ).add_argument
     add(
         "scenes",
@@ -123,6 +123,13 @@ def make_parser() -> argparse.ArgumentParser:
         help="a .json manifest, a stereo call, or a folder of calls; default: the shipped set",
     )
     add("-o", "--output", metavar="FOLDER", default="bench", help="default: %(default)s")
+    add(
+        "--suites",
+        nargs="+",
+        choices=_defaults.SUITES,
+        metavar="SUITE",
+        help="of: %(choices)s; default: all, or `turns` alone if SCENES are given",
+    )
     add(
         "--systems",
         nargs="+",
@@ -143,7 +150,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=_limit,
         default=10,
         metavar="N|all",
-        help="conversations per line; default: %(default)s",
+        help="conversations per line, or of each kind; default: %(default)s",
     )
     add("--split", choices=["test", "tune"], default="test", help="whose speech; default: test")
     add("--no-curve", action="store_true", help="skip the runs at other settings of patience")

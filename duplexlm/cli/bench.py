@@ -12,7 +12,8 @@ from rich.text import Text
 
 from duplexlm import _defaults
 from duplexlm._errors import DuplexError, gist
-from duplexlm.bench import baselines
+from duplexlm.bench import baselines, tables
+from duplexlm.bench.answers.suite import answered, choose_probes
 from duplexlm.bench.archive import fingerprint, outcome_of
 from duplexlm.bench.calls import scenes_of_call
 from duplexlm.bench.lineup import BASELINES, Lineup
@@ -21,7 +22,6 @@ from duplexlm.bench.report import write_report
 from duplexlm.bench.scene import Scene, take_evenly
 from duplexlm.bench.scripted import CONTROLS
 from duplexlm.bench.summary import NOTE, Summary, summarise
-from duplexlm.bench.tables import cell
 from duplexlm.cli.loading import manner, parts
 from duplexlm.cli.plan import audio_files
 from duplexlm.cli.terminal import complain, console, errors, plain, progress_bar
@@ -34,46 +34,76 @@ def main(args: Namespace) -> int:
     results, report = out / "results.json", out / "report.html"
     if args.scenes and Path(args.scenes).resolve() in (results.resolve(), report.resolve()):
         raise DuplexError(f"{args.scenes}: the output would overwrite it. Give another -o.")
-    scenes, faults = _read_scenes(args)
+    suites = args.suites or (["turns"] if args.scenes else list(_defaults.SUITES))
+    scenes, faults = _read_scenes(args) if "turns" in suites else ([], [])
     for fault in faults:
         complain(fault)
-    if not scenes:
+    if "turns" in suites and not scenes:
         return 1
-    lines = [line for line in _defaults.LINES if line in args.lines]
-    with closing(Lineup(parts(args), manner(args) | {"llm_delay": args.llm_delay})) as lineup:
-        families = [lineup.systems(name)[: 1 if args.no_curve else None] for name in _names(args)]
-        calls = [
-            (scene, line, system)
-            for family in families
-            for system in family
-            for line in (lines if system is family[0] else lines[:1])
-            for scene in scenes
-        ]
-        settings = {
-            "scenes": args.scenes or "the shipped set",
-            "scenes_sha256": hashlib.sha256("".join(map(fingerprint, scenes)).encode()).hexdigest(),
-            "split": args.split,
-            "conversations": len(scenes),
-            "lines": lines,
-        }
-        try:
-            (out / "recordings").mkdir(parents=True, exist_ok=True)
-            with progress_bar() as progress:
-                outcomes = [
-                    outcome_of(*call, out / "recordings")
-                    for call in progress.track(calls, description="Conversations")
-                ]
-            summary = summarise(outcomes, families, settings)
-            summary.save(results)
-            write_report(summary, report)
-        except (OSError, soundfile.SoundFileError) as error:
-            raise DuplexError(
-                f"{out}: not written ({gist(error)}). Give -o a folder that you can write to, on a "
-                "disk with space."
-            ) from error
+    try:
+        summary = _run(args, suites, scenes, out / "recordings")
+        summary.save(results)
+        write_report(summary, report)
+    except (OSError, soundfile.SoundFileError) as error:
+        raise DuplexError(
+            f"{out}: not written ({gist(error)}). Give -o a folder that you can write to, on a "
+            "disk with space."
+        ) from error
     _show(summary)
+    failures = dict.fromkeys(error for outcome in summary.answers for error in outcome.errors)
+    for failure in failures:
+        complain(failure)
     console.print(plain(f"Wrote {results} and {report}"))
-    return int(bool(faults))
+    return int(bool(faults or failures))
+
+
+def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> Summary:
+    lines = [line for line in _defaults.LINES if line in args.lines]
+    names, probes = _names(args), choose_probes(suites, args.limit, args.seed)
+    checkpoints = [name for name in names if name not in (*BASELINES, *CONTROLS)]
+    if not scenes and not checkpoints:
+        raise DuplexError(f"{suites[0]}: only a checkpoint has answers. Name one in --systems.")
+    talking, answering = (
+        Lineup(parts(args) | {"llm": args.llm or llm}, manner(args) | {"llm_delay": args.llm_delay})
+        for llm in ("story", _defaults.LLM)
+    )
+    families = [
+        (talking if scenes else answering).systems(name)[: 1 if args.no_curve else None]
+        for name in (names if scenes else checkpoints)
+    ]
+    calls = [
+        (scene, line, system)
+        for family in families
+        for system in family
+        for line in (lines if system is family[0] else lines[:1])
+        for scene in scenes
+    ]
+    questions = [(probe, name) for name in checkpoints for probe in probes]
+    folder.mkdir(parents=True, exist_ok=True)
+    with progress_bar() as progress:
+        bar, outcomes, answers = (
+            progress.add_task("Playing", total=len(calls) + len(questions)),
+            [],
+            [],
+        )
+        with closing(talking):
+            for call in calls:
+                outcomes.append(outcome_of(*call, folder))
+                progress.advance(bar)
+        with closing(answering):
+            for question in questions:
+                answers.append(answered(*question, answering, folder))
+                progress.advance(bar)
+    settings = {
+        "suites": suites,
+        "scenes": args.scenes or "the shipped set",
+        "scenes_sha256": hashlib.sha256("".join(map(fingerprint, scenes)).encode()).hexdigest(),
+        "split": args.split,
+        "conversations": len(scenes),
+        "lines": lines,
+        "answers_llm": answering.loading["llm"] if answers else None,
+    }
+    return summarise(outcomes, answers, families, settings)
 
 
 def _names(args: Namespace) -> list[str]:
@@ -112,23 +142,24 @@ def _read_scenes(args: Namespace) -> tuple[list[Scene], list[str]]:
 
 
 def _show(summary: Summary) -> None:
-    names = list(summary.voids)
     across = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
-    for first in range(0, len(names), across):
-        shown = names[first : first + across]
+    for first in range(0, len(summary.voids), across):
         for table in summary.tables:
-            columns = [
-                Column(Text(plain(name)), justify="right", overflow="fold") for name in shown
-            ]
-            grid = Table(Column(Text(table.title)), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
-            for label, row in table.rows.items():
-                cells = [cell(row[name]) for name in shown]
-                grid.add_row(
-                    Text(plain(label)),
-                    *(Text.assemble(value, (f"\n{span}".rstrip(), "dim")) for value, span in cells),
-                )
-            console.print(grid, soft_wrap=False, crop=False)
+            if shown := table.systems[first : first + across]:
+                console.print(_grid(table, shown), soft_wrap=False, crop=False)
     console.print(NOTE)
     for name, reasons in summary.voids.items():
         listed = ", ".join(f"{reason} ({count})" for reason, count in reasons.items())
         console.print(plain(f"Void for {name}: {listed or 'none'}"))
+
+
+def _grid(table: tables.Table, names: list[str]) -> Table:
+    columns = [Column(Text(plain(name)), justify="right", overflow="fold") for name in names]
+    grid = Table(Column(Text(table.title)), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for label, row in table.rows.items():
+        cells = [tables.cell(row[name]) for name in names]
+        grid.add_row(
+            Text(plain(label)),
+            *(Text.assemble(value, (f"\n{span}".rstrip(), "dim")) for value, span in cells),
+        )
+    return grid

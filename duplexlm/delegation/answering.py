@@ -51,4 +51,5 @@ def _last_words(text: str, spoken: int) -> str | None:
     """As much of `text` as is still to be said, if the answer must end within it."""
     if ending := re.compile(r"[.!?](?=\s)|\n").search(text, max(0, _WRAP_UP_LETTERS - spoken)):
         return text[: ending.end()]
-    return text.rpartition(" ")[0] if spoken + len(text) > _MOST_LETTERS else None
+    room = _MOST_LETTERS - spoken
+    return text[:room].rpartition(" ")[0] if len(text) > room else None

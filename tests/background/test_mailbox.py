@@ -1,9 +1,11 @@
+import time
+from unittest import mock
+
 import pytest
 
 from duplexlm import DuplexError
 from duplexlm.background.jobs import Ask, Cancel, Result
 from duplexlm.background.mailbox import Mailbox
-from duplexlm.background.process import Ticket
 
 PIECE, END = Result(text="Hi", done=False), Result()
 
@@ -12,24 +14,25 @@ class Finished:
     """A background whose jobs have already run, for the given seconds."""
 
     def __init__(self, *arrivals):
-        self.ticket, self.cancelled = Ticket(1), []
-        self.cancel = self.cancelled.append
-        for arrival in arrivals:
-            self.ticket.arrivals.put(arrival)
+        self._arrivals, self.cancelled = arrivals, []
 
-    def submit(self, job):
-        return self.ticket
+    def submit(self, job, deliver):
+        started = time.monotonic()
+        for seconds, result in self._arrivals:
+            with mock.patch("time.monotonic", return_value=started + seconds):
+                deliver(result)
+        return lambda: self.cancelled.append(job)
 
 
 def delivered(background, times, **options):
-    mailbox = Mailbox(background, **{"live": False, "llm_delay": None} | options)
+    mailbox = Mailbox(background.submit, **{"live": False, "llm_delay": None} | options)
     mailbox.send(Ask([]), now=10)
     return [[result for _, result in mailbox.collect(now)] for now in times]
 
 
 def test_work_arrives_as_late_as_it_took():
     background = Finished((0.5, PIECE), (1.3, END))
-    assert delivered(background, [10.48, 10.56, 11.28, 11.36]) == [[], [PIECE], [], [END]]
+    assert delivered(background, [10.4, 10.8, 11.2, 11.6]) == [[], [PIECE], [], [END]]
 
 
 def test_a_fixed_delay_replaces_the_real_one():
@@ -43,12 +46,12 @@ def test_live_takes_what_is_there():
 
 def test_a_cancelled_job_delivers_nothing():
     background, job = Finished((0.0, END)), Ask([])
-    mailbox = Mailbox(background, live=False, llm_delay=None)
+    mailbox = Mailbox(background.submit, live=False, llm_delay=None)
     mailbox.send(job, now=0)
     mailbox.send(Cancel(job), now=0)
-    assert (mailbox.collect(5), background.cancelled) == ([], [background.ticket])
+    assert (mailbox.collect(5), background.cancelled) == ([], [job])
 
 
 def test_a_dead_process_is_an_error_and_not_a_hang():
     with pytest.raises(DuplexError, match="background process has stopped"):
-        delivered(Finished(None), [11], llm_delay=0)
+        delivered(Finished((0, None)), [11], llm_delay=0)

@@ -13,12 +13,18 @@ from duplexlm.conversation.clauses import ClauseSplitter
             "Well, ask Dr. Lee in the U.S. today, if you can",
             ["Well, ask Dr. Lee in the U.S. today,", "if you can"],
         ),
-        ("# **Paris**, of `course`.", ["Paris, of course."]),
+        ("It was on May 5, 2024 . Or so", ["It was on May 5, 2024.", "Or so"]),
         (" \n", []),
     ],
 )
 def test_clauses(text, clauses):
     assert ClauseSplitter().add(text, last=True) == clauses
+
+
+def test_a_slow_llms_words_do_not_wait_for_punctuation():
+    splitter = ClauseSplitter()
+    assert splitter.add("The tower is about 330 m ") == []
+    assert [c for _ in range(5) for c in splitter.tick(is_first=True)] == ["The tower is"]
 
 
 @pytest.mark.parametrize("seed", range(20))

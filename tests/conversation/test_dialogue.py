@@ -1,38 +1,10 @@
 import numpy as np
 import pytest
 
-from duplexlm.background.jobs import Ask, Cancel, Render, Result
-from duplexlm.conversation.dialogue import Dialogue
+from duplexlm.background.jobs import Ask, Cancel
+from duplexlm.model.drafts import Move
 from duplexlm.model.lm import Status
-from duplexlm.voice.speech import Speech
-
-
-class Rig:
-    """A dialogue whose voice says a word every two frames."""
-
-    def __init__(self, tokenizer):
-        self.commands, self._seen = [], 0
-        self.dialogue = Dialogue(self.commands, tokenizer, seed=0)
-
-    def play(self, frames):
-        words = []
-        for _ in range(frames):
-            while self._seen < len(self.commands):
-                job, self._seen = self.commands[self._seen], self._seen + 1
-                if isinstance(job, Render):
-                    text = job.text if isinstance(job.text, str) else "Okay."
-                    timed = [(word, 0.16 * n) for n, word in enumerate(text.split())]
-                    speech = Speech(np.ones(3840 * len(timed), np.float32), timed)
-                    self.dialogue.receive(job, Result(speech=speech))
-            words += self.dialogue.play().words
-        return " ".join(words)
-
-    def turn(self, user, own_words="Hmm.", delegate=True):
-        self.dialogue.add_user_words(user)
-        self.dialogue.take_floor(words_are_late=False)
-        self.play(2)  # the opener
-        self.dialogue.respond(own_words, delegate)
-        return next((job for job in self.commands[::-1] if isinstance(job, Ask)), None)
+from tests.conversation.rig import Rig, contents
 
 
 @pytest.fixture
@@ -43,10 +15,22 @@ def rig(tokenizer):
 def test_the_answer_streams_in_behind_the_lead_in(rig):
     request = rig.turn("Why?")
     assert (rig.play(9), rig.dialogue.status) == ("Hmm.", Status.REPLYING)
-    rig.dialogue.receive(request, Result(text="Because. And", done=False))
+    rig.answer(request, "Because. And", done=False)
     assert rig.play(9) == "Because."
-    rig.dialogue.receive(request, Result(text=" so on"))
+    rig.answer(request, " so on")
     assert (rig.play(9), rig.dialogue.status) == ("And so on", Status.NO_REPLY)
+
+
+def test_an_answer_that_is_ready_needs_no_lead_in(rig):
+    rig.answer(rig.turn("Why?"), "Because.")
+    assert rig.play(9) == "Because."
+
+
+def test_a_long_wait_has_no_long_silence_and_stays_out_of_the_history(rig):
+    rig.turn("Why?")
+    sounding = np.flatnonzero([bool(rig.play(1)) for _ in range(100)])
+    assert np.diff([*sounding, 100]).max() * 0.08 < 1.2
+    assert rig.dialogue.history.messages == [{"role": "user", "content": "Why?"}]
 
 
 @pytest.mark.parametrize("words_are_late", [True, False])
@@ -60,26 +44,26 @@ def test_an_opener_sounds_at_once_and_is_restocked(rig, words_are_late):
 
 
 def test_history_holds_only_what_was_heard(rig):
-    rig.dialogue.receive(rig.turn("Count."), Result(text="One two three four."))
-    assert rig.play(5) == "Hmm. One two"
-    rig.dialogue.yield_floor()
-    assert [message["content"] for message in rig.turn("Faster.").history] == [
-        "Count.",
-        "One two",
-        "Faster.",
-    ]
-    assert rig.play(20) == "Hmm."
+    rig.answer(rig.turn("Count."), "One two three four.")
+    assert rig.play(3) == "One two"
+    assert contents(rig.turn("Faster.")) == ["Count.", "One two", "Faster."]
+    assert rig.dialogue.interruption == {"heard": "One two", "unheard": "three four."}
+    assert rig.play(9) == "Hmm."
 
 
 def test_a_replaced_request_is_cancelled_and_never_spoken(rig):
-    stale = rig.turn("On Monday.")
-    rig.dialogue.yield_floor()
-    fresh = rig.turn("No, Tuesday.")
-    rig.dialogue.receive(stale, Result(text="Monday."))
-    rig.dialogue.receive(fresh, Result(text="Tuesday."))
+    stale, fresh = rig.turn("On Monday."), rig.turn("No, Tuesday.")
+    rig.answer(stale, "Monday.")
+    rig.answer(fresh, "Tuesday.")
     assert Cancel(stale) in rig.commands
-    assert fresh.history == [{"role": "user", "content": "On Monday. No, Tuesday."}]
-    assert rig.play(20) == "Hmm. Tuesday."
+    assert contents(fresh) == ["On Monday. No, Tuesday."]
+    assert rig.play(20) == "Tuesday."
+
+
+def test_an_answer_does_not_begin_over_words_that_may_correct_it(rig):
+    rig.answer(rig.turn("On Monday."), "Monday.")
+    assert "Monday" not in rig.play(12, user_has_more=True)
+    assert rig.play(9).endswith("Monday.")
 
 
 def test_a_stop_fades_and_a_resumption_repeats_the_cut_word(rig):
@@ -91,32 +75,51 @@ def test_a_stop_fades_and_a_resumption_repeats_the_cut_word(rig):
     assert rig.play(5) == ""
     rig.dialogue.take_floor(words_are_late=False)
     assert rig.dialogue.words_to_consider(more_are_coming=False) == ("", "interruption")
-    assert rig.dialogue.respond("", delegate=False).words == ("two",)
-    assert rig.play(9) == "three."
-    assert rig.dialogue.history == [{"role": "assistant", "content": "One two three."}]
+    rig.dialogue.respond(Move.PASS, delegate=False)
+    assert rig.play(9) == "two three."
+    assert rig.dialogue.history.messages == [{"role": "assistant", "content": "One two three."}]
 
 
-@pytest.mark.parametrize(("own_words", "rest"), [("", "three."), ("Sure.", "Sure.")])
-def test_words_that_it_talked_through_may_still_end_the_reply(rig, own_words, rest):
+@pytest.mark.parametrize(
+    ("move", "rest"), [(Move.PASS, "three."), (Move.REPLY, "Sure."), (Move.STOP, "")]
+)
+def test_words_that_it_talked_through_may_still_end_the_reply(rig, move, rest):
     rig.dialogue.say("One two three.")
     rig.play(3)
     rig.dialogue.add_user_words("Hey.")
     assert rig.dialogue.words_to_consider(more_are_coming=False) == ("Hey.", "overlap")
-    assert rig.dialogue.respond(own_words, delegate=False).audio[0] == 1
+    rig.dialogue.respond(move, delegate=False)
     assert rig.play(9) == rest
 
 
-@pytest.mark.parametrize("result", [Result(error="refused"), Result(text=" ")])
-def test_no_answer_is_said_aloud(rig, result):
-    rig.dialogue.receive(rig.turn("Why?"), result)
-    assert "could not get an answer" in rig.play(30)
+def test_stop_go_on_and_repeat_need_no_llm(rig):
+    rig.answer(rig.turn("Count."), "One two three.")
+    rig.play(3)
+    orders = [(Move.STOP, ""), (Move.RESUME, "two three."), (Move.REPEAT, "One two three.")]
+    for move, words in orders:
+        rig.turn("Please.", move)
+        assert rig.play(20) == words
+    assert len(rig.sent(Ask)) == 1
 
 
-def test_history_stays_bounded(rig):
+@pytest.mark.parametrize(
+    ("result", "said"),
+    [
+        ({"error": "refused"}, "Sorry, I could not get an answer."),
+        ({"text": " "}, "Sorry, I could not get an answer."),
+        ({"text": "Yes. Never", "error": "broke"}, "Yes. Sorry, I lost the rest of that answer."),
+    ],
+)
+def test_a_failure_is_said_aloud_and_not_remembered(rig, result, said):
+    rig.answer(rig.turn("Why?"), **result)
+    assert rig.play(30) == said
+    assert rig.requests.take_notes().errors
+    assert "Sorry" not in str(rig.dialogue.history.messages)
+
+
+def test_what_the_llm_is_sent_stays_bounded(rig):
     for _ in range(40):
-        request = rig.turn("word " * 50)
-        rig.dialogue.receive(request, Result(text="Yes."))
+        rig.answer(request := rig.turn("word " * 50), "Yes.")
         rig.play(6)
-        rig.dialogue.yield_floor()
-    assert request.history[0]["role"] == "user"
-    assert sum(len(message["content"].split()) for message in request.history) <= 500
+    assert [message["role"] for message in request.messages[:2]] == ["system", "user"]
+    assert len(" ".join(contents(request)).split()) <= 500

@@ -1,0 +1,1 @@
+"""The second suite of the bench: delegation, waits, corrections and accuracy."""

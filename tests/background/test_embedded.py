@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from duplexlm import DuplexError
+from duplexlm.background.embedded import EmbeddedLLM
+from duplexlm.background.jobs import Ask
+from duplexlm.background.prompt import system_message
+from duplexlm.delegation.tools import tool_of
+
+
+@pytest.fixture(scope="module")
+def llm():
+    return EmbeddedLLM("HuggingFaceTB/SmolLM2-135M-Instruct", torch.device("cpu"))
+
+
+def ask(text, tools=()):
+    return Ask([system_message(None), {"role": "user", "content": text}], tools)
+
+
+def text_of(results):
+    return "".join(result.text for result in results)
+
+
+def test_it_answers_alike_whatever_its_cache_holds(llm):
+    question = ask("What is the capital of France?")
+    first = text_of(llm.run(question))
+    abandoned = llm.run(ask("What is the best way to cook rice?"))
+    next(result for result in abandoned if result.text)
+    assert "Paris" in first
+    assert text_of(llm.run(question)) == first
+
+
+def test_a_model_that_cannot_call_tools_says_so(llm):
+    def clock() -> str: ...
+
+    with pytest.raises(DuplexError, match="cannot call tools"):
+        next(llm.run(ask("What time is it?", (tool_of(clock).schema,))))
+
+
+def test_a_missing_model_is_named_with_the_remedy(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(
+        DuplexError, match=r"nobody/nothing: could not be downloaded.*Check the name"
+    ):
+        EmbeddedLLM("nobody/nothing", torch.device("cpu"))
