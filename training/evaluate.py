@@ -1,4 +1,4 @@
-"""Score what `duplexlm bench` does not: silence in noise, the voice, and DELEGATE."""
+"""Score what `duplexlm bench` does not: silence in noise, the voice, and DELEGATE on text."""
 
 import argparse
 from collections.abc import Iterator
@@ -17,10 +17,8 @@ from duplexlm.background.whisper import Whisper
 from duplexlm.cli.run import converse
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.drafts import draft_inputs
-from duplexlm.model.monologue import BOS
-from duplexlm.train.dataset import features_of
-from duplexlm.train.exchanges import Exchange
+from duplexlm.model.drafts import would_delegate
+from duplexlm.model.words import word_features
 from training.exchanges import collect
 from training.pack import TEST_AMBIENCE, read_audio, sample_turns, split_of
 from training.sounds import at_level
@@ -63,17 +61,13 @@ def score_speech(model: duplexlm.Model, turns: list[Audio]) -> None:
     print(f"speech: word error {error:.1%} over {words} words in {len(monologues)} replies")
 
 
-@torch.no_grad()
 def score_delegation(name: str, pack: Path, split: str) -> None:
     lm = load_checkpoint(locate(name), code_vectors).lm
     requests, statements, small_talk = collect(pack)
-    talk = [text for texts in small_talk.values() for text in texts]
-    for kind, texts in {"requests": requests, "statements": statements, "small talk": talk}.items():
-        unseen = [Exchange(user=t, agent="") for t in set(texts) if split_of(t.casefold()) == split]
-        status = torch.tensor([exchange.status for exchange in unseen])
-        inputs = draft_inputs(lm, torch.full((len(unseen), 1), BOS), status, features_of(unseen))
-        fired = lm(inputs).delegate.sigmoid() > lm.config.thresholds.delegate
-        print(f"delegation, {kind}: {int(fired.sum())} of {len(unseen)} delegated")
+    for kind, texts in ({"requests": requests, "statements": statements} | small_talk).items():
+        if unseen := {text for text in texts if split_of(text.casefold()) == split}:
+            fired = sum(would_delegate(lm, word_features(text)) for text in unseen)
+            print(f"delegation, {kind}: {fired} of {len(unseen)} delegated")
 
 
 def main() -> None:

@@ -24,6 +24,8 @@ _EXAMPLES = [
     {"role": "assistant", "content": "There are seven days in a week."},
     {"role": "user", "content": "The other one over there maybe."},
     {"role": "assistant", "content": "I am not sure what you mean. Could you say more?"},
+    {"role": "user", "content": "What sound does a cow make?\nNo, a duck."},
+    {"role": "assistant", "content": "A duck quacks."},
 ]
 _PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
@@ -88,6 +90,8 @@ class EmbeddedLLM:
         system, *history = job.messages
         examples = _EXAMPLES if system == system_message(None) and not job.tools else []
         history = history or [{"role": "user", "content": "Hello"}]
+        if job.tools:
+            history = [turn for message in history for turn in _separate_turns(message)]
         return self._tokenizer.apply_chat_template(
             [system, *examples, *map(_with_parsed_arguments, history)],
             tools=list(job.tools) or None,
@@ -135,6 +139,13 @@ def _sentence_ended(said: str, piece: str) -> bool:
 
 def _json(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _separate_turns(message: Message) -> list[Message]:
+    """A small model calls a tool with the first value that it reads in a message."""
+    if message["role"] != "user":
+        return [message]
+    return [message | {"content": turn} for turn in message["content"].split("\n")]
 
 
 def _with_parsed_arguments(message: Message) -> Message:

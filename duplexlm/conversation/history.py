@@ -19,7 +19,8 @@ class History:
         if not text:
             return
         if self.messages and self.messages[-1]["role"] == role:
-            self.messages[-1]["content"] += f" {text}"
+            # Turns with no answer between them share a message, since some servers demand that.
+            self.messages[-1]["content"] += ("\n" if role == "user" else " ") + text
         else:
             self.messages.append({"role": role, "content": text})
         # Halving the window now and then lets the LLM reuse its cache on the turns in between.

@@ -39,9 +39,25 @@ def test_the_controls_score_badly(bench, tmp_path, capsys):
     assert "Void for silent: barge-in: no reply" in capsys.readouterr().out
 
 
-def test_a_checkpoint_is_scored_with_its_curve(bench, tmp_path, model, server, monkeypatch):
+@pytest.fixture
+def shared_model(model, server, monkeypatch):
     monkeypatch.setattr("duplexlm.load", lambda *_, **__: model)
     monkeypatch.setattr(model, "close", lambda: None)
+
+
+def test_answers_are_scored_and_kept(bench, tmp_path, shared_model, monkeypatch):
+    assert bench("--suites delegation corrections --limit 1") == 0
+    first = results(tmp_path)
+    assert figures(tmp_path, "Hard queries: delegated") == {"mini": 1}
+    assert figures(tmp_path, "The LLM is sent it: waiting") == {"mini": 1}
+    assert figures(tmp_path, "The answer has it: control") == {"mini": 0}  # It talks of rice.
+    assert "Hard queries: kept" in (tmp_path / "bench/report.html").read_text(encoding="utf-8")
+    monkeypatch.setattr("duplexlm.bench.answers.suite.Caller", None)
+    assert bench("--suites delegation corrections --limit 1") == 0
+    assert results(tmp_path) == first
+
+
+def test_a_checkpoint_is_scored_with_its_curve(bench, tmp_path, shared_model):
     write_scene(tmp_path, {"kind": "turn", "audio": str(SAMPLE)})
     assert bench("s.json --systems mini --lines clean --backchannels off") == 0
     found = results(tmp_path)

@@ -56,7 +56,7 @@ def test_a_replaced_request_is_cancelled_and_never_spoken(rig):
     rig.answer(stale, "Monday.")
     rig.answer(fresh, "Tuesday.")
     assert Cancel(stale) in rig.commands
-    assert contents(fresh) == ["On Monday. No, Tuesday."]
+    assert contents(fresh) == ["On Monday.\nNo, Tuesday."]
     assert rig.play(20) == "Tuesday."
 
 
