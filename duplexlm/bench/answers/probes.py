@@ -1,4 +1,4 @@
-"""Each kind of conversation in the answers suite, and its trials. docs/bench.md gives the rules."""
+"""Each kind of conversation in the answers suite, and its trials. See docs/bench-answers.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
