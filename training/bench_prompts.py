@@ -16,12 +16,11 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE, samples
 from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import FORMAT_VERSION, SHIPPED, Prompt
-from duplexlm.model.words import split_words
 from duplexlm.voice.english import spoken
 from training import bench_wording
 from training.bench_set import VOICES
 from training.clips import Clip
-from training.exchanges import collect, compose
+from training.exchanges import collect
 from training.pack import read_audio, read_rows, split_of
 from training.sounds import at_level
 from training.synthetic import QUESTION_WORDS, Kokoro
@@ -63,17 +62,12 @@ def hard(pack: Path) -> Iterator[Prompt]:
 
 
 def small_talk(pack: Path) -> Iterator[Prompt]:
-    """The pack's wording comes first. What a training exchange has word for word is left out."""
-    trained = {tuple(split_words(exchange.user)) for exchange in compose(pack, "train")}
+    """The pack's wording comes first."""
     collected = collect(pack)[2]
     for kind, written in bench_wording.SMALL_TALK.items():
         found = _of_test_split([t for intent in _INTENTS.get(kind, ()) for t in collected[intent]])
-        found = [text for text in found if len(text.split()) <= 8]
-        texts, others = (
-            [text for text in source if tuple(split_words(text)) not in trained]
-            for source in (found, written)
-        )
-        for number, text in enumerate((texts[:12] + others)[:_OF_EACH_SMALL_TALK]):
+        texts = [t for t in found if len(t.split()) <= 8 and t not in bench_wording.TOO_COMMON]
+        for number, text in enumerate((texts[:12] + written)[:_OF_EACH_SMALL_TALK]):
             yield _prompt(kind, number, text)
 
 

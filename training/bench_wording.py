@@ -3,11 +3,11 @@
 SMALL_TALK = {
     "greeting": [
         "Hello, good to hear from you.", "Good afternoon to you.", "Hey, how's your day going?",
-        "Hiya.", "Oh, hi again.", "Good morning, how are you keeping?", "Hello, anybody home?",
+        "Oh, hi again.", "Good morning, how are you keeping?", "Hello, anybody home?",
         "Hi, pleased to meet you.", "Evening!", "Hey there, what's new?",
     ],
     "thanks": [
-        "Brilliant, thanks ever so much.", "Much obliged.", "That's really kind of you, thanks.",
+        "Brilliant, thanks ever so much.", "That's really kind of you, thanks.",
         "Lovely, thank you.", "You've been a great help.",
     ],
     "goodbye": ["I'll let you go now, bye.", "Catch you later.", "Have a lovely evening, goodbye."],
@@ -27,6 +27,13 @@ SMALL_TALK = {
         "Go on, I'm listening.", "Carry on from there.", "Now continue.",
     ],
 }  # fmt: skip
+
+# The pack's small talk that training needs, or has in another spelling.
+TOO_COMMON = [
+    "well hello", "how is it going", "hi! are you doing okay", "Nope, that's it. Thanks.",
+    "Thank you! I don't need anything else", "No thanks, you've been very helpful.", "Okay, bye.",
+    "No,thanks, bye", "i missed that, say it again",
+]  # fmt: skip
 
 # A request, and two values for it. Each value is corrected to the other.
 BOOKINGS = [

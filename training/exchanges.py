@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import get_args
 
 from duplexlm._files import atomic
+from duplexlm.bench.answers.prompts import read_prompts
 from duplexlm.model.drafts import Move
-from duplexlm.model.words import Context
+from duplexlm.model.words import Context, split_words
 from duplexlm.train.exchanges import Exchange
 from training import wording
 from training.endings import compose_endings
 from training.pack import read_rows, split_of
+from training.patterns import vary
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
 _CLOSING = re.compile(
@@ -101,7 +103,8 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
     def kept() -> Exchange:
         kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye", "repeat"])
         written, replies = wording.SMALL_TALK[kind]
-        text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.65 else written)
+        text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.75 else written)
+        text = vary(kind, rng) if rng.random() < (0.35 if small_talk[kind] else 0.65) else text
         opening = rng.choice(_OPENINGS + ["hi", "hello", "hey"] * (kind in ("hello", "greeting")))
         user = f"{opening} {misheard(text)}".strip()
         return Exchange(user=user, agent=rng.choice(replies), context=context())
@@ -117,7 +120,8 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
     def overlapping() -> Exchange:
         """Whisper mishears a lone "mm-hmm" in many ways, so only clear words end the reply."""
         if rng.random() < 0.2:
-            user = f"{rng.choice(_OPENINGS)} {rng.choice(wording.SMALL_TALK['stop'][0])}"
+            order = rng.choice([rng.choice(wording.SMALL_TALK["stop"][0]), vary("stop", rng)])
+            user = f"{rng.choice(_OPENINGS)} {order}"
             return Exchange(user=user, agent=Move.STOP, context="overlap")
         exchange = rng.choice([delegated, delegated, kept, brief])()
         words = exchange.user.split()
@@ -133,7 +137,9 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
         return Exchange(kind=kind, agent=rng.choice(_STOCK[kind]))
 
     shares = {delegated: 42, corrected: 6, kept: 27, brief: 7, overlapping: 10, unprompted: 8}
-    return [make() for make in rng.choices(list(shares), list(shares.values()), k=count)]
+    made = [make() for make in rng.choices(list(shares), list(shares.values()), k=count)]
+    benched = {tuple(split_words(prompt.text)) for prompt in read_prompts().values()}
+    return [exchange for exchange in made if tuple(split_words(exchange.user)) not in benched]
 
 
 def main() -> None:
@@ -142,7 +148,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
     exchanges = compose(args.pack, "train")
-    turns = [e.user for e in exchanges if e.user and e.user not in wording.HOLDS]
+    turns = [e.user for e in exchanges if e.user and not any(h in e.user for h in wording.HOLDS)]
     exchanges += compose_endings(args.pack, "train", turns, 240_000)
     lines = [json.dumps(asdict(exchange)) + "\n" for exchange in exchanges]
     with atomic(args.out) as partial:
