@@ -4,7 +4,7 @@ SMALL_TALK = {
     "greeting": [
         "Hello, good to hear from you.", "Good afternoon to you.", "Hey, how's your day going?",
         "Oh, hi again.", "Good morning, how are you keeping?", "Hello, anybody home?",
-        "Hi, pleased to meet you.", "Evening!", "Hey there, what's new?",
+        "Hi, pleased to meet you.", "Hey there, what's new?",
     ],
     "thanks": [
         "Brilliant, thanks ever so much.", "That's really kind of you, thanks.",
@@ -32,7 +32,8 @@ SMALL_TALK = {
 TOO_COMMON = [
     "well hello", "how is it going", "hi! are you doing okay", "Nope, that's it. Thanks.",
     "Thank you! I don't need anything else", "No thanks, you've been very helpful.", "Okay, bye.",
-    "No,thanks, bye", "i missed that, say it again",
+    "No,thanks, bye", "i missed that, say it again", "Nothing. I appreciate it!",
+    "No that's all. Thank you.",
 ]  # fmt: skip
 
 # A request, and two values for it. Each value is corrected to the other.

@@ -31,7 +31,8 @@ PATTERNS = {
         "helping me|the (help|answer|information)))",
         "(that's|that is|that was|you are|you're|you were|you have been|how) (|very|really|so|most)"
         " (kind|helpful|useful|kind of you|nice of you|a (big|huge|real) help) (||thank you)",
-        "(i (|really) appreciate (it|that|your help)|(much|greatly) appreciated|i'm (so|) grateful)",
+        "(i (|really) appreciate (it|that|your help)|(much|greatly) appreciated|"
+        "i'm (so|) grateful)",
     ],
     "goodbye": [
         "(see|talk to|speak to|chat with) you (later|soon|tomorrow|next time|around) (||bye)",
@@ -47,7 +48,8 @@ PATTERNS = {
         f"{_SORRY} (can|could|may) i (hear|have|get) {_IT} {_AGAIN} (||please)",
         f"{_SORRY} i ((didn't|did not|couldn't|can't) (||quite) (hear|catch|get)|missed) "
         f"(you|{_IT})",
-        f"{_SORRY} (what (was {_IT}|did you (just|) say)|i lost you (|there)|you (cut out|broke up))",
+        f"{_SORRY} (what (was {_IT}|did you (just|) say)|i lost you (|there)|"
+        "you (cut out|broke up))",
     ],
     "resume": [
         "(|||sorry|yeah|so|now|fine|good) (||please|just|you can|you may|can you|could you|let's) "
