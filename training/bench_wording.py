@@ -33,7 +33,7 @@ TOO_COMMON = [
     "well hello", "how is it going", "hi! are you doing okay", "Nope, that's it. Thanks.",
     "Thank you! I don't need anything else", "No thanks, you've been very helpful.", "Okay, bye.",
     "No,thanks, bye", "i missed that, say it again", "Nothing. I appreciate it!",
-    "No that's all. Thank you.",
+    "No that's all. Thank you.", "No thanks a lot for the help",
 ]  # fmt: skip
 
 # A request, and two values for it. Each value is corrected to the other.

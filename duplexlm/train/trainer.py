@@ -49,7 +49,15 @@ def train(
     paths = list_recordings(corpus)
     spoken = [word.text for path in paths for word in read_words(path) if word.speaker == AGENT]
     phrases = [e.agent for e in exchanges if e.agent not in CONTROL_MOVES]
-    tokenizer = _fit_tokenizer([*spoken, *phrases], config.text_card)
+    try:
+        tokenizer = _fit_tokenizer([*spoken, *phrases], config.text_card)
+    except RuntimeError as error:
+        if "required_chars" not in str(error):
+            raise
+        raise DuplexError(
+            f"{corpus}: has more different characters than a text_card of {config.text_card} "
+            "can hold. Raise text_card in the config."
+        ) from error
     data = Dataset(paths, exchanges, tokenizer, Encoder(device, bfloat16_encoding), settings)
     run = Run(config, settings, data, tokenizer, device)
     run.resume(out / _RESUME_FILE)

@@ -71,3 +71,8 @@ def test_another_run_is_never_overwritten(corpus, tmp_path):
     train(corpus, tmp_path)
     with pytest.raises(DuplexError, match="another config"):
         train(corpus, tmp_path, replace(SETTINGS, seed=1))
+
+
+def test_too_small_a_vocabulary_is_named(corpus, tmp_path):
+    with pytest.raises(DuplexError, match="Raise text_card"):
+        train(corpus, tmp_path, config=replace(CONFIG, text_card=270))
