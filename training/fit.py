@@ -7,6 +7,8 @@ from pathlib import Path
 
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.model.checkpoint import load_checkpoint, locate
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.settings import read_config
 from duplexlm.train.trainer import train
@@ -18,6 +20,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--exchanges", type=Path, help="text examples for DELEGATE and small talk")
     parser.add_argument("--config", default="mini")
+    parser.add_argument("--start-from", help="a model that keeps its hearing and relearns words")
     parser.add_argument("--device", default="auto")
     parser.add_argument(
         "--bfloat16", action="store_true", help="encode twice as fast, on processors that have it"
@@ -29,7 +32,8 @@ def main() -> None:
         exchanges = read_exchanges(args.exchanges) if args.exchanges else []
         config, settings = read_config(args.config)
         device = choose_device(args.device)
-        train(args.corpus, exchanges, args.out, config, settings, device, args.bfloat16)
+        parent = load_checkpoint(locate(args.start_from), code_vectors) if args.start_from else None
+        train(args.corpus, exchanges, args.out, config, settings, device, args.bfloat16, parent)
     except DuplexError as error:
         sys.exit(str(error))
 

@@ -28,6 +28,7 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.train.corpus import AGENT, list_recordings, read_words
 from duplexlm.train.dataset import Dataset
 from duplexlm.train.exchanges import Exchange
+from duplexlm.train.inheritance import inherit
 from duplexlm.train.losses import WEIGHTS, conversation_losses, ending_loss, exchange_losses
 from duplexlm.train.prepare import Encoder
 from duplexlm.train.settings import Settings
@@ -44,6 +45,7 @@ def train(
     settings: Settings,
     device: torch.device,
     bfloat16_encoding: bool = False,
+    parent: Checkpoint | None = None,
 ) -> None:
     """Train into the checkpoint folder `out`, going on from where an earlier call stopped."""
     paths = list_recordings(corpus)
@@ -59,7 +61,7 @@ def train(
             "can hold. Raise text_card in the config."
         ) from error
     data = Dataset(paths, exchanges, tokenizer, Encoder(device, bfloat16_encoding), settings)
-    run = Run(config, settings, data, tokenizer, device)
+    run = Run(config, settings, data, tokenizer, device, parent)
     run.resume(out / _RESUME_FILE)
     totals: Counter[str] = Counter()
     while run.step < settings.steps:
@@ -99,6 +101,7 @@ class Run:
         data: Dataset,
         tokenizer: SentencePieceProcessor,
         device: torch.device,
+        parent: Checkpoint | None,
     ) -> None:
         self._settings, self._data, self._tokenizer = settings, data, tokenizer
         torch.manual_seed(settings.seed)
@@ -107,6 +110,8 @@ class Run:
         self._spread = latents.float().std(dim=0)
         if config.audio_input == "vectors":
             self.lm.audio.mean, self.lm.audio.scale = latents.float().mean(dim=0), self._spread
+        if parent:
+            inherit(self.lm, tokenizer, parent)
         self.average = copy.deepcopy(self.lm.to(device)).eval()
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.lm.parameters() if p.ndim == 2]},
@@ -116,7 +121,8 @@ class Run:
             groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
         )
         self.step = 0
-        described = (config, settings, len(data.recordings), len(data.exchanges), len(tokenizer))
+        sizes = len(data.recordings), len(data.exchanges), len(tokenizer)
+        described = (config, settings, *sizes, parent is None)
         self._identity = hashlib.sha256(repr(described).encode()).hexdigest()
 
     def take_step(self) -> dict[str, float]:

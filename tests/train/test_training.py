@@ -36,8 +36,9 @@ def corpus(tmp_path_factory, question, piper):
     return folder
 
 
-def train(corpus, out, settings=SETTINGS, config=CONFIG):
-    trainer.train(corpus, EXCHANGES, out, config, settings, torch.device("cpu"))
+def train(corpus, out, settings=SETTINGS, config=CONFIG, exchanges=EXCHANGES, parent=None):
+    trainer.train(corpus, exchanges, out, config, settings, torch.device("cpu"), parent=parent)
+    return load_checkpoint(out, code_vectors)
 
 
 @pytest.mark.parametrize("audio_input", ["tables", "vectors"])
@@ -65,6 +66,21 @@ def test_a_resumed_run_equals_an_unbroken_one(corpus, tmp_path, monkeypatch):
         load_file(tmp_path / name / "model.safetensors") for name in ("whole", "broken")
     )
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
+
+
+def test_a_child_keeps_the_hearing_and_the_pieces_of_its_parent(corpus, tmp_path):
+    parent = train(corpus, tmp_path / "parent")
+    settings = replace(SETTINGS, seed=1, learning_rate=1e-4)
+    exchanges = [*EXCHANGES, Exchange(user="bye", agent="Quizzically so.")]
+    child = train(corpus, tmp_path / "child", settings, exchanges=exchanges, parent=parent)
+    hearing = [model.lm.audio.state_dict() for model in (parent, child)]
+    torch.testing.assert_close(*hearing, atol=0, rtol=0)
+    old, new = (model.tokenizer.piece_to_id("H") for model in (parent, child))
+    assert old != new
+    change = child.lm.text_emb.weight[new] - parent.lm.text_emb.weight[old]
+    assert 0 < change.abs().max() < 1e-3
+    with pytest.raises(DuplexError, match="another shape"):
+        train(corpus, tmp_path / "other", config=replace(CONFIG, depth=None), parent=parent)
 
 
 def test_another_run_is_never_overwritten(corpus, tmp_path):
