@@ -93,7 +93,7 @@ class EmbeddedLLM:
         if job.tools:
             history = [turn for message in history for turn in _separate_turns(message)]
         return self._tokenizer.apply_chat_template(
-            [system, *examples, *map(_with_parsed_arguments, history)],
+            [system, *examples, *(_with_parsed_arguments(_trailing_off(m)) for m in history)],
             tools=list(job.tools) or None,
             add_generation_prompt=True,
             return_dict=False,
@@ -146,6 +146,12 @@ def _separate_turns(message: Message) -> list[Message]:
     if message["role"] != "user":
         return [message]
     return [message | {"content": turn} for turn in message["content"].split("\n")]
+
+
+def _trailing_off(message: Message) -> Message:
+    """A small model copies an interrupted answer, and stops where it was cut."""
+    was_cut = message["role"] == "assistant" and message["content"][-1:].isalnum()
+    return message | {"content": message["content"] + "..."} if was_cut else message
 
 
 def _with_parsed_arguments(message: Message) -> Message:

@@ -30,6 +30,15 @@ def test_it_answers_alike_whatever_its_cache_holds(llm):
     assert text_of(llm.run(question)) == first
 
 
+@pytest.mark.parametrize("heard", ["I confirm your table for", "Your table is booked."])
+def test_only_an_answer_that_was_cut_trails_off(llm, heard):
+    job = ask("Book a table for Monday")
+    job.messages.extend([{"role": "assistant", "content": heard}, ask("No, Tuesday").messages[1]])
+    prompt = llm._tokenizer.decode(llm._prompt(job))
+    assert prompt.count("...") == prompt.count("table for...") == heard.endswith("for")
+    assert job.messages[2]["content"] == heard
+
+
 def test_a_model_that_cannot_call_tools_says_so(llm):
     def clock() -> str: ...
 
