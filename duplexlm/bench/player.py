@@ -15,6 +15,7 @@ WATCH_S = 1.2  # after an overlap's end, for a stop
 RESUME_S = 3.0
 LONGEST_WAIT_S = 8.0  # for a reply
 _LEAD_S = 0.3  # of a clip, before its first sound
+_LEAD_IN_S = 3.0  # A reply may open with a few words and a pause, after which it is timed anew.
 _JUST_NOW_S = 0.1
 _THIS_INSTANT_S = 0.01
 _CROSSFADE_S = 0.01
@@ -100,7 +101,7 @@ class _Call:
             return "no reply"
         lasted = self._run_until(
             lambda: self._sounds and self._now - self._reply[0][0] >= seconds,
-            self._now + seconds + 1,
+            self._now + seconds + _LEAD_IN_S,
         )
         return None if lasted else "not speaking"
 

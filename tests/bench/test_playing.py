@@ -18,10 +18,10 @@ WORD = Step(kind="backchannel", audio=SAMPLE, start=0.5, end=1.1, after=1)
 SCENE = Scene(id="s", set="s", steps=[TURN, Step(kind="control", after=1), WORD, TURN])
 
 
-def starts_at(seconds):
+def speaks_while(condition):
     def open_call():
         clock = iter(np.arange(1, 10_000) * CHUNK / 24_000)
-        return nullcontext(reciter(lambda _: next(clock) >= seconds, "piper"))
+        return nullcontext(reciter(lambda _: condition(next(clock)), "piper"))
 
     return replace(control("always", "piper"), open=open_call)
 
@@ -33,9 +33,14 @@ def trials_of(system):
 @pytest.mark.parametrize("reply_at", [3.5, 6])
 def test_overlaps_are_timed_from_the_live_reply(reply_at):
     scene = replace(SCENE, steps=[TURN, replace(WORD, after=2)])
-    assert play(scene, "clean", starts_at(reply_at)).steps[1].speech[0][0] == pytest.approx(
-        reply_at + 2, abs=0.15
-    )
+    overlap = play(scene, "clean", speaks_while(lambda now: now >= reply_at)).steps[1]
+    assert overlap.speech[0][0] == pytest.approx(reply_at + 2, abs=0.15)
+
+
+def test_a_pause_after_a_lead_in_delays_the_overlap():
+    scene = replace(SCENE, steps=[TURN, replace(WORD, after=2)])
+    overlap = play(scene, "clean", speaks_while(lambda now: 5 < now < 6 or now > 7)).steps[1]
+    assert overlap.speech[0][0] == pytest.approx(9, abs=0.25)
 
 
 def test_with_no_reply_overlaps_are_void_and_turns_fail():
