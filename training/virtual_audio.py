@@ -23,8 +23,9 @@ class VirtualAudio:
     @contextmanager
     def talk(self, *arguments: str) -> Iterator[subprocess.Popen[str]]:
         """The running command, with standard error joined to standard output."""
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
         with subprocess.Popen(
-            [sys.executable, "-m", "duplexlm", "talk", *arguments],
+            ["env", "--default-signal=INT", sys.executable, "-m", "duplexlm", "talk", *arguments],
             env=self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
