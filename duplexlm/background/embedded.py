@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from duplexlm._errors import DuplexError
+from duplexlm.background.int8 import round_to_int8
 from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
 from duplexlm.background.pretrained import load_pretrained
 from duplexlm.background.prompt import system_message
@@ -43,6 +44,7 @@ class EmbeddedLLM:
         )
         if not self._tokenizer.chat_template:
             raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
+        round_to_int8(self._model)
         stops = self._model.generation_config.eos_token_id
         self._stops = {
             self._tokenizer.eos_token_id,

@@ -217,7 +217,7 @@ class Dialogue:
     def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
         reply = self._reply
         awaits_answer = self.is_replying and reply.request is not None
-        if awaits_answer and not self._has_led_in and (reply.empty or at_once):
+        if awaits_answer and not self._has_led_in and (not reply.has_words or at_once):
             self._has_led_in = True
             return self._stock.take("lead-in")
         is_due = self._silent >= _FILLER_AFTER or (at_once and reply.ready)

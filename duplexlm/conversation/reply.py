@@ -38,8 +38,9 @@ class Reply:
         return not self._queue and not (self.request and self.request.open)
 
     @property
-    def empty(self) -> bool:
-        return not self._queue
+    def has_words(self) -> bool:
+        """Even if they are not yet a clause."""
+        return bool(self._queue or (self.request and self.request.written.strip()))
 
     @property
     def ready(self) -> bool:
@@ -48,7 +49,8 @@ class Reply:
     @property
     def answer_is_next(self) -> bool:
         """What it would say now is the LLM's first word."""
-        return not self.answer_has_begun and not self.empty and self._queue[0][0].source == "llm"
+        is_llm = bool(self._queue) and self._queue[0][0].source == "llm"
+        return is_llm and not self.answer_has_begun
 
     @property
     def phrases(self) -> list[Phrase]:

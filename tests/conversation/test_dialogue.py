@@ -26,6 +26,14 @@ def test_an_answer_that_is_ready_needs_no_lead_in(rig):
     assert rig.play(9) == "Because."
 
 
+def test_an_answer_that_is_arriving_is_not_held_up_by_a_lead_in(rig):
+    request = rig.turn("Why?")
+    rig.answer(request, "It is ", done=False)
+    assert rig.play(4) == ""
+    rig.answer(request, "so.")
+    assert rig.play(9) == "It is so."
+
+
 def test_a_long_wait_has_no_long_silence_and_stays_out_of_the_history(rig):
     rig.turn("Why?")
     sounding = np.flatnonzero([bool(rig.play(1)) for _ in range(100)])
