@@ -1,9 +1,9 @@
 """Read a manifest of scenes. docs/bench.md gives the format."""
 
+import dataclasses
 import json
 import math
 from collections import Counter
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
@@ -53,9 +53,10 @@ def read_manifest(path: Path) -> list[Scene]:
 
 
 def _scene(fields: dict[str, Any], folder: Path) -> Scene:
-    scene = replace(Scene(**fields), steps=[_step(step, folder) for step in fields["steps"]])
-    if not (isinstance(scene.id, str) and isinstance(scene.set, str)):
+    _check_keys(fields, Scene)
+    if not (isinstance(fields["id"], str) and isinstance(fields["set"], str)):
         raise ValueError("`id` and `set` must be strings")
+    scene = Scene(**fields | {"steps": [_step(step, folder) for step in fields["steps"]]})
     _check_choice("split", scene.split, Split)
     if not scene.steps or scene.steps[0].kind != "turn" or len(scene.steps) > _MOST_STEPS:
         raise ValueError(f"it must begin with a turn, and have {_MOST_STEPS} steps at most")
@@ -63,8 +64,7 @@ def _scene(fields: dict[str, Any], folder: Path) -> Scene:
 
 
 def _step(fields: dict[str, Any], folder: Path) -> Step:
-    if not isinstance(fields, dict):
-        raise TypeError("a step must be an object")
+    _check_keys(fields, Step)
     given = {name: value for name, value in fields.items() if value is not None}
     _check_choice("kind", given["kind"], Kind)
     _check_choice("origin", given.get("origin", "real"), Origin)
@@ -86,6 +86,14 @@ def _step(fields: dict[str, Any], folder: Path) -> Step:
         if not all(a <= b for a, b in pairwise(times)) or any(b - a < 0.01 for a, b in spans):
             raise ValueError("`speech` must be [start, end] pairs in rising order")
     return Step(**given)
+
+
+def _check_keys(fields: object, kind: type[Scene | Step]) -> None:
+    name, known = kind.__name__.lower(), [field.name for field in dataclasses.fields(kind)]
+    if not isinstance(fields, dict):
+        raise TypeError(f"a {name} must be an object")
+    if unknown := fields.keys() - known:
+        raise ValueError(f"a {name} has no key {min(unknown)!r}, only {', '.join(known)}")
 
 
 def _check_choice(name: str, value: object, choices: Any) -> None:

@@ -48,7 +48,8 @@ def test_a_manifest_saved_on_windows_reads_the_same(tmp_path, encoding):
     [
         ([{"steps": [{"kind": "control"}]}], "scene 1: it must begin with a turn"),
         ([{}, {"steps": [TURN | {"kind": "cough"}]}], "scene 2: `kind` must be one of"),
-        ([{"steps": [TURN | {"afterr": 1}]}], "afterr"),
+        ([{"steps": [TURN | {"afterr": 1}]}], "a step has no key 'afterr', only kind"),
+        ([{"remarks": ""}], "a scene has no key 'remarks'"),
         ([{"steps": [TURN | {"after": float("nan")}]}], "`after` must be a number"),
         ([{"steps": [TURN | {"speech": [[2, 1]]}]}], "rising order"),
         ([{"steps": [{"kind": "turn"}]}], "needs `audio`"),
