@@ -50,6 +50,7 @@ class EmbeddedLLM:
             self._tokenizer.eos_token_id,
             *(stops if isinstance(stops, list) else [stops]),
         }
+        self._ellipses = [n for token, n in self._tokenizer.get_vocab().items() if "..." in token]
         self._latest: tuple[list[int], DynamicCache] | None = None
 
     def run(self, job: Ask | Prime) -> Generator[Result, None, None]:
@@ -70,6 +71,7 @@ class EmbeddedLLM:
             if not job.tools:  # A call has to repeat names and punctuation.
                 used = earlier_tokens + answer
                 logits[used] /= torch.where(logits[used] > 0, _REPETITION_PENALTY, 1)
+            logits[self._ellipses] = -torch.inf  # It would copy `_trailing_off`, and stop there.
             token = int(logits.argmax())
             if token in self._stops:
                 break

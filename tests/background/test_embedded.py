@@ -52,3 +52,10 @@ def test_a_missing_model_is_named_with_the_remedy(monkeypatch):
         DuplexError, match=r"nobody/nothing: could not be downloaded.*Check the name"
     ):
         EmbeddedLLM("nobody/nothing", torch.device("cpu"))
+
+
+def test_its_own_answer_does_not_trail_off(llm):
+    job = ask("Say hello")
+    for _ in range(4):
+        job.messages.extend([{"role": "assistant", "content": "Hello to"}, job.messages[1]])
+    assert "..." not in text_of(llm.run(job))
