@@ -56,7 +56,8 @@ def _scene(fields: dict[str, Any], folder: Path) -> Scene:
     _check_keys(fields, Scene)
     if not (isinstance(fields["id"], str) and isinstance(fields["set"], str)):
         raise ValueError("`id` and `set` must be strings")
-    scene = Scene(**fields | {"steps": [_step(step, folder) for step in fields["steps"]]})
+    steps = [_step(step, folder) for step in fields["steps"]]
+    scene = dataclasses.replace(Scene(**fields), steps=steps)
     _check_choice("split", scene.split, Split)
     if not scene.steps or scene.steps[0].kind != "turn" or len(scene.steps) > _MOST_STEPS:
         raise ValueError(f"it must begin with a turn, and have {_MOST_STEPS} steps at most")
