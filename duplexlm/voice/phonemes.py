@@ -20,7 +20,8 @@ Phonemizer = Callable[[str], str]
 _BREAKS = str.maketrans({"/": " ", "–": " ", "—": ", "})
 # The lexicon gives these as they sound before a vowel, or as letters.
 _IN_ISOLATION = {"at": "æt", "it": "ɪt", "that": "ðæt", "but": "bˌʌt", "what": "wˌʌt",
-                 "not": "nˌɑːt", "mm": "m", "hmm": "hˈʌm", "read": "ɹˈiːd"}  # fmt: skip
+                 "not": "nˌɑːt", "mm": "m", "hmm": "hˈʌm", "read": "ɹˈiːd",
+                 "can": "kæn"}  # fmt: skip
 _VOWEL = "[ˈˌ]?[aeiouæɐɑɒɔəɚɛɜɪʊʌᵻ]"
 # gruut's lexicon is American, and many Piper voices learned from British phonemes.
 _TO_BRITISH = [
