@@ -99,9 +99,10 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("count", type=int)
     parser.add_argument("--share", default="0/1", help="0/2 and 1/2 split the work in two")
+    parser.add_argument("--bfloat16", action="store_true", help="on processors that have it")
     args = parser.parse_args()
 
-    teacher = Teacher(args.pack)
+    teacher = Teacher(args.pack, args.bfloat16)
     first, stride = map(int, args.share.split("/"))
     series = islice(enumerate(readings(args.pack)), first, args.count, stride)
     for index, words in tqdm(series, total=len(range(first, args.count, stride))):

@@ -8,21 +8,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import openvino
+import torch
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import hub_file
 from duplexlm.voice.phonemes import phonemizer_for
+from training.vocoder import INPUTS, Vocoder
 
 Timed = tuple[str, float, float]
 
 _VOICE = "af_heart"
 _STEP_S = 600 / SAMPLE_RATE  # One unit of Kokoro's durations.
 _DURATIONS = "/encoder/Clip_output_0"
-_VOCODER_INPUTS = [
-    "/decoder/decoder/decode.3/Div_4_output_0",
-    "/decoder/decoder/generator/Concat_3_output_0",
-]
 # From eSpeak's American phonemes to the ones that Kokoro was trained on.
 _RESPELLINGS = {
     "ʔn̩": "tᵊn", "n̩": "ᵊn", "aɪ": "I", "aʊ": "W", "eɪ": "A", "oʊ": "O", "ɔɪ": "Y", "dʒ": "ʤ",
@@ -32,26 +29,18 @@ _RESPELLINGS = {
 
 
 class Teacher:
-    """The vocoder, which is most of the work, runs on OpenVINO: in bfloat16 where the CPU has it.
-
-    The rest stays on ONNX Runtime, since OpenVINO's harmonic source costs 0.1 of DNSMOS.
-    """
-
-    def __init__(self, pack: Path) -> None:
+    def __init__(self, pack: Path, bfloat16: bool) -> None:
         model = onnx.load(hub_file("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
-        for name, rank in ((_DURATIONS, 2), *((name, 3) for name in _VOCODER_INPUTS)):
+        for name, rank in ((_DURATIONS, 2), *((name, 3) for name in INPUTS)):
             shape = [1, *[None] * (rank - 1)]
             info = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
             model.graph.value_info.append(info)
         parts = onnx.utils.Extractor(model)
-        front = parts.extract_model(["input_ids", "style", "speed"], [_DURATIONS, *_VOCODER_INPUTS])
-        back = parts.extract_model([*_VOCODER_INPUTS, "style"], [model.graph.output[0].name])
+        front = parts.extract_model(["input_ids", "style", "speed"], [_DURATIONS, *INPUTS])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._front = onnxruntime.InferenceSession(front.SerializeToString(), options)
-        core = openvino.Core()
-        settings = {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
-        self._back = core.compile_model(core.read_model(back.SerializeToString()), "CPU", settings)
+        self._vocoder = Vocoder(model.graph, torch.bfloat16 if bfloat16 else torch.float32)
         self._ids = json.loads((pack / "voices/vocab.json").read_bytes())
         self._styles = np.fromfile(pack / f"voices/{_VOICE}.bin", "<f4").reshape(510, 1, 256)
         self._phonemize = phonemizer_for("en-us")
@@ -68,7 +57,7 @@ class Teacher:
         style = self._styles[len(ids) - 2]
         feed = {"input_ids": np.array([ids]), "style": style, "speed": np.float32([speed])}
         durations, *features = self._front.run(None, feed)
-        audio = self._back([*features, style])[0][0].clip(-1, 1)
+        audio = self._vocoder(*map(torch.tensor, [*features, style[0, :128]])).numpy().clip(-1, 1)
         at = (np.append(0, durations.cumsum()) * _STEP_S).round(3).tolist()
         firsts = accumulate(map(len, pieces), initial=1)
         return audio, [

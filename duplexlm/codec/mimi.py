@@ -39,16 +39,16 @@ class Streaming:
 class Quantizer(nn.Module):
     """One semantic codebook and a chain of acoustic ones, both applied to the same latent."""
 
-    def __init__(self) -> None:
+    def __init__(self, codebooks: int = CODEBOOKS) -> None:
         super().__init__()
-        self.centroids = nn.Parameter(torch.empty(CODEBOOKS, CARDINALITY, _CODE_WIDTH))
-        self.half_norms = nn.Parameter(torch.empty(CODEBOOKS, CARDINALITY))
+        self.centroids = nn.Parameter(torch.empty(codebooks, CARDINALITY, _CODE_WIDTH))
+        self.half_norms = nn.Parameter(torch.empty(codebooks, CARDINALITY))
         self.inputs = nn.ModuleList(nn.Linear(WIDTH, _CODE_WIDTH, bias=False) for _ in range(2))
         self.outputs = nn.ModuleList(nn.Linear(_CODE_WIDTH, WIDTH, bias=False) for _ in range(2))
 
     def encode(self, latent: Tensor) -> Tensor:
         codes = []
-        for k in range(CODEBOOKS):
+        for k in range(len(self.centroids)):
             if k < len(self.inputs):
                 residual = self.inputs[k](latent)
             code = (residual @ self.centroids[k].T - self.half_norms[k]).argmax(dim=-1)
@@ -58,7 +58,7 @@ class Quantizer(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         semantic, *acoustic = (
-            F.embedding(codes[..., k], self.centroids[k]) for k in range(CODEBOOKS)
+            F.embedding(codes[..., k], self.centroids[k]) for k in range(codes.shape[-1])
         )
         return self.outputs[0](semantic) + self.outputs[1](torch.stack(acoustic).sum(dim=0))
 
@@ -82,22 +82,26 @@ class Encoder(Streaming, nn.Module):
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
         carry = Carry(tails, rings)
-        x = self.first(x[..., None], carry)
-        for block, strided in zip(self.blocks, self.strided, strict=True):
-            x = strided(elu(block(x, carry)), carry)
-        x = self.transformer(self.last(elu(x), carry), position, carry)
+        x = self.half_frames(x, position, carry)
         # Unlike every other layer, this one starts from copies of its first input.
         past = torch.where(position[:, None, None] == 0, x[:, :1], carry.extend(x, 2)[:, :2])
         latent = self.downsample.valid(torch.cat([past, x], dim=1))
         return [self.quantizer.encode(latent), latent], carry.tails, carry.entries
 
+    def half_frames(self, x: Tensor, position: Tensor, carry: Carry) -> Tensor:
+        """[B, 2 T, D]: a frame's latent is made from its own two and the two before."""
+        x = self.first(x[..., None], carry)
+        for block, strided in zip(self.blocks, self.strided, strict=True):
+            x = strided(elu(block(x, carry)), carry)
+        return self.transformer(self.last(elu(x), carry), position, carry)
+
 
 class Decoder(Streaming, nn.Module):
     """Codes [B, T, K] -> audio [B, 1920 T]."""
 
-    def __init__(self) -> None:
+    def __init__(self, codebooks: int = CODEBOOKS) -> None:
         super().__init__()
-        self.quantizer = Quantizer()
+        self.quantizer = Quantizer(codebooks)
         self.upsample = nn.Parameter(torch.empty(4, WIDTH))
         self.transformer = Transformer()
         self.first = Conv(WIDTH, 1024, kernel=7)

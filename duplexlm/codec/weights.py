@@ -1,6 +1,7 @@
 """Load `kyutai/mimi` into our layers."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,16 +22,16 @@ def weights_path() -> Path:
     return hub_file("kyutai/mimi", "model.safetensors")
 
 
-def load_quantizer() -> Quantizer:
-    return _load(Quantizer, _quantizer)
+def load_quantizer(codebooks: int = CODEBOOKS) -> Quantizer:
+    return _load(partial(Quantizer, codebooks), partial(_quantizer, codebooks=codebooks))
 
 
 def load_encoder() -> Encoder:
     return _load(Encoder, _encoder)
 
 
-def load_decoder() -> Decoder:
-    return _load(Decoder, _decoder)
+def load_decoder(codebooks: int = CODEBOOKS) -> Decoder:
+    return _load(partial(Decoder, codebooks), partial(_decoder, codebooks=codebooks))
 
 
 def _load(build: Callable[[], Module], convert: Callable[[Read], Weights]) -> Module:
@@ -56,12 +57,12 @@ def _encoder(read: Read) -> Weights:
     return weights
 
 
-def _decoder(read: Read) -> Weights:
+def _decoder(read: Read, codebooks: int) -> Weights:
     weights = {
         **_conv(read, "first.linear", "decoder.layers.0"),
         **_conv(read, "last.linear", "decoder.layers.14"),
         **_transformer(read, "decoder_transformer"),
-        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read).items()},
+        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read, codebooks).items()},
         "upsample": read("upsample.conv.weight")[:, 0].T,
     }
     for i, stride in enumerate(STRIDES[::-1]):
@@ -110,11 +111,11 @@ def _transformer(read: Read, name: str) -> Weights:
     return weights
 
 
-def _quantizer(read: Read) -> Weights:
+def _quantizer(read: Read, codebooks: int = CODEBOOKS) -> Weights:
     semantic, acoustic = (
         f"quantizer.{branch}_residual_vector_quantizer" for branch in ("semantic", "acoustic")
     )
-    books = [f"{semantic}.layers.0", *(f"{acoustic}.layers.{k}" for k in range(CODEBOOKS - 1))]
+    books = [f"{semantic}.layers.0", *(f"{acoustic}.layers.{k}" for k in range(codebooks - 1))]
     sums = torch.stack([read(f"{book}.codebook.embed_sum") for book in books])
     usage = torch.stack([read(f"{book}.codebook.cluster_usage") for book in books])
     centroids = sums / usage.clamp(min=1e-5)[..., None]
