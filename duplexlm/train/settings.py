@@ -4,9 +4,10 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from duplexlm._checked import Checked
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
-from duplexlm.model.config import Checked, ModelConfig
+from duplexlm.model.config import ModelConfig
 
 
 @dataclass(frozen=True, kw_only=True)

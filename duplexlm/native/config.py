@@ -1,0 +1,18 @@
+"""A voice's shape and manner, as saved beside its weights."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from duplexlm._checked import Checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoiceConfig(Checked):
+    language: str = "en"
+    # Letters need nothing outside the corpus. Phonemes need eSpeak, except in English.
+    spelling: Literal["letters", "phonemes"] = "letters"
+    symbols: str = ""  # that it can say; the trainer finds them in the corpus
+    unit_width: int = 256
+    plan_width: int = 384
+    depth_width: int = 512
+    pace: float = 1.0  # 2 is twice as fast as the corpus

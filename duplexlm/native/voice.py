@@ -1,0 +1,60 @@
+"""A native voice, and its two files in a checkpoint: voice.json and voice.safetensors."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from duplexlm._errors import DuplexError, gist
+from duplexlm._files import atomic
+from duplexlm.codec.weights import load_quantizer
+from duplexlm.native.config import VoiceConfig
+from duplexlm.native.depth import Depth
+from duplexlm.native.planner import Planner
+
+FORMAT_VERSION = 1
+FILES = CONFIG_FILE, WEIGHTS_FILE = "voice.json", "voice.safetensors"
+
+
+class Voice(nn.Module):
+    def __init__(self, config: VoiceConfig) -> None:
+        super().__init__()
+        self.config, self.planner, self.depth = config, Planner(config), Depth(config)
+
+    def save(self, folder: Path) -> None:
+        config = {"format_version": FORMAT_VERSION, "voice": asdict(self.config)}
+        files = {
+            WEIGHTS_FILE: save({k: v.cpu().half() for k, v in self.state_dict().items()}),
+            CONFIG_FILE: (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode(),
+        }
+        for name, content in files.items():
+            with atomic(folder / name) as partial:
+                partial.write_bytes(content)
+
+
+def has_voice(folder: Path) -> bool:
+    return any((folder / name).exists() for name in FILES)
+
+
+def load_voice(folder: Path) -> Voice:
+    if not has_voice(folder):
+        raise DuplexError(f"{folder}: this model has no voice of its own. Use --voice piper.")
+    try:
+        saved = json.loads((folder / CONFIG_FILE).read_bytes())
+        if saved["format_version"] > FORMAT_VERSION:
+            raise DuplexError(
+                f"{folder}: its voice is in format {saved['format_version']}, but this duplexlm "
+                f"reads up to {FORMAT_VERSION}. Upgrade duplexlm."
+            )
+        voice = Voice(VoiceConfig(**saved["voice"]))
+        voice.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise DuplexError(
+            f"{folder}: its voice is not whole ({gist(error)}). Copy {CONFIG_FILE} and "
+            f"{WEIGHTS_FILE} again from where it was trained, or use --voice piper."
+        ) from error
+    voice.depth.use_codebooks(load_quantizer().centroids)
+    return voice.requires_grad_(False).eval()

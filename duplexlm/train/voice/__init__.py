@@ -1,0 +1,1 @@
+"""Learn the native voice from recordings and their word times."""
