@@ -9,6 +9,7 @@ from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
+from duplexlm.native.voice import copy_voice, has_voice
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.settings import read_config
 from duplexlm.train.trainer import train
@@ -34,6 +35,8 @@ def main() -> None:
         device = choose_device(args.device)
         parent = load_checkpoint(locate(args.start_from), code_vectors) if args.start_from else None
         train(args.corpus, exchanges, args.out, config, settings, device, args.bfloat16, parent)
+        if args.start_from and has_voice(locate(args.start_from)) and not has_voice(args.out):
+            copy_voice(locate(args.start_from), args.out)
     except DuplexError as error:
         sys.exit(str(error))
 

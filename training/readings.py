@@ -83,13 +83,13 @@ def readings(pack: Path) -> Iterator[list[str]]:
                 if len(words) < _PARAGRAPH_WORDS:
                     text = max(rng.sample(rng.choice(list(pools.values())), 4), key=rarity)
                     used.update(re.findall(r"[a-z']+", text.lower()))
-                    words += _as_spoken(text)
+                    words += as_spoken(text)
             yield [w + "," * (w.isalpha() and rng.random() < _STRAY_COMMAS) for w in words]
         short = [rng.choice(_OWN_PHRASES), rng.choice(names), digits().rstrip(", ") + "."]
-        yield _as_spoken(rng.choices(short, [5, 4, 1])[0])
+        yield as_spoken(rng.choices(short, [5, 4, 1])[0])
 
 
-def _as_spoken(text: str) -> list[str]:
+def as_spoken(text: str) -> list[str]:
     return " ".join(spoken(text.split())).split()
 
 

@@ -55,7 +55,7 @@ class Teacher:
         ]
         ids = [0, *[i for piece in pieces for i in piece][:-1], 0]
         style = self._styles[len(ids) - 2]
-        feed = {"input_ids": np.array([ids]), "style": style, "speed": np.float32([speed])}
+        feed = {"input_ids": np.array([ids]), "style": style, "speed": np.array([speed], "f")}
         durations, *features = self._front.run(None, feed)
         audio = self._vocoder(*map(torch.tensor, [*features, style[0, :128]])).numpy().clip(-1, 1)
         at = (np.append(0, durations.cumsum()) * _STEP_S).round(3).tolist()

@@ -18,11 +18,11 @@ class Vocoder:
         self._dtype = dtype
         stored = {i.name: torch.tensor(onnx.numpy_helper.to_array(i)) for i in graph.initializer}
         self._weights = {name.removeprefix(_WEIGHTS): w for name, w in stored.items()}
-        self._kernels = {
-            node.name.removeprefix(_NODES).rpartition("/")[0]: [stored[i] for i in node.input[1:]]
-            for node in graph.node
-            if node.name.startswith(_NODES) and node.op_type.startswith("Conv")
-        }
+        self._kernels: dict[str, tuple[Tensor, Tensor]] = {}  # with their biases
+        for node in graph.node:
+            if node.op_type.startswith("Conv") and len(node.input) == 3:
+                name = node.name.removeprefix(_NODES).rpartition("/")[0]
+                self._kernels[name] = stored[node.input[1]], stored[node.input[2]]
 
     @torch.inference_mode()
     def __call__(self, x: Tensor, source: Tensor, style: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from duplexlm._errors import DuplexError
-from duplexlm.background.int8 import round_to_int8
 from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
 from duplexlm.background.pretrained import load_pretrained
 from duplexlm.background.prompt import system_message
+from duplexlm.model.int8 import round_to_int8
 
 # Without a role or examples, a small model reads a statement back or writes an essay.
 _EXAMPLES = [

@@ -7,7 +7,8 @@ from typing import Any
 
 from duplexlm._clock import Audio
 from duplexlm.model.lm import Status
-from duplexlm.voice.speech import Speech
+from duplexlm.voice.gaps import NO_PAUSE, gap_after
+from duplexlm.voice.speech import Planned, Speech
 
 Message = dict[str, Any]  # as in OpenAI's chat completions
 ToolSchema = dict[str, Any]  # the same
@@ -16,7 +17,7 @@ ToolSchema = dict[str, Any]  # the same
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     checkpoint: Path
-    voice: str
+    voice: str  # `native`, `piper` or a file
     asr: str
     llm: str | None  # to embed
     language: str
@@ -36,8 +37,20 @@ class Draft:
 # Jobs compare by identity, so each is its own request id.
 @dataclass(frozen=True, eq=False)
 class Render:
+    """A voice that streams is told the words around the text, so that it can join them up."""
+
     text: str | Draft
     seed: int
+    before: str = ""
+    after: str = ""
+
+    @property
+    def joins_on(self) -> bool:
+        return bool(self.before) and gap_after(self.before) == NO_PAUSE
+
+    @property
+    def runs_on(self) -> bool:
+        return bool(self.after) and gap_after(str(self.text)) == NO_PAUSE
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +97,7 @@ class Result:
     """`Ask` gives many; the others give one. A job's last result is `done`, also when it failed."""
 
     text: str = ""
-    speech: Speech | None = None
+    speech: Speech | Planned | None = None
     calls: tuple[Call, ...] = ()
     done: bool = True
     error: str | None = None

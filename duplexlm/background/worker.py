@@ -8,13 +8,15 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import lru_cache
 from typing import BinaryIO
 
+import numpy as np
 import torch
 import transformers
 
+from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError, gist
 from duplexlm.background.embedded import EmbeddedLLM
 from duplexlm.background.jobs import Ask, Draft, Job, Prime, Render, Result, Setup, Transcribe
@@ -22,7 +24,10 @@ from duplexlm.background.whisper import Whisper
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
+from duplexlm.native.phrasing import Phraser
+from duplexlm.native.voice import load_voice
 from duplexlm.voice.piper import Piper
+from duplexlm.voice.speech import Planned, Speech
 
 _PRIORITY = [Render, Transcribe, Prime, Ask]
 _REMEMBERED_CLAUSES = 48
@@ -39,12 +44,18 @@ class Worker:
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
         self._checkpoint = load_checkpoint(setup.checkpoint, code_vectors)
+        voice: Callable[..., Speech | Planned] = (
+            Phraser(load_voice(setup.checkpoint)).render
+            if setup.voice == "native"
+            else Piper(setup.voice, threads).render
+        )
         # Openers and lead-ins come round again and again.
-        self._render = lru_cache(_REMEMBERED_CLAUSES)(Piper(setup.voice, threads).render)
+        self._render = lru_cache(_REMEMBERED_CLAUSES)(voice)
         self._whisper = Whisper(setup.asr, setup.language, device)
         self._llm = EmbeddedLLM(setup.llm, device) if setup.llm else None
         # First calls are slow, and must not fall inside a conversation.
-        self._whisper.transcribe(self._render("Ready in 1 second.").audio)
+        self._render("Ready in 1 second.")
+        self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
 
     def work(self, inbox: Inbox, replies: BinaryIO) -> None:
         jobs: dict[int, tuple[int, Steps]] = {}
@@ -65,7 +76,8 @@ class Worker:
     def _run(self, job: Job) -> Steps:
         if isinstance(job, Render):
             text = job.text if isinstance(job.text, str) else self._draft(job.text)
-            yield Result(speech=self._render(text, job.seed))
+            around = (job.before, job.after) if job.before or job.after else ()
+            yield Result(speech=self._render(text, job.seed, *around))
         elif isinstance(job, Transcribe):
             yield Result(text=self._whisper.transcribe(job.audio))
         else:

@@ -14,6 +14,8 @@ from duplexlm.bench.scripted import CONTROLS, control
 from duplexlm.bench.system import Listener, System
 from duplexlm.codec.weights import weights_path
 from duplexlm.model.checkpoint import locate
+from duplexlm.native import voice as native
+from duplexlm.voice.piper import piper_voice
 
 BASELINES = ("silero", "smart-turn")
 _OTHER_PATIENCE = (0.15, 0.85)
@@ -32,7 +34,7 @@ class Lineup:
 
     def systems(self, name: str) -> list[System]:
         """The system of that name, followed by its other settings for the curve."""
-        voice = self.loading["voice"]
+        voice = piper_voice(self.loading["voice"])
         if name in CONTROLS:
             return [control(name, voice)]
         if name in BASELINES and not baselines.installed():
@@ -54,7 +56,9 @@ class Lineup:
     def settings(self, name: str) -> dict[str, Any]:
         """Everything that a checkpoint's behaviour depends on."""
         if name not in self._hashes:
-            files = [locate(name) / file for file in ("config.json", "model.safetensors")]
+            files = [
+                locate(name) / file for file in ("config.json", "model.safetensors", *native.FILES)
+            ]
             hashes = {path.name: sha256_of(path) for path in files if path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
         return self.loading | self.manner | {"sha256": self._hashes[name]}

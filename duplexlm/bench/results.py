@@ -30,7 +30,7 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     value: float | None
-    unit: str  # "share", "seconds", "per minute" or "count"
+    unit: str  # "share", "rate", "seconds", "per minute", "count" or "opinion"
     interval: tuple[float, float] | None = None
     count: int | None = None  # the numerator, where there is one
     of: int = 0

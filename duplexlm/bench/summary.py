@@ -13,6 +13,8 @@ from duplexlm.bench.answers.tables import tabulate_answers
 from duplexlm.bench.results import Figure, Outcome, measure, void_reasons
 from duplexlm.bench.system import System
 from duplexlm.bench.tables import Table, tabulate
+from duplexlm.bench.voices.suite import Said
+from duplexlm.bench.voices.tables import tabulate_voices
 
 FORMAT_VERSION = 1
 NOTE = (
@@ -40,6 +42,7 @@ class Summary:
     voids: dict[str, dict[str, int]]
     conversations: list[Outcome]
     answers: list[Answered]
+    voices: list[Said]
 
     def save(self, path: Path) -> None:
         def relative(recording: Path) -> str:
@@ -53,6 +56,7 @@ class Summary:
 def summarise(
     outcomes: list[Outcome],
     answers: list[Answered],
+    voices: list[Said],
     families: list[list[System]],
     settings: dict[str, Any],
 ) -> Summary:
@@ -75,9 +79,10 @@ def summarise(
         settings=settings
         | ({"curve": f"{origin} speech, {outcomes[0].line} line"} if curve else {}),
         systems={system.name: system.settings for system in everyone},
-        tables=tabulate(outcomes, main) + tabulate_answers(answers),
+        tables=tabulate(outcomes, main) + tabulate_answers(answers) + tabulate_voices(voices),
         curve=curve,
         voids={n: void_reasons(o for o in (*outcomes, *answers) if o.system == n) for n in main},
         conversations=outcomes,
         answers=answers,
+        voices=voices,
     )

@@ -6,7 +6,8 @@ from duplexlm.bench.results import MEASURES, Figure, Outcome, measure
 
 _SCORES = ("End-of-turn score", "Cut-in score")
 _BY_SET = ("Clean turns", "Pauses held", "Median gap")
-_FORMATS = {"share": (100, 0, "%"), "seconds": (1000, 0, " ms"), "count": (1, 0, "")}
+_FORMATS = {"share": (100, 0, "%"), "seconds": (1000, 0, " ms"), "count": (1, 0, ""),
+            "rate": (100, 1, "%"), "opinion": (1, 2, "")}  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 import argparse
 import math
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 
 from duplexlm import _defaults
 
 _LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
+_MOST_CONVERSATIONS = 256
 
 
 def _number(text: str, most: float, what: str) -> float:
@@ -27,17 +30,39 @@ def _patience(text: str) -> float:
     return _number(text, 1, "a number")
 
 
+def _count(text: str, most: int) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= most):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 to {most}")
+    return int(text)
+
+
 def _limit(text: str) -> int | None:
     if text != "all" and not (text.isdecimal() and int(text)):
         raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 up, or `all`")
     return None if text == "all" else int(text)
 
 
+def _add_network_flags(add: Callable[..., object]) -> None:
+    add("--model", default=_defaults.MODEL, metavar="NAME|PATH", help="default: %(default)s")
+    add(
+        "--voice",
+        default=_defaults.VOICE,
+        help="`native`, `piper`, or the .onnx file of any Piper voice; "
+        "default: `native` if the model has a voice",
+    )
+    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
+    add(
+        "--precision",
+        choices=["fast", "exact"],
+        default=_defaults.PRECISION,
+        help="fast (default) is 8 bits on a CPU and bfloat16 on CUDA; exact is float32",
+    )
+
+
 def _model_flags(bench: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument_group("model").add_argument
-    add("--model", default=_defaults.MODEL, metavar="NAME|PATH", help="default: %(default)s")
-    add("--voice", default=_defaults.VOICE, help="`piper`, or the .onnx file of any Piper voice")
+    _add_network_flags(add)
     add("--asr", default=_defaults.ASR, help="a Whisper name or folder; default: %(default)s")
     add(
         "--llm",
@@ -55,7 +80,6 @@ def _model_flags(bench: bool = False) -> argparse.ArgumentParser:
             metavar="URL|COMMAND",
             help="offer the LLM this MCP server's tools; may be repeated",
         )
-    add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     if not bench:
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
@@ -112,7 +136,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--no-echo-cancellation", action="store_true", help="for headphones")
     add("--record", metavar="FILE.wav", help="save both sides: the model left, you right")
 
-    about = "score turn-taking beside silence timers, and answers"
+    about = "score turn-taking beside silence timers, answers, and the voice"
     add = commands.add_parser(
         "bench", parents=[_model_flags(bench=True)], help=about, description=about
     ).add_argument
@@ -162,4 +186,39 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="S",
         help="the LLM's simulated delay; default: %(default)s",
     )
+    about = "time the tick, and find how many conversations this machine can hold"
+    _add_speed_flags(commands.add_parser("speed", help=about, description=about).add_argument)
     return parser
+
+
+def _add_speed_flags(add: Callable[..., object]) -> None:
+    _add_network_flags(add)
+    add("--asr", default=_defaults.ASR, help="as for `run`")
+    add("--llm", default="story", help="as for `run`; default: `story`, which costs nothing")
+    add("--llm-model", metavar="NAME", help="as for `run`")
+    add(
+        "--conversations",
+        type=partial(_count, most=_MOST_CONVERSATIONS),
+        nargs="+",
+        default=[1, 2, 4, 8, 16, 32, 64],
+        metavar="N",
+        help="batch sizes, up to the first that runs late; default: 1, 2, 4 and so on to 64",
+    )
+    add(
+        "--doing",
+        nargs="+",
+        choices=["listening", "speaking", "conversing"],
+        default=["listening", "speaking"],
+        metavar="WHAT",
+        help="of: %(choices)s; default: the first two",
+    )
+    add("--seconds", type=_seconds, default=10, metavar="S", help="for each figure; default: 10")
+    add(
+        "--minutes",
+        type=partial(_count, most=_LONGEST_S // 60),
+        metavar="N",
+        help="also compare minute N of a conversation with minute 3",
+    )
+    add("--no-peers", action="store_true", help="leave out moshi, transformers and rustymimi")
+    add("--int8", action="store_true", help="8-bit weights, where --model names a config")
+    add("-o", "--output", metavar="FILE.json", help="also save the figures")

@@ -22,6 +22,7 @@ from duplexlm.bench.report import write_report
 from duplexlm.bench.scene import Scene, take_evenly
 from duplexlm.bench.scripted import CONTROLS
 from duplexlm.bench.summary import NOTE, Summary, summarise
+from duplexlm.bench.voices.suite import VoiceSuite
 from duplexlm.cli.loading import manner, parts
 from duplexlm.cli.plan import audio_files
 from duplexlm.cli.terminal import complain, console, errors, plain, progress_bar
@@ -62,7 +63,9 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
     names, probes = _names(args), choose_probes(suites, args.limit, args.seed)
     checkpoints = [name for name in names if name not in (*BASELINES, *CONTROLS)]
     if not scenes and not checkpoints:
-        raise DuplexError(f"{suites[0]}: only a checkpoint has answers. Name one in --systems.")
+        raise DuplexError(
+            f"{suites[0]}: only a checkpoint can take this suite. Name one in --systems."
+        )
     talking, answering = (
         Lineup(parts(args) | {"llm": args.llm or llm}, manner(args) | {"llm_delay": args.llm_delay})
         for llm in ("story", _defaults.LLM)
@@ -79,13 +82,13 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         for scene in scenes
     ]
     questions = [(probe, name) for name in checkpoints for probe in probes]
+    readings = None
+    if "voice" in suites and checkpoints:
+        readings = VoiceSuite(checkpoints, talking, args.limit)
     folder.mkdir(parents=True, exist_ok=True)
+    outcomes, answers, voices = [], [], []
     with progress_bar() as progress:
-        bar, outcomes, answers = (
-            progress.add_task("Playing", total=len(calls) + len(questions)),
-            [],
-            [],
-        )
+        bar = progress.add_task("Playing", total=len(calls) + len(questions) + len(readings or ()))
         with closing(talking):
             for call in calls:
                 outcomes.append(outcome_of(*call, folder))
@@ -94,6 +97,9 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
             for question in questions:
                 answers.append(answered(*question, answering, folder))
                 progress.advance(bar)
+        for said in readings.run(folder) if readings else ():
+            voices.append(said)
+            progress.advance(bar)
     settings = {
         "suites": suites,
         "scenes": args.scenes or "the shipped set",
@@ -103,7 +109,7 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         "lines": lines,
         "answers_llm": answering.loading["llm"] if answers else None,
     }
-    return summarise(outcomes, answers, families, settings)
+    return summarise(outcomes, answers, voices, families, settings)
 
 
 def _names(args: Namespace) -> list[str]:
@@ -143,7 +149,7 @@ def _read_scenes(args: Namespace) -> tuple[list[Scene], list[str]]:
 
 def _show(summary: Summary) -> None:
     across = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
-    for first in range(0, len(summary.voids), across):
+    for first in range(0, max((len(table.systems) for table in summary.tables), default=0), across):
         for table in summary.tables:
             if shown := table.systems[first : first + across]:
                 console.print(_grid(table, shown), soft_wrap=False, crop=False)

@@ -7,7 +7,8 @@ from duplexlm.cli.terminal import errors
 
 def parts(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `load`."""
-    return {name: getattr(args, name) for name in ("voice", "asr", "llm", "llm_model", "device")}
+    names = ("voice", "asr", "llm", "llm_model", "device", "precision")
+    return {name: getattr(args, name) for name in names}
 
 
 def manner(args: Namespace) -> dict[str, Any]:

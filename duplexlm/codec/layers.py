@@ -12,6 +12,7 @@ from duplexlm.codec.state import CONTEXT, Carry
 
 WIDTH = 512
 HEADS = 8
+_HEAD = WIDTH // HEADS
 
 
 def elu(x: Tensor) -> Tensor:
@@ -26,6 +27,7 @@ class Conv(nn.Module):
         super().__init__()
         self.kernel, self.stride = kernel, stride
         self.linear = nn.Linear(inputs * kernel, outputs, bias=bias)
+        self._narrows = outputs < inputs * stride and inputs < WIDTH
 
     def forward(self, x: Tensor, carry: Carry) -> Tensor:
         return self.valid(carry.extend(x, self.kernel - self.stride))
@@ -34,7 +36,12 @@ class Conv(nn.Module):
         blocks = window.reshape(window.shape[0], -1, self.stride * window.shape[2])
         taps = self.kernel // self.stride
         steps = blocks.shape[1] - taps + 1
-        return self.linear(torch.cat([blocks[:, i : i + steps] for i in range(taps)], dim=-1))
+        if not self._narrows:
+            return self.linear(torch.cat([blocks[:, i : i + steps] for i in range(taps)], dim=-1))
+        # The outputs are the smaller thing to shift, and copying is most of these layers' work.
+        weights = self.linear.weight.unflatten(1, (taps, -1))
+        terms = [F.linear(blocks, weights[:, i])[:, i : i + steps] for i in range(taps)]
+        return sum(terms[1:], terms[0]) + self.linear.bias
 
 
 class TransposedConv(nn.Module):
@@ -70,11 +77,11 @@ class TransformerLayer(nn.Module):
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor, carry: Carry) -> Tensor:
         qkv = self.qkv(self.norm1(x)).unflatten(-1, (3, HEADS, -1))
-        q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()  # 3 x [B, H, T, 64]
-        q, k = _rotate(q, cos, sin) * q.shape[-1] ** -0.5, _rotate(k, cos, sin)
-        scores = torch.cat([q @ carry.ring_for(k).mT, q @ k.mT], dim=-1)
-        weights = (scores + mask).softmax(dim=-1)
-        heard = weights[..., :CONTEXT] @ carry.ring_for(v) + weights[..., CONTEXT:] @ v
+        qk, v = qkv.flatten(2, 3).transpose(1, 2).split(2 * HEADS, dim=1)
+        q, k = (qk * cos + qk.roll(_HEAD // 2, -1) * sin).chunk(2, dim=1)  # [B, H, T, 64]
+        scores = torch.cat([_times_ring(q, carry.ring_for(k), transposed=True), q @ k.mT], dim=-1)
+        weights = (scores * _HEAD**-0.5 + mask).softmax(dim=-1)
+        heard = _times_ring(weights[..., :CONTEXT], carry.ring_for(v)) + weights[..., CONTEXT:] @ v
         x = x + self.out(heard.transpose(1, 2).flatten(2))
         return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
@@ -93,15 +100,19 @@ class Transformer(nn.Module):
         age = query_at[:, :, None] - key_at[:, None, :]
         visible = (age >= 0) & (age < CONTEXT) & (key_at[:, None, :] >= 0)
         mask = torch.where(visible, 0.0, -1e9)[:, None].to(x.dtype)
-        half = WIDTH // HEADS // 2
+        half = _HEAD // 2
         frequencies = 1 / 10_000 ** (torch.arange(half, device=x.device) / half)
         angles = rearrange(query_at.float(), "b t -> b 1 t 1") * frequencies
         cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        cos, sin = torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
         for layer in self.layers:
             x = layer(x, cos, sin, mask, carry)
         return x
 
 
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+def _times_ring(x: Tensor, ring: Tensor, transposed: bool = False) -> Tensor:
+    if not torch.compiler.is_exporting() or x.shape[2] > 2:
+        return x @ (ring.mT if transposed else ring)
+    # ONNX Runtime repacks the whole ring for a matrix, but reads it in place for a vector.
+    ring = ring[:, :, None]
+    return (x[..., None, :] @ (ring.mT if transposed else ring)).squeeze(-2)

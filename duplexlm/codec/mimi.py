@@ -10,6 +10,7 @@ from duplexlm.codec.state import Carry, State
 CODEBOOKS = 8
 CARDINALITY = 2048
 STRIDES = (4, 5, 6, 8)
+SILENCE = (1316, 1211, 1697, 546, 1736, 1572, 825, 1648)  # What zeros most often encode to.
 _CODE_WIDTH = 256
 
 # What a step returns: its outputs, the convolutions' new tails, and new keys and values.
@@ -85,12 +86,12 @@ class Encoder(Streaming, nn.Module):
         x = self.half_frames(x, position, carry)
         # Unlike every other layer, this one starts from copies of its first input.
         past = torch.where(position[:, None, None] == 0, x[:, :1], carry.extend(x, 2)[:, :2])
-        latent = self.downsample.valid(torch.cat([past, x], dim=1))
+        latent = self.downsample.valid(torch.cat([past, x], dim=1)).float()
         return [self.quantizer.encode(latent), latent], carry.tails, carry.entries
 
     def half_frames(self, x: Tensor, position: Tensor, carry: Carry) -> Tensor:
         """[B, 2 T, D]: a frame's latent is made from its own two and the two before."""
-        x = self.first(x[..., None], carry)
+        x = self.first(x[..., None].to(self.first.linear.weight.dtype), carry)
         for block, strided in zip(self.blocks, self.strided, strict=True):
             x = strided(elu(block(x, carry)), carry)
         return self.transformer(self.last(elu(x), carry), position, carry)
@@ -115,9 +116,9 @@ class Decoder(Streaming, nn.Module):
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
         carry = Carry(tails, rings)
-        window = carry.extend(self.quantizer.decode(x), 1)[:, :, None]
+        window = carry.extend(self.quantizer.decode(x).to(self.upsample.dtype), 1)[:, :, None]
         x = (window[:, 1:] * self.upsample[:2] + window[:, :-1] * self.upsample[2:]).flatten(1, 2)
         x = self.first(self.transformer(x, position, carry), carry)
         for strided, block in zip(self.strided, self.blocks, strict=True):
             x = block(strided(elu(x), carry), carry)
-        return [self.last(elu(x), carry)[..., 0]], carry.tails, carry.entries
+        return [self.last(elu(x), carry)[..., 0].float()], carry.tails, carry.entries

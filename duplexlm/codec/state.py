@@ -26,15 +26,17 @@ class State:
         )
 
     def advance(self, tails: list[Tensor], entries: list[Tensor]) -> None:
-        """Take in one step's results. Only the new keys and values are copied."""
+        """Take in one step's results, in place. Only the new keys and values are copied."""
+        torch._foreach_copy_(self.tails, tails)
+        if not entries:
+            return
         steps = entries[0].shape[2]
         kept = torch.arange(max(0, steps - CONTEXT), steps, device=self.position.device)
         slots = (self.position[:, None] + kept) % CONTEXT
         index = slots[:, None, :, None].expand_as(entries[0][:, :, -CONTEXT:])
         for ring, entry in zip(self.rings, entries, strict=True):
             ring.scatter_(2, index, entry[:, :, -CONTEXT:])
-        self.tails = tails
-        self.position = self.position + steps
+        self.position += steps
 
 
 class Carry:

@@ -23,6 +23,10 @@ class ClauseSplitter:
         self._partial = ""
         self._waited = 0
 
+    @property
+    def waiting(self) -> str:
+        return " ".join(self._words)
+
     def add(self, text: str, last: bool = False) -> list[str]:
         """The clauses that `text` completes."""
         spaced = re.sub(rf"(\S{{{_MOST_LETTERS}}})(?=\S)", r"\1 ", self._partial + text)
@@ -45,6 +49,16 @@ class ClauseSplitter:
         if self._waited < (_PATIENCE_FIRST if is_first else _PATIENCE_LATER):
             return []
         return self._take(self._best_cut(_LEAST_HURRIED_WORDS, len(self._words)))
+
+    def on_demand(self, mid_phrase: bool) -> list[str]:
+        """For a voice that streams and is running out. It looks ahead at the words kept back.
+
+        If it cannot go on, it gets them all, and pauses after them.
+        """
+        self._waited += bool(self._words)
+        cut = self._best_cut(1 if mid_phrase else _LEAST_HURRIED_WORDS, len(self._words))
+        stalled = mid_phrase or self._waited >= _PATIENCE_LATER
+        return self._take(cut or len(self._words) * stalled)
 
     def _take(self, length: int) -> list[str]:
         if not length:

@@ -1,20 +1,17 @@
-"""The tick: 80 ms in, 80 ms and an event out."""
+"""One conversation: 80 ms in, 80 ms and an event out."""
 
 import asyncio
 import copy
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
-from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
+from duplexlm._clock import TICK_S, Audio
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Ask, Call, Command, Job, Prime, Render, Result, Transcribe
 from duplexlm.background.mailbox import Mailbox
@@ -22,11 +19,13 @@ from duplexlm.background.process import CRASHED
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
 from duplexlm.conversation.event import Event
-from duplexlm.conversation.mind import Mind
+from duplexlm.conversation.mind import Decision, Mind
 from duplexlm.conversation.phrase import Sound
+from duplexlm.conversation.tick import checked, tick
 from duplexlm.delegation.desk import Dispatcher
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import word_features
+from duplexlm.runtime.engine import Chances, Engine, Percept
 
 _log = logging.getLogger(__name__)
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
@@ -41,6 +40,7 @@ class Conversation:
 
     def __init__(
         self,
+        engine: Engine,
         mind: Mind,
         dispatcher: Dispatcher,
         mailbox: Mailbox,
@@ -48,13 +48,17 @@ class Conversation:
         say: str | None,
         instructions: str | None,
     ) -> None:
-        self._mind, self._dispatcher, self._mailbox = mind, dispatcher, mailbox
+        self._engine, self._mind = engine, mind
+        self._dispatcher, self._mailbox = dispatcher, mailbox
         self._commands: list[Command] = []
         self._ears = Ears(self._commands)
-        self._dialogue = Dialogue(self._commands, mind.tokenizer, seed, dispatcher.schemas)
+        self._dialogue = Dialogue(
+            self._commands, mind.tokenizer, seed, dispatcher.schemas, streams=engine.speaks
+        )
         self._orders: deque[Callable[[], Sound | None]] = deque()
         self._stepping, self._changing = threading.Lock(), threading.Lock()
-        self._sounding = Sound()
+        self._sounding, self._user_text, self._delegated = Sound(), "", False
+        self._errors: list[str] = []
         self._ticks, self._crashes = 0, dispatcher.desk.background.crashes
         self._speakers_so_far: set[str] = set()
         self._instructions = _checked_text("instructions", instructions or "") or None
@@ -69,11 +73,11 @@ class Conversation:
 
     def step(self, frame: ArrayLike) -> tuple[Audio, Event]:
         """Hear 1,920 mono floats at 24 kHz; return the 1,920 to play next, and their event."""
-        return self._step(_checked(frame), None)
+        return self._step(checked(frame), None)
 
     async def astep(self, frame: ArrayLike) -> tuple[Audio, Event]:
         """`step` on another thread. Your async tools and `llm` then run on this event loop."""
-        return await asyncio.to_thread(self._step, _checked(frame), asyncio.get_running_loop())
+        return await asyncio.to_thread(self._step, checked(frame), asyncio.get_running_loop())
 
     def say(self, text: str) -> None:
         """Speak these words, after any that are queued. The user can interrupt them."""
@@ -106,8 +110,9 @@ class Conversation:
         return self._dialogue.action == Action.SILENCE and self._ears.idle and not busy
 
     def close(self) -> None:
-        """Cancel this conversation's background work."""
+        """Cancel this conversation's background work, and give up its place in the batch."""
         self._mailbox.cancel_all()
+        self._engine.leave(self._mind.seat)
 
     def __enter__(self) -> Self:
         return self
@@ -120,38 +125,47 @@ class Conversation:
         return self._ticks * TICK_S
 
     def _step(self, heard: Audio, loop: asyncio.AbstractEventLoop | None) -> tuple[Audio, Event]:
-        with self._stepping:
-            self._dispatcher.users_loop = loop
-            self._ticks += 1
-            results = self._mailbox.collect(self._now)  # It may wait for a tool that reads history.
-            with self._changing, _one_thread():
-                errors = self._receive(results)
-                if user_text := " ".join(self._ears.take_words()):
-                    self._dialogue.add_user_words(user_text)
-                delegated = self._think(heard)
-                self._manage_requests()
-            self._post()
-            return self._sounding.audio.copy(), self._event(user_text, delegated, errors)
+        self._dispatcher.users_loop = loop
+        return tick(self._engine, {self: heard})[self]
 
-    def _think(self, heard: Audio) -> bool:
-        """Choose the next frame's sound. Returns whether the turn was delegated."""
+    def _perceive(self, heard: Audio) -> Percept:
+        """The first of a tick's three parts. The networks run between them."""
         dialogue, ears = self._dialogue, self._ears
-        pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
+        self._ticks += 1
+        results = self._mailbox.collect(self._now)  # It may wait for a tool that reads history.
+        with self._changing:
+            self._errors, self._user_text = self._receive(results), " ".join(ears.take_words())
+            if self._user_text:
+                dialogue.add_user_words(self._user_text)
+            pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
         words = word_features(*pending) if pending else None
-        decision = self._mind.decide(
+        return self._mind.perceive(
             heard, self._sounding, dialogue.action, dialogue.status, words, ears.last_words
         )
-        ears.hear(heard, decision.user_is_speaking, overlapping=dialogue.action == Action.SPEAK)
 
-        fading, delegated = None, False
+    def _choose(self, percept: Percept, chances: Chances) -> Sound:
+        with self._changing:
+            sound = self._act(percept, self._mind.decide(percept, chances))
+            self._manage_requests()
+        self._post()
+        return sound
+
+    def _conclude(self, sound: Sound) -> tuple[Audio, Event]:
+        self._sounding = sound
+        return sound.audio.copy(), self._event()
+
+    def _act(self, percept: Percept, decision: Decision) -> Sound:
+        dialogue, ears = self._dialogue, self._ears
+        overlapping = dialogue.action == Action.SPEAK
+        ears.hear(percept.user, decision.user_is_speaking, overlapping)
+
+        fading, self._delegated = None, False
         goes_on = decision.action == Action.SPEAK and dialogue.status == Status.REPLYING
         if dialogue.action == Action.SPEAK and not goes_on:
             fading = dialogue.yield_floor()
-        elif words:
-            fading, delegated = (
-                dialogue.respond(decision.move, decision.delegate),
-                decision.delegate,
-            )
+        elif percept.words:
+            self._delegated = decision.delegate
+            fading = dialogue.respond(decision.move, decision.delegate)
         elif dialogue.action != Action.SPEAK and decision.action == Action.SPEAK:
             ears.end_utterance()
             dialogue.take_floor(words_are_late=ears.recognising)
@@ -160,8 +174,7 @@ class Conversation:
         while self._orders:
             faded = self._orders.popleft()()
             fading = fading or faded
-        self._sounding = fading or dialogue.play(user_has_more=ears.busy)
-        return delegated
+        return fading or dialogue.play(user_has_more=ears.busy)
 
     def _manage_requests(self) -> None:
         dialogue, ears = self._dialogue, self._ears
@@ -170,6 +183,7 @@ class Conversation:
             turn, context = dialogue.turn_with(ears.guessed_words)
             likely = ears.last_words and self._mind.would_delegate(turn, context)
             dialogue.requests.guess(turn if likely else "")
+        dialogue.hurry()
         dialogue.requests.tick(may_call_tools=dialogue.is_replying and ears.surely_over)
         dialogue.advance()
 
@@ -193,7 +207,7 @@ class Conversation:
             self._mailbox.send(command, self._now)
         self._commands.clear()
 
-    def _event(self, user_text: str, delegated: bool, errors: list[str]) -> Event:
+    def _event(self) -> Event:
         dialogue, sound, notes = (
             self._dialogue,
             self._sounding,
@@ -201,7 +215,8 @@ class Conversation:
         )
         crashes = self._dispatcher.desk.background.crashes
         crashed, self._crashes = crashes > self._crashes, crashes
-        error = " ".join(dict.fromkeys([*[CRASHED] * crashed, *errors, *notes.errors])) or None
+        errors = [*[CRASHED] * crashed, *self._errors, *notes.errors]
+        error = " ".join(dict.fromkeys(errors)) or None
         if error:
             _log.warning("%s", error)
         interruption, dialogue.interruption = dialogue.interruption, None
@@ -209,8 +224,8 @@ class Conversation:
             time=round(self._now, 2),
             action=_ACTION_NAMES[dialogue.action],
             text=self._spaced("agent", " ".join(sound.words)),
-            delegate=delegated,
-            user_text=self._spaced("user", user_text),
+            delegate=self._delegated,
+            user_text=self._spaced("user", self._user_text),
             error=error,
             source=sound.source if sound.words else None,
             requests=copy.deepcopy(tuple(notes.requests)),
@@ -230,27 +245,3 @@ def _checked_text(name: str, text: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{name} is a string, not {type(text).__name__}")
     return text
-
-
-def _checked(frame: ArrayLike) -> Audio:
-    samples = np.asarray(frame)
-    if samples.shape not in ((FRAME_SAMPLES,), (FRAME_SAMPLES, 1)):
-        raise ValueError(
-            f"a frame is {FRAME_SAMPLES} mono samples (80 ms at 24 kHz), not shape {samples.shape}"
-        )
-    if samples.dtype.kind != "f":
-        raise ValueError(f"a frame holds floats from -1 to 1, not {samples.dtype}")
-    if not np.isfinite(samples).all():
-        raise ValueError("the frame holds non-finite samples")
-    return samples.ravel().clip(-1, 1).astype(np.float32)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A second thread would wait for the core that the background is using."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -34,9 +34,10 @@ class Dialogue:
         tokenizer: SentencePieceProcessor,
         seed: int,
         tools: tuple[ToolSchema, ...] = (),
+        streams: bool = False,
     ) -> None:
         self._commands, self._tokenizer, self._seeds = commands, tokenizer, random.Random(seed)
-        self._voice_seed = self._seeds.getrandbits(32)
+        self._voice_seed, self._streams = self._seeds.getrandbits(32), streams
         self.action = Action.SILENCE
         self.history = History()
         self.requests = Requests(commands, self.history, tools)
@@ -135,6 +136,9 @@ class Dialogue:
     def advance(self) -> None:
         self._reply.advance()
 
+    def hurry(self) -> None:
+        self._reply.hurry(self._interjection.frames_left if self._interjection else 0)
+
     def play(self, user_has_more: bool = False) -> Sound:
         """The next frame. An answer does not begin while `user_has_more`, which may correct it."""
         reply = self._reply
@@ -185,7 +189,7 @@ class Dialogue:
         self._reply.advance()
 
     def _new_reply(self, request: Request | None = None) -> Reply:
-        return Reply(self._commands, self._voice_seed, request)
+        return Reply(self._commands, self._voice_seed, self._streams, request)
 
     def _replace_reply(self, request: Request) -> None:
         for stale in filter(None, (self._reply, self._set_aside)):

@@ -3,29 +3,34 @@
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, Self
+
+from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
+from duplexlm._clock import Audio
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Setup
 from duplexlm.background.mailbox import Mailbox
-from duplexlm.codec.exported import encoder_on
-from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.conversation.conversation import Conversation
+from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Mind
+from duplexlm.conversation.tick import checked, tick
 from duplexlm.delegation.desk import Desk, Dispatcher, is_embedded
 from duplexlm.delegation.llms import AnswerFunction
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
+from duplexlm.native.voice import resolve_voice
+from duplexlm.runtime.engine import Engine
 
 
 class Model:
     """Made by `load`. Any number of conversations can share one."""
 
-    def __init__(self, checkpoint: Checkpoint, encoder: Streaming, desk: Desk) -> None:
-        self._checkpoint, self._encoder, self._desk = checkpoint, encoder, desk
+    def __init__(self, checkpoint: Checkpoint, engine: Engine, desk: Desk) -> None:
+        self._checkpoint, self._engine, self._desk = checkpoint, engine, desk
 
     def conversation(
         self,
@@ -58,10 +63,22 @@ class Model:
             raise ValueError(f"patience is a number from 0 to 1, not {patience}")
         if not isinstance(backchannels, bool):
             raise ValueError(f"backchannels is True or False, not {backchannels!r}")
-        mind = Mind(self._checkpoint, self._encoder, patience, backchannels)
+        mind = Mind(self._checkpoint, patience, backchannels)
         dispatcher = Dispatcher(self._desk, tools)
         mailbox = Mailbox(dispatcher.submit, live, llm_delay)
-        return Conversation(mind, dispatcher, mailbox, seed, say, instructions)
+        return Conversation(self._engine, mind, dispatcher, mailbox, seed, say, instructions)
+
+    def step(
+        self, frames: Mapping[Conversation, ArrayLike]
+    ) -> dict[Conversation, tuple[Audio, Event]]:
+        """Step these conversations as one batch, each with its frame. The others stand still.
+
+        Each gives what its own `step` would, but together they take less time.
+        """
+        if any(getattr(each, "_engine", None) is not self._engine for each in frames):
+            raise ValueError("the keys of `frames` are conversations that this model opened")
+        heard = {conversation: checked(frame) for conversation, frame in frames.items()}
+        return tick(self._engine, heard) if heard else {}
 
     def close(self) -> None:
         """End the background process and any MCP servers, as the program's exit also does."""
@@ -83,6 +100,7 @@ def load(
     llm_model: str | None = None,
     device: str = "auto",
     mcp: Sequence[str] = (),
+    precision: Literal["fast", "exact"] = _defaults.PRECISION,
 ) -> Model:
     """Load a model, downloading what is missing. The arguments are the command line's flags.
 
@@ -94,21 +112,24 @@ def load(
         raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
     if llm_model and not is_url:
         raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
+    if precision not in ("fast", "exact"):
+        raise ValueError(f"precision is 'fast' or 'exact', not {precision!r}")
     where = choose_device(device)
     folder = locate(os.fspath(model))
     checkpoint = load_checkpoint(folder, code_vectors)
     if checkpoint.lm.heads is None:
         raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
     checkpoint.lm.to(where)
+    voice = resolve_voice(os.fspath(voice), folder)
     # A first export comes before the background loads, so that their memory does not add up.
-    encoder = encoder_on(where)
+    engine = Engine(checkpoint.lm, folder if voice == "native" else None, precision == "fast")
     setup = Setup(
         checkpoint=folder,
-        voice=os.fspath(voice),
+        voice=voice,
         asr=os.fspath(asr),
         llm=str(llm) if is_embedded(llm) else None,
         language=checkpoint.lm.config.language,
         device=str(where),
     )
     servers = [mcp] if isinstance(mcp, str) else mcp
-    return Model(checkpoint, encoder, Desk(setup, llm, llm_model, servers))
+    return Model(checkpoint, engine, Desk(setup, llm, llm_model, servers))

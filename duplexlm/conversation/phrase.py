@@ -9,20 +9,31 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.background.jobs import Command, Draft, Render
 from duplexlm.conversation.event import Source
 from duplexlm.model.monologue import PAD, frame_of, lay_out
-from duplexlm.voice.speech import Speech
+from duplexlm.voice.speech import Plan, Planned, Speech
 
 _FADE_OUT = np.linspace(1, -1, FRAME_SAMPLES, dtype=np.float32).clip(0) ** 2
 _FADE_IN = np.linspace(0, 8, FRAME_SAMPLES, dtype=np.float32).clip(max=1)
+_LATE_FADE_OUT = np.linspace(2, 0, FRAME_SAMPLES, dtype=np.float32).clip(max=1) ** 2
 
 
 @dataclass(frozen=True)
 class Sound:
-    """One frame of the agent."""
+    """One frame of the agent. One with a `plan` gets its audio and codes at the end of the tick."""
 
     audio: Audio = field(default_factory=lambda: np.zeros(FRAME_SAMPLES, np.float32))
     words: tuple[str, ...] = ()
     token: int = PAD
     source: Source | None = None
+    plan: Plan | None = None
+    codes: tuple[int, ...] | None = None
+    gain: Audio | None = None  # for each sample, also applied at the end of the tick
+
+    @property
+    def fades_out(self) -> bool:
+        return self.gain is not None and not self.gain[-1]
+
+    def trailing_off(self) -> "Sound":
+        return replace(self, gain=_LATE_FADE_OUT)
 
 
 class Phrase:
@@ -45,23 +56,32 @@ class Phrase:
         return self._sounds is not None and self._next >= len(self._sounds)
 
     @property
+    def frames_left(self) -> int:
+        return len(self._sounds or ()) - self._next
+
+    @property
     def words_to_come(self) -> list[str]:
         return self._words[self._words_heard :]
 
-    def request(self, commands: list[Command]) -> None:
-        if not self.requested:
-            self.requested = True
-            commands.append(self.job)
+    def request(self, commands: list[Command], before: str = "", after: str = "") -> None:
+        self.job, self.requested = replace(self.job, before=before, after=after), True
+        commands.append(self.job)
 
-    def set_speech(self, speech: Speech | None, tokenizer: SentencePieceProcessor) -> None:
+    def set_speech(
+        self, speech: Speech | Planned | None, tokenizer: SentencePieceProcessor
+    ) -> None:
         self._sounds = []
-        if speech:
-            self._words = [word for word, _ in speech.words]
-            frames = speech.audio.reshape(-1, FRAME_SAMPLES)
-            tokens = lay_out(speech.words, len(frames), tokenizer)
-            for n, (audio, token) in enumerate(zip(frames, tokens, strict=True)):
-                words = tuple(word for word, start in speech.words if frame_of(start) == n)
-                self._sounds.append(Sound(audio, words, token, self._source))
+        if not speech:
+            return
+        self._words = [word for word, _ in speech.words]
+        if isinstance(speech, Planned):
+            frames = [Sound(plan=plan) for plan in speech.plan]
+        else:
+            frames = [Sound(audio) for audio in speech.audio.reshape(-1, FRAME_SAMPLES)]
+        tokens = lay_out(speech.words, len(frames), tokenizer)
+        for n, (frame, token) in enumerate(zip(frames, tokens, strict=True)):
+            words = tuple(word for word, start in speech.words if frame_of(start) == n)
+            self._sounds.append(replace(frame, words=words, token=token, source=self._source))
 
     def play(self) -> tuple[Sound, list[str]]:
         """The next frame, and those of its words that are heard for the first time."""
@@ -72,14 +92,14 @@ class Phrase:
         new_words = reached[self._words_heard :]
         self._words_heard += len(new_words)
         if self._resuming:
-            sound, self._resuming = replace(sound, audio=sound.audio * _FADE_IN), False
+            sound, self._resuming = replace(sound, gain=_FADE_IN), False
         return sound, new_words
 
     def interrupt(self) -> Sound:
         """A frame that fades out. Playing on would start again from the word that was cut."""
-        if not self._sounds or not self._next or self.finished:
+        if not self._sounds or self.finished or not (self._next or self.job.joins_on):
             return Sound()
-        fading = Sound(self._sounds[self._next].audio * _FADE_OUT)
+        cut = self._sounds[self._next]
         self._next = max((n for n in range(self._next) if self._sounds[n].words), default=0)
         self._resuming = True
-        return fading
+        return Sound(cut.audio, plan=cut.plan, gain=_FADE_OUT)

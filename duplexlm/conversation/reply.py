@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from duplexlm.background.jobs import Cancel, Command, Draft
+from duplexlm.background.jobs import Cancel, Command, Draft, Render
 from duplexlm.conversation.event import Note, Source
 from duplexlm.conversation.phrase import Phrase, Sound
 from duplexlm.conversation.requests import Request
+from duplexlm.voice.gaps import COMMA, NO_PAUSE, gap_after
 
 _RENDER_AHEAD = 3
+_RUNNING_OUT = 4  # frames: enough time to plan the next words
 _APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 
 
@@ -23,9 +25,11 @@ class Clause:
 
 class Reply:
     def __init__(
-        self, commands: list[Command], voice_seed: int, request: Request | None = None
+        self, commands: list[Command], voice_seed: int, streams: bool, request: Request | None
     ) -> None:
+        """A voice that `streams` joins clauses up, so they can be as short as need be."""
         self._commands, self._voice_seed, self.request = commands, voice_seed, request
+        self._streams, self._last_job = streams, Render("", voice_seed)
         self._clauses: list[Clause] = []
         self._queue: deque[tuple[Clause, Phrase]] = deque()
         self._heard: list[str] = []
@@ -74,6 +78,17 @@ class Reply:
     def drop(self) -> None:
         self._commands += [Cancel(phrase.job) for phrase in self.phrases if phrase.requested]
         self._queue.clear()
+        self._last_job = Render("", self._voice_seed)
+
+    def hurry(self, other_frames: int) -> None:
+        """Once a tick: take words that the LLM is slow to make a clause of."""
+        if not (request := self.request) or not request.open:
+            return
+        frames = other_frames + sum(phrase.frames_left for phrase in self.phrases)
+        if not self._streams:
+            request.clauses += request.splitter.tick(is_first=not request.clauses)
+        elif frames <= _RUNNING_OUT and all(phrase.rendered for phrase in self.phrases):
+            request.clauses += request.splitter.on_demand(mid_phrase=self._last_job.runs_on)
 
     def advance(self) -> None:
         """Take in the answer's new clauses, and keep the next few rendered."""
@@ -85,8 +100,10 @@ class Reply:
                 self.add([Clause(_APOLOGIES[bool(self._taken)], "model", remembered=False)])
         while self._queue and self._queue[0][1].finished:
             self._queue.popleft()
-        for phrase in self.phrases:
-            phrase.request(self._commands)
+        for n, phrase in enumerate(self.phrases):
+            if not phrase.requested:
+                phrase.request(self._commands, *self._around(n) if self._streams else ())
+                self._last_job = phrase.job
 
     def play(self) -> tuple[Sound, str]:
         """The next frame, and its words for the history."""
@@ -95,7 +112,24 @@ class Reply:
         self._heard += new_words
         self.answer_has_begun |= clause.source == "llm"
         self.advance()
+        if phrase.finished and phrase.job.runs_on and not self.ready:
+            sound = sound.trailing_off()
         return sound, " ".join(new_words) if clause.remembered else ""
 
     def interrupt(self) -> Sound:
         return self._queue[0][1].interrupt() if self._queue else Sound()
+
+    def _around(self, n: int) -> tuple[str, str]:
+        """The words before and after the queue's nth clause."""
+        last = self._last_job
+        before = last.text if isinstance(last.text, str) else ""
+        if before and not last.runs_on and gap_after(before) == NO_PAUSE:
+            before += COMMA
+        if n + 1 == len(self._queue):
+            return (
+                before,
+                self.request.splitter.waiting if self.request and self.request.open else "",
+            )
+        following = self._queue[n + 1][0]
+        is_same_text = following.source == self._queue[n][0].source != "model"
+        return before, str(following.text) if is_same_text else ""

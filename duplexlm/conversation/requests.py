@@ -94,7 +94,6 @@ class Requests:
     def tick(self, may_call_tools: bool) -> None:
         if not (request := self._current) or not request.open:
             return
-        request.clauses += request.splitter.tick(is_first=not request.clauses)
         if request.calls and may_call_tools:
             calls, request.calls = request.calls, ()
             own = History(request.messages)

@@ -49,6 +49,7 @@ class Inputs:
     status: Tensor | None = None  # [B, T]
     words: Tensor | None = None  # [N, L] features of N utterances
     words_at: Tensor | None = None  # [B, T]: a row of `words`, or NOTHING
+    word_vectors: Tensor | None = None  # [B, T, D], in place of the two above
     ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
 
     def to(self, device: torch.device) -> "Inputs":
@@ -65,9 +66,19 @@ class Outputs:
 
 @dataclass
 class State:
+    """Batch first, and changed in place."""
+
     ring: KVRing
     recent: Tensor  # [B, delay, 1 + 2K]: tokens that the delay pattern has yet to let in
-    listener: Tensor  # [1, B, D]
+    listener: Tensor  # [B, D]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.ring.position, self.ring.entries, self.recent, self.listener]
+
+    @classmethod
+    def of(cls, tensors: list[Tensor]) -> "State":
+        return cls(KVRing(*tensors[:2]), *tensors[2:])
 
 
 def _embed(table: nn.Module, tokens: Tensor) -> Tensor:
@@ -108,9 +119,9 @@ class AudioVectors(nn.Module):
         if user_latent is None:
             return x
         heard = self.user((user_latent - self.mean) / self.scale)
-        followed, last = self.listener(heard, state.listener if state else None)
+        followed, last = self.listener(heard, state.listener[None] if state else None)
         if state:
-            state.listener = last
+            state.listener.copy_(last[0])
         return x + heard + 2 * followed
 
 
@@ -126,6 +137,8 @@ class DuplexHeads(nn.Module):
         self.activity = nn.Linear(dim, 2 * len(ACTIVITY_RANGES))
 
     def word_vectors(self, inputs: Inputs) -> Tensor | float:
+        if inputs.word_vectors is not None:
+            return inputs.word_vectors
         if inputs.words is None or inputs.words_at is None:
             return 0.0
         return F.pad(self.words(inputs.words), (0, 0, 0, 1))[inputs.words_at]
@@ -167,12 +180,8 @@ class DuplexLM(nn.Module):
         return self.text_linear.weight.device
 
     def new_state(self, batch: int) -> State:
-        listener = self.text_linear.weight.new_zeros(1, batch, self.config.temporal.dim)
+        listener = self.text_linear.weight.new_zeros(batch, self.config.temporal.dim)
         return State(self.transformer.new_ring(batch), self._initial_tokens(batch), listener)
-
-    def reset(self, state: State, slot: int) -> None:
-        state.ring.position[slot] = state.listener[:, slot] = 0
-        state.recent[slot] = self._initial_tokens(1)[0]
 
     def forward(self, inputs: Inputs, state: State | None = None) -> Outputs:
         """Whole sequences; or with a state, which it updates, the next frame of each stream."""
@@ -204,7 +213,7 @@ class DuplexLM(nn.Module):
         )
         frames, longest = tokens.shape[1], self.config.acoustic_delay
         if state:
-            state.recent = window[:, frames:]
+            state.recent.copy_(window[:, frames:])
         streams = [
             window[:, longest - delay : longest - delay + frames, k]
             for k, delay in enumerate(self.config.delays)

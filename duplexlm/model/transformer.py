@@ -15,7 +15,7 @@ class KVRing:
     """Fixed-size keys and values. Step p lives in slot p % context."""
 
     position: Tensor  # [B]
-    entries: Tensor  # [layers, 2, B, H, context, D / H]
+    entries: Tensor  # [B, layers, 2, H, context, D / H]
 
 
 class RMSNorm(nn.Module):
@@ -74,7 +74,7 @@ class Attention(nn.Module):
             q, k = _rotate(q, *place.rotation), _rotate(k, *place.rotation)
         if ring is not None:
             index = place.slots[:, None, :, None].expand_as(k)
-            k, v = ring[0].scatter_(2, index, k), ring[1].scatter_(2, index, v)
+            k, v = ring[:, 0].scatter_(2, index, k), ring[:, 1].scatter_(2, index, v)
         heard = F.scaled_dot_product_attention(q, k, v, place.visible)
         return _per_step(self.out_projs, rearrange(heard, "b h t d -> b t (h d)"), place.first_step)
 
@@ -104,7 +104,7 @@ class Transformer(nn.Module):
 
     def new_ring(self, batch: int) -> KVRing:
         c, weight = self.config, next(self.parameters())
-        entries = weight.new_zeros(c.layers, 2, batch, c.heads, c.context, c.dim // c.heads)
+        entries = weight.new_zeros(batch, c.layers, 2, c.heads, c.context, c.dim // c.heads)
         return KVRing(torch.zeros(batch, dtype=torch.long, device=weight.device), entries)
 
     def forward(self, x: Tensor, ring: KVRing | None = None, first_step: int = 0) -> Tensor:
@@ -114,16 +114,16 @@ class Transformer(nn.Module):
             query_at = torch.arange(x.shape[1], device=x.device)[None]
             key_at = query_at
         elif x.shape[1] == 1:
-            query_at = ring.position[:, None]
+            query_at = ring.position[:, None].clone()
             key_at = query_at - (query_at - torch.arange(context, device=x.device)) % context
-            ring.position = ring.position + 1
+            ring.position += 1
         else:
             raise ValueError(f"a ring takes one step at a time, not {x.shape[1]}")
         age = query_at[:, :, None] - key_at[:, None, :]
         visible = (age >= 0) & (age < context) & (key_at[:, None, :] >= 0)
         place = _Place(first_step, query_at % context, visible[:, None], self._rotation(query_at))
         for index, layer in enumerate(self.layers):
-            x = layer(x, place, None if ring is None else ring.entries[index])
+            x = layer(x, place, None if ring is None else ring.entries[:, index])
         return x
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -9,15 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS
+from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Step, Streaming
+from duplexlm.native.block import Block
 from duplexlm.native.config import VoiceConfig
-from duplexlm.native.planner import Block
 
 HALF = 256
 PAST_FRAMES = 2
 
 
-class Depth(nn.Module):
+class Depth(Streaming, nn.Module):
+    """A plan [B, 1, D] -> codes [B, 1, K]. Its one tail holds the last frames' vectors."""
+
     books: Tensor
     half_norms: Tensor
     mean: Tensor
@@ -50,6 +52,19 @@ class Depth(nn.Module):
         self.register_buffer("books", books, persistent=False)
         self.register_buffer("half_norms", books.square().sum(-1) / 2, persistent=False)
 
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
+        past = tails[0] if tails else x.new_zeros(x.shape[0], PAST_FRAMES, 2 * HALF)
+        context, codes = self.context(x, past[:, None]), []
+        halves = [x.new_zeros(x.shape[0], 1, HALF)] * 2
+        for k in range(CODEBOOKS):
+            thought = self.think(context, torch.cat(halves, dim=-1), k)
+            codes.append(self.logits(thought, self.rest(thought), k).argmax(-1))
+            halves[min(k, 1)] = halves[min(k, 1)] + F.embedding(codes[-1], self.books[k])
+        past = torch.cat([past[:, 1:], torch.cat(halves, dim=-1)], dim=1)
+        return [torch.stack(codes, dim=-1)], [past], []
+
     def vector(self, codes: Tensor) -> Tensor:
         """The frame [N, 512] as far as these first codes [N, k] tell it."""
         halves = [codes.new_zeros(len(codes), HALF, dtype=self.books.dtype)] * 2
@@ -59,13 +74,13 @@ class Depth(nn.Module):
 
     def context(self, plan: Tensor, past: Tensor) -> Tensor:
         """`past` [N, 2, 512] holds the last frames' vectors, or zeros where they are unknown."""
-        return self.frame(torch.cat([plan, past.flatten(1)], dim=-1))
+        return self.frame(torch.cat([plan, past.flatten(-2)], dim=-1))
 
     def think(self, context: Tensor, vector: Tensor, k: int | Tensor) -> Tensor:
         return self.layers(context + self.chosen(vector) + self.steps[k])
 
     def logits(self, thought: Tensor, rest: Tensor, k: int) -> Tensor:
         """Codes near the `rest` of the frame are likely."""
-        sharpness = (self.sharpness(thought) - 1.5).exp()
+        sharpness = (self.sharpness(thought) / 4 - 1.2).sigmoid()
         query = sharpness * rest.chunk(2, dim=-1)[min(k, 1)] + self.query(thought)
         return query @ self.books[k].T - sharpness * self.half_norms[k] + self.prior[k]

@@ -17,8 +17,9 @@ from duplexlm.native.planner import (
     point_times,
     unit_ids,
 )
-from duplexlm.native.spelling import COMMA, FULL_STOP, GAPS, NO_PAUSE, Speller
+from duplexlm.native.spelling import Speller
 from duplexlm.native.voice import Voice
+from duplexlm.voice.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
 from duplexlm.voice.speech import Planned
 
 # In steps. Pauses are set by rule, so that none is long enough to be taken for the end.
@@ -34,7 +35,7 @@ class Phraser:
 
     @torch.inference_mode()
     def render(self, text: str, seed: int = 0, before: str = "", after: str = "") -> Planned:
-        """With nothing `after` it, the text ends in a pause. With nothing to say it has no frames."""
+        """With nothing `after` it, it ends in a pause. With nothing to say, it has no frames."""
         config, planner = self._voice.config, self._voice.planner
         words, skipped = text.split(), len(before.split())
         spelled = self._speller.spell([*before.split(), *words, *after.split()])
@@ -55,7 +56,9 @@ class Phraser:
             steps[n] = _PAUSES.get(unit, steps[n])
         steps[0] = REACH_FRAMES * FRAME_STEPS + _LEAD
         lead = _LEAD * (units[first - 1] != NO_PAUSE)
-        frames = _fit_to_frames(steps[first : last + 1], lead, ends_in_pause=units[last] != NO_PAUSE)
+        frames = _fit_to_frames(
+            steps[first : last + 1], lead, ends_in_pause=units[last] != NO_PAUSE
+        )
 
         starts = steps.cumsum(0) - steps
         begin = starts[first] - lead
@@ -63,9 +66,8 @@ class Phraser:
         sounds = torch.tensor([unit not in GAPS for unit in units])
         pitch_at = (starts[:, None] + steps[:, None] * torch.tensor(PITCH_AT))[sounds]
         pitch = np.interp(times, pitch_at.flatten(), prosody.pitch[0, sounds].flatten())
-        plan = planner(
-            read, replace(prosody, steps=steps[None]), times[None], torch.tensor(pitch[None]).float()
-        )
+        melody = torch.tensor(pitch, dtype=torch.float32)
+        plan = planner(read, replace(prosody, steps=steps[None]), times[None], melody[None])
         word_starts = starts[[min(n, last - 1) for n in firsts[:-1]]] - begin
         return Planned(
             plan[0, REACH_FRAMES:-REACH_FRAMES].numpy(),

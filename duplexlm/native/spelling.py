@@ -10,15 +10,13 @@ from num2words import num2words
 
 from duplexlm.native.config import VoiceConfig
 from duplexlm.voice.english import spoken
+from duplexlm.voice.gaps import GAPS, NO_PAUSE, gap_after
 from duplexlm.voice.phonemes import phonemizer_for
 
-NO_PAUSE, COMMA, FULL_STOP = " ", ",", "."
-GAPS = NO_PAUSE + COMMA + FULL_STOP + "?!"
 STRESSES = "ˈˌ"
 _LETTER = rf"(?![{STRESSES}])[\p{{L}}\p{{N}}]\p{{M}}*[ːʰʲ]?"
 # Diphthongs and affricates have no border inside them that could be found.
 _SOUND = regex.compile(rf"[{STRESSES}]?(?:[aeoɔ][ɪʊ]|tʃ|dʒ|{_LETTER})|\s+")
-_MARKS = {"?": r"[?؟]", "!": "!", FULL_STOP: r"\p{STerm}", COMMA: r"[\p{Term}—–]"}
 
 
 class Speller:
@@ -53,11 +51,6 @@ class Speller:
 
     def _nearest(self, symbol: str) -> str:
         return "".join(c for c in anyascii(symbol).lower() if c in self._symbols and c not in GAPS)
-
-
-def gap_after(word: str) -> str:
-    ending = regex.split(r"[\p{L}\p{N}]", unicodedata.normalize("NFKC", word))[-1]
-    return next((gap for gap, mark in _MARKS.items() if regex.search(mark, ending)), NO_PAUSE)
 
 
 def symbols_of(units: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """A native voice, and its two files in a checkpoint: voice.json and voice.safetensors."""
 
 import json
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -39,7 +40,28 @@ def has_voice(folder: Path) -> bool:
     return any((folder / name).exists() for name in FILES)
 
 
+def copy_voice(source: Path, out: Path) -> None:
+    for name in FILES[::-1]:
+        with atomic(out / name) as partial:
+            shutil.copyfile(source / name, partial)
+
+
+def resolve_voice(voice: str, folder: Path) -> str:
+    """`auto` is the checkpoint's own voice if it has one, and else Piper's."""
+    if voice == "auto":
+        voice = "native" if has_voice(folder) else "piper"
+    if voice == "native":
+        _read(folder)  # A fault shows here, and not inside a child process.
+    return voice
+
+
 def load_voice(folder: Path) -> Voice:
+    voice = _read(folder)
+    voice.depth.use_codebooks(load_quantizer().centroids)
+    return voice
+
+
+def _read(folder: Path) -> Voice:
     if not has_voice(folder):
         raise DuplexError(f"{folder}: this model has no voice of its own. Use --voice piper.")
     try:
@@ -56,5 +78,4 @@ def load_voice(folder: Path) -> Voice:
             f"{folder}: its voice is not whole ({gist(error)}). Copy {CONFIG_FILE} and "
             f"{WEIGHTS_FILE} again from where it was trained, or use --voice piper."
         ) from error
-    voice.depth.use_codebooks(load_quantizer().centroids)
     return voice.requires_grad_(False).eval()

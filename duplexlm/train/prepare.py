@@ -10,9 +10,9 @@ from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._files import atomic, cache_folder, sha256_of
-from duplexlm.codec.exported import encoder_on
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.weights import load_encoder
+from duplexlm.runtime.exported import Exported
 from duplexlm.train.corpus import read_stereo
 
 _FORMAT_VERSION = 1
@@ -27,7 +27,8 @@ class Encoder:
 
     @cached_property
     def _mimi(self) -> Streaming:
-        return encoder_on(self._device)
+        on_cpu = self._device.type == "cpu"
+        return Exported("encoder", frames=_CHUNK_FRAMES) if on_cpu else self._eager_mimi
 
     @cached_property
     def _eager_mimi(self) -> Streaming:
@@ -51,14 +52,17 @@ class Encoder:
 
     @torch.inference_mode()
     def _encode(self, audio: Tensor, bfloat16: bool) -> dict[str, Tensor]:
-        whole = F.pad(audio, (0, -len(audio) % FRAME_SAMPLES))[None].to(self._device)
+        length = -(-len(audio) // FRAME_SAMPLES)
+        whole = F.pad(audio, (0, -len(audio) % (_CHUNK_FRAMES * FRAME_SAMPLES)))[None]
         state, outputs = None, []
         mimi, frames = (
             (self._eager_mimi, _BFLOAT16_CHUNK_FRAMES) if bfloat16 else (self._mimi, _CHUNK_FRAMES)
         )
         with torch.autocast(self._device.type, torch.bfloat16, enabled=bfloat16):
             for chunk in whole.split(frames * FRAME_SAMPLES, dim=1):
-                output, state = mimi.step(chunk, state)
+                output, state = mimi.step(chunk.to(self._device), state)
                 outputs.append(output)
-        codes, latents = (torch.cat(parts, dim=1)[0].cpu() for parts in zip(*outputs, strict=True))
+        codes, latents = (
+            torch.cat(parts, dim=1)[0, :length].cpu() for parts in zip(*outputs, strict=True)
+        )
         return {"codes": codes.short(), "latents": latents.half()}

@@ -42,8 +42,8 @@ class Piper:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # protobuf and ONNX Runtime share no narrower base class
             raise DuplexError(
-                f"{path}: not a usable Piper voice ({gist(error)}). --voice takes `piper` "
-                "or a voice's .onnx file, with its .onnx.json beside it."
+                f"{path}: not a usable Piper voice ({gist(error)}). --voice takes `native`, "
+                "`piper` or a voice's .onnx file, with its .onnx.json beside it."
             ) from error
         self._fixed_inputs = {"scales": np.array(scales, np.float32)}
         if any(i.name == "sid" for i in self._session.get_inputs()):
@@ -81,6 +81,11 @@ class Piper:
         pause = int(_PAUSE_S.get(_punctuation(words[-1]), 0) * SAMPLE_RATE)
         audio = np.pad(audio, (0, pause + -(len(audio) + pause) % FRAME_SAMPLES))
         return Speech(audio, list(zip(words, starts.tolist(), strict=True)))
+
+
+def piper_voice(voice: str) -> str:
+    """The Piper voice that goes with a value of --voice."""
+    return "piper" if voice in ("auto", "native") else voice
 
 
 def _locate(voice: str) -> Path:

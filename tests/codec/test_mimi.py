@@ -3,9 +3,9 @@ import pytest
 import torch
 from transformers import MimiModel
 
-from duplexlm.codec.exported import Exported
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.codec.weights import load_decoder, load_encoder
+from duplexlm.runtime.exported import Exported
 
 FRAMES = 140  # 11.2 s: past the attention window of 125 frames
 

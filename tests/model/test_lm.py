@@ -42,7 +42,8 @@ def random_inputs():
 
 
 def part(inputs, frames):
-    return Inputs(**{k: v if k == "words" else v[:, frames] for k, v in vars(inputs).items()})
+    given = {k: v for k, v in vars(inputs).items() if v is not None}
+    return Inputs(**{k: v if k == "words" else v[:, frames] for k, v in given.items()})
 
 
 def stream(lm, inputs, state):
@@ -61,7 +62,8 @@ def test_streaming_equals_the_training_forward_past_the_context(lm, device):
 def test_a_reset_slot_starts_afresh_and_its_neighbour_goes_on(lm):
     inputs, state = random_inputs(), lm.new_state(2)
     first = stream(lm, inputs, state)["hidden"]
-    lm.reset(state, 0)
+    for tensor, fresh in zip(state.tensors, lm.new_state(1).tensors, strict=True):
+        tensor[0] = fresh[0]
     second = stream(lm, inputs, state)["hidden"]
     torch.testing.assert_close(second[0], first[0])
     assert not torch.allclose(second[1, 0], first[1, 0])

@@ -57,7 +57,9 @@ class Timeline:
         first = torch.randint(len(self._steps), (size, 1))
         units = (first + torch.arange(_WINDOW_UNITS)) % len(self._steps)
         steps, start = self._steps[units].float(), self._starts[first]
-        pitch_at = self._starts[units][..., None] + (steps[..., None] * torch.tensor(PITCH_AT)).long()
+        pitch_at = (
+            self._starts[units][..., None] + (steps[..., None] * torch.tensor(PITCH_AT)).long()
+        )
         spare = (steps.sum(1, keepdim=True) - _WINDOW_FRAMES * FRAME_STEPS).clamp(min=0)
         phase = (start + (torch.rand(size, 1) * (spare + FRAME_STEPS)).long()) // _PHASE_STEPS + 1
         frames = phase + PHASES * torch.arange(-PAST_FRAMES, _WINDOW_FRAMES)

@@ -30,7 +30,7 @@ def voice_losses(voice: Voice, batch: Batch) -> dict[str, Tensor]:
     context = depth.context(plan, past)
 
     codes = batch.codes[:, PAST_FRAMES:][batch.inside]
-    wanted = ((batch.vectors[batch.inside].unflatten(-1, (2, HALF)) - depth.mean) / depth.scale)
+    wanted = (batch.vectors[batch.inside].unflatten(-1, (2, HALF)) - depth.mean) / depth.scale
     # A fixed number of rows keeps the matrix products' shapes the same from step to step.
     sizes = [max(1, round(share * batch.inside.numel())) for share in _SHARES]
     rows = (torch.arange(sum(sizes), device=device) % len(codes)).split(sizes)

@@ -48,7 +48,10 @@ def train_voice(
     bfloat16: bool = False,
     parent: Voice | None = None,
 ) -> None:
-    """Learn the voice of the corpus's agent into the checkpoint folder `out`, or go on doing so."""
+    """Learn the voice of the corpus's agent into the checkpoint folder `out`, or go on doing so.
+
+    A `parent` to start from has the config's widths.
+    """
     resume = out / _RESUME_FILE
     if has_voice(out) and not resume.exists():
         raise DuplexError(f"{out}: already holds a voice. Train into a new folder.")
@@ -115,13 +118,7 @@ def _inherit(voice: Voice, parent: Voice) -> None:
     for row, symbol in enumerate(new, start=1):
         if symbol in old:
             table[row] = parent.planner.symbols.weight[old.index(symbol) + 1]
-    try:
-        voice.load_state_dict(weights | {"planner.symbols.weight": table})
-    except RuntimeError as error:
-        raise DuplexError(
-            "The voice to start from has other widths than the config. "
-            "Copy them from its voice.json into the [voice] table."
-        ) from error
+    voice.load_state_dict(weights | {"planner.symbols.weight": table})
 
 
 def _optimizers(voice: Voice, settings: VoiceSettings) -> list[torch.optim.Optimizer]:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -100,7 +101,7 @@ class Utterances:
 
 def _runs(words: list[Word]) -> list[list[Word]]:
     """Words without a long silence between them. A run that is too long is cut at its longest."""
-    gaps = [later.start - earlier.end for earlier, later in zip(words, words[1:], strict=False)]
+    gaps = [later.start - earlier.end for earlier, later in pairwise(words)]
     runs, pending = [], [(0, len(words))] if words else []
     while pending:
         first, last = pending.pop()

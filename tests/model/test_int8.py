@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from duplexlm.background.int8 import round_to_int8
+from duplexlm.model.int8 import round_to_int8
 
 pytestmark = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 CPU"

@@ -1,0 +1,1 @@
+"""The voice suite: how clearly and how well each voice says unseen text."""

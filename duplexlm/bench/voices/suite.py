@@ -1,0 +1,110 @@
+"""Have each voice say the texts, judge the sound, and keep both on disk."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from safetensors.torch import load_file
+
+from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
+from duplexlm._errors import DuplexError
+from duplexlm._files import atomic, sha256_of
+from duplexlm.background.whisper import Whisper
+from duplexlm.bench.archive import recording_path
+from duplexlm.bench.lineup import Lineup
+from duplexlm.bench.voices.dnsmos import DNSMOS
+from duplexlm.codec.mimi import Decoder
+from duplexlm.codec.weights import load_decoder
+from duplexlm.model.checkpoint import locate
+from duplexlm.native.voice import has_voice
+from duplexlm.voice.piper import piper_voice
+
+TEXTS, TEACHER_CODES = (Path(__file__).with_name(n) for n in ("texts.json", "teacher.safetensors"))
+_JUDGE = "openai/whisper-base"
+_LONGEST = ticks(30)  # all that Whisper hears
+
+
+@dataclass(frozen=True, kw_only=True)
+class Said:
+    voice: str
+    kind: str
+    text: str
+    heard: str
+    dnsmos: float
+    recording: Path
+
+
+def read_texts(limit: int | None = None) -> list[tuple[str, str]]:
+    """Each with its kind. `limit` counts those of each kind."""
+    kinds = json.loads(TEXTS.read_bytes())
+    return [(kind, text) for kind, texts in kinds.items() for text in texts[:limit]]
+
+
+class VoiceSuite:
+    """Every checkpoint's own voice, then Piper's, then the teacher through Mimi."""
+
+    def __init__(self, checkpoints: list[str], lineup: Lineup, limit: int | None) -> None:
+        self._texts, self._lineup = read_texts(limit), lineup
+        self._voices = [(name, "native") for name in checkpoints if has_voice(locate(name))]
+        self._voices.append((checkpoints[0], piper_voice(lineup.loading["voice"])))
+
+    def __len__(self) -> int:
+        return len(self._texts) * (len(self._voices) + 1)
+
+    def run(self, folder: Path) -> Iterator[Said]:
+        for name, voice in self._voices:
+            loading = self._lineup.loading | {"voice": voice, "llm": "none", "llm_model": None}
+            with closing(Lineup(loading, self._lineup.manner)) as lineup:
+                label = name if voice == "native" else Path(voice).stem
+                yield from self._judge(
+                    label, lineup.settings(name), partial(_say, lineup, name), folder
+                )
+        yield from self._judge("teacher through Mimi", sha256_of(TEACHER_CODES), self._read, folder)
+
+    @cached_property
+    def _judges(self) -> tuple[Whisper, DNSMOS]:
+        return Whisper(_JUDGE, "en", torch.device("cpu")), DNSMOS()
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return load_decoder()
+
+    @torch.inference_mode()
+    def _read(self, text: str) -> Audio:
+        (audio,), _ = self._decoder.step(load_file(TEACHER_CODES)[text][None].long())
+        return audio[0].numpy()
+
+    def _judge(
+        self, voice: str, identity: object, say: Callable[[str], Audio], folder: Path
+    ) -> Iterator[Said]:
+        for kind, text in self._texts:
+            path = recording_path(folder, identity, text)
+            said = partial(Said, voice=voice, kind=kind, text=text, recording=path)
+            try:
+                kept = said(**json.loads(path.with_suffix(".json").read_bytes()))
+            except (OSError, ValueError, TypeError):
+                audio, (whisper, dnsmos) = say(text).clip(-1, 1), self._judges
+                heard = whisper.transcribe(audio, shorten=False)
+                kept = said(heard=heard, dnsmos=dnsmos.score(audio))
+                with atomic(path.with_suffix(".json")) as notes, atomic(path) as recording:
+                    soundfile.write(recording, audio, SAMPLE_RATE, format="FLAC")
+                    notes.write_text(json.dumps({"heard": heard, "dnsmos": kept.dnsmos}))
+            yield kept
+
+
+def _say(lineup: Lineup, name: str, text: str) -> Audio:
+    """In a conversation with a silent user, as `--say` would."""
+    frames: list[Audio] = []
+    with lineup.model(name).conversation(**lineup.manner, say=text) as conversation:
+        while not frames or (not conversation.idle and len(frames) < _LONGEST):
+            audio, event = conversation.step(np.zeros(FRAME_SAMPLES, np.float32))
+            if event.error:
+                raise DuplexError(event.error)
+            frames.append(audio)
+    return np.concatenate(frames)
