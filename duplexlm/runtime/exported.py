@@ -14,7 +14,7 @@ from torch import Tensor
 from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
-from duplexlm._files import atomic, cache_folder
+from duplexlm._files import atomic, cache_folder, sha256_of
 from duplexlm.codec.mimi import CODEBOOKS, Decoder, Encoder, Step, Streaming
 from duplexlm.codec.weights import load_decoder, load_encoder, weights_path
 from duplexlm.native.depth import Depth
@@ -46,7 +46,8 @@ class Exported(Streaming):
         self, part: Part, eight_bits: bool = False, checkpoint: Path = Path(), frames: int = 1
     ) -> None:
         exact = cache_folder() / f"{part}-{_fingerprint(part, checkpoint)}-{frames}.onnx"
-        path = exact.with_stem(f"{exact.stem}-{int8.largest_weight()}") if eight_bits else exact
+        rounding = f"{sha256_of(Path(int8.__file__))[:8]}-{int8.largest_weight()}"
+        path = exact.with_stem(f"{exact.stem}-{rounding}") if eight_bits else exact
         if not path.exists():
             _log.info("Preparing the %s for this machine. This takes half a minute, once.", part)
             # In a child, since the exporter keeps half a gigabyte after it has finished.
@@ -87,7 +88,7 @@ class Exported(Streaming):
 def _fingerprint(part: Part, checkpoint: Path) -> str:
     """Changes with the definition and the weights, so that a stale export is never used."""
     package = Path(__file__).parents[1]
-    files = [package / name for name in (*_DEFINITIONS[part], "runtime/int8.py")]
+    files = [package / name for name in _DEFINITIONS[part]]
     digest = hashlib.sha256(weights_path().parent.name.encode())
     for path in files + [checkpoint / name for name in FILES if part == "depth"]:
         digest.update(path.read_bytes())
@@ -112,6 +113,7 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
 
 
 def _export(module: Encoder | Decoder | Depth, example: Tensor, path: Path) -> None:
+    from onnx_ir.passes.common import DeduplicateHashedInitializersPass
     from onnxscript.optimizer import optimize
 
     _, state = module.step(example)
@@ -123,4 +125,5 @@ def _export(module: Encoder | Decoder | Depth, example: Tensor, path: Path) -> N
     assert program is not None
     # By default, weights this large would be transposed anew on every step.
     optimize(program.model, input_size_limit=_FOLDED_VALUES, output_size_limit=_FOLDED_VALUES)
+    DeduplicateHashedInitializersPass(size_limit=_FOLDED_VALUES)(program.model)
     _save(program.model_proto, path)

@@ -5,7 +5,7 @@ stream's result does not depend on which others share its batch.
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import onnx
@@ -13,11 +13,17 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 _SMALLEST_MATRIX = 30_000  # Below this, rounding the input takes longer than it saves.
+# Long rows have a few large values that would leave the rest no bits. Rotating each block of a row
+# and of the weights alike spreads those out, and leaves the product as it was.
+_ROTATED_FROM, _BLOCK = 1024, 64
+_HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8
 _CONSTANTS = {
     "int8/last_axis": np.array([-1]),
     "int8/step": np.array(1 / 127, np.float32),
     "int8/zero": np.array(128, np.uint8),
     "int8/tiny": np.array(1e-12, np.float32),
+    "int8/blocks": np.array([0, -1, _BLOCK]),
+    "int8/hadamard": _HADAMARD,
 }
 
 
@@ -30,11 +36,16 @@ def quantize(model: onnx.ModelProto, largest_weight: int) -> None:
         if weight is None or len(weight.dims) != 2 or np.prod(weight.dims) < _SMALLEST_MATRIX:
             nodes.append(node)
             continue
-        matrix = numpy_helper.to_array(weight)
+        matrix, x, out = numpy_helper.to_array(weight), node.input[0], node.output[0]
+        if len(matrix) >= _ROTATED_FROM and len(matrix) % _BLOCK == 0:
+            matrix = (_HADAMARD @ matrix.reshape(-1, _BLOCK, matrix.shape[1])).reshape(matrix.shape)
+            added[f"{out}/shape"] = np.array([0, -1, len(matrix)])
+            nodes += _rotation(x, out)
+            x = nodes[-1].output[0]
         scales = np.abs(matrix).max(axis=0).clip(min=1e-12) / largest_weight
         added[f"{weight.name}/int8"] = np.round(matrix / scales).astype(np.int8)
         added[f"{weight.name}/scales"] = scales
-        nodes += _product(node.input[0], weight.name, node.output[0])
+        nodes += _product(x, weight.name, out)
     used = {name for node in nodes for name in node.input}
     tensors = [*stored.values(), *(numpy_helper.from_array(v, k) for k, v in added.items())]
     kept = [tensor for tensor in tensors if tensor.name in used]
@@ -60,8 +71,15 @@ def largest_weight() -> int:
     return 127 if np.allclose(session.run(None, {"x": np.ones((4, 256), "f")})[0], 256) else 63
 
 
+def _rotation(x: str, out: str) -> Iterator[onnx.NodeProto]:
+    """Of x [B, T, D]."""
+    yield helper.make_node("Reshape", [x, "int8/blocks"], [f"{out}/blocks"])
+    yield helper.make_node("MatMul", [f"{out}/blocks", "int8/hadamard"], [f"{out}/spread"])
+    yield helper.make_node("Reshape", [f"{out}/spread", f"{out}/shape"], [f"{out}/rotated"])
+
+
 def _product(x: str, weight: str, out: str) -> Iterator[onnx.NodeProto]:
-    make, (last_axis, step, zero, tiny) = helper.make_node, _CONSTANTS
+    make, (last_axis, step, zero, tiny, *_) = helper.make_node, _CONSTANTS
     size, peak, scale, unit, integers, sums = (f"{out}/int8/{n}" for n in range(6))
     yield make("Abs", [x], [size])
     yield make("ReduceMax", [size, last_axis], [peak])
