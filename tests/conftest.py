@@ -46,6 +46,23 @@ def model(running_server):
         yield loaded
 
 
+@pytest.fixture(scope="session")
+def piper_model():
+    with duplexlm.load(voice="piper", llm="story", device="cpu") as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def shared_model(model, piper_model, server, monkeypatch):
+    """Commands get the models that are loaded already."""
+    monkeypatch.setattr(
+        "duplexlm.load", lambda *_, voice, **__: piper_model if voice == "piper" else model
+    )
+    for each in (model, piper_model):
+        monkeypatch.setattr(each, "close", lambda: None)
+        monkeypatch.setattr(each._engine, "stages", dict(each._engine.stages))
+
+
 @pytest.fixture
 def play(model):
     def play(*parts, **options):

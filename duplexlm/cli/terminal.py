@@ -30,7 +30,7 @@ def progress_bar() -> Progress:
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < logging.WARNING:  # Each warning is also an event's error.
+        if not record.name.startswith("duplexlm.conversation"):  # Those are events' errors too.
             errors.print(record.getMessage(), style="dim")
 
 

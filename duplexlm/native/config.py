@@ -16,3 +16,8 @@ class VoiceConfig(Checked):
     plan_width: int = 384
     depth_width: int = 512
     pace: float = 1.0  # 2 is twice as fast as the corpus
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0.5 <= self.pace <= 2:
+            raise ValueError(f"`pace` must be from 0.5 to 2, not {self.pace}")

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,11 @@ from torch import Tensor
 
 from duplexlm._clock import Audio
 from duplexlm.codec.mimi import SILENCE
-from duplexlm.model.endings import ENDING_FEATURES
-from duplexlm.model.lm import LATENT_WIDTH, Action, DuplexLM, Inputs, State, Status
+from duplexlm.model.lm import Action, DuplexLM, Status
 from duplexlm.runtime.exported import Part
-from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, streaming_stage
+from duplexlm.runtime.temporal import temporal_stage
 from duplexlm.voice.speech import Plan
 
 Codes = tuple[int, ...]
@@ -63,7 +61,7 @@ class Engine:
         self.stages: dict[str, Stage] = {
             part: streaming_stage(part, voice or Path(), lm.device, fast) for part in parts
         }
-        self.stages["temporal"] = _temporal_stage(lm)
+        self.stages["temporal"] = temporal_stage(lm)
 
     @torch.inference_mode()
     def listen(self, percepts: Sequence[Percept]) -> list[Chances]:
@@ -113,38 +111,3 @@ class Engine:
         if not words or not self._lm.heads:
             return self._no_words
         return self._lm.heads.words(torch.tensor([words], device=self._lm.device))[0]
-
-
-@torch.inference_mode()
-def _temporal_stage(lm: DuplexLM) -> Stage:
-    books, step = lm.config.codebooks, partial(_temporal_step, lm)
-    inputs = [
-        torch.zeros(1, 3 + books + ENDING_FEATURES, dtype=torch.long),
-        torch.zeros(1, lm.config.temporal.dim),
-        torch.zeros(1, 1, books, dtype=torch.long),
-        torch.zeros(1, 1, LATENT_WIDTH),
-    ]
-    step([x.to(lm.device) for x in inputs], lm.new_state(1).tensors)
-    weight_bytes = sum(weight.nbytes for weight in lm.transformer.parameters())
-    return Stage(
-        step, lm.new_state(1).tensors, accelerator_for(lm.device), weight_bytes=weight_bytes
-    )
-
-
-def _temporal_step(lm: DuplexLM, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
-    known, words, user_codes, user_latent = inputs
-    agent, action, status, ending = known[:, None].split(
-        [1 + lm.config.codebooks, 1, 1, ENDING_FEATURES], dim=-1
-    )
-    read = Inputs(
-        tokens=torch.cat([agent, user_codes], dim=-1),
-        user_latent=user_latent,
-        last_action=action[..., 0],
-        status=status[..., 0],
-        word_vectors=words[:, None],
-        ending=ending,
-    )
-    outputs = lm(read, State.of(state))
-    assert outputs.action is not None and outputs.activity is not None
-    others = torch.cat([outputs.activity[:, 0, :1], outputs.delegate], dim=-1)
-    return [torch.cat([outputs.action[:, 0].softmax(-1)[:, 1:], others.sigmoid()], dim=-1)]

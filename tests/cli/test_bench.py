@@ -39,12 +39,6 @@ def test_the_controls_score_badly(bench, tmp_path, capsys):
     assert "Void for silent: barge-in: no reply" in capsys.readouterr().out
 
 
-@pytest.fixture
-def shared_model(model, server, monkeypatch):
-    monkeypatch.setattr("duplexlm.load", lambda *_, **__: model)
-    monkeypatch.setattr(model, "close", lambda: None)
-
-
 def test_answers_are_scored_and_kept(bench, tmp_path, shared_model, monkeypatch):
     assert bench("--suites delegation corrections --limit 1") == 0
     first = results(tmp_path)
@@ -54,6 +48,19 @@ def test_answers_are_scored_and_kept(bench, tmp_path, shared_model, monkeypatch)
     assert "Hard queries: kept" in (tmp_path / "bench/report.html").read_text(encoding="utf-8")
     monkeypatch.setattr("duplexlm.bench.answers.suite.Caller", None)
     assert bench("--suites delegation corrections --limit 1") == 0
+    assert results(tmp_path) == first
+
+
+def test_voices_are_judged_side_by_side_and_kept(bench, tmp_path, shared_model, monkeypatch):
+    texts = [("Sentences", "Glass is made by heating sand until it melts.")]
+    monkeypatch.setattr("duplexlm.bench.voices.suite.read_texts", lambda _: texts)
+    assert bench("--suites voice") == 0
+    first, opinions = results(tmp_path), figures(tmp_path, "Sentences: DNSMOS P.808")
+    assert list(opinions) == ["mini", "piper", "teacher through Mimi"]
+    assert 3 < min(opinions.values()) <= max(opinions.values()) < 4.6
+    assert max(figures(tmp_path, "Sentences: word error").values()) < 0.25
+    monkeypatch.setattr("duplexlm.bench.voices.suite.Whisper", None)
+    assert bench("--suites voice") == 0
     assert results(tmp_path) == first
 
 

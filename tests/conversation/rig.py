@@ -11,14 +11,15 @@ STOCK = {"opener": "Okay.", "backchannel": "Yeah.", "lead-in": "Hmm.", "filler":
 class Rig:
     """A dialogue whose voice says a word every two frames, with the model's decisions given."""
 
-    def __init__(self, tokenizer):
+    def __init__(self, tokenizer, streams=False):
         self.commands, self._seen = [], 0
-        self.dialogue = Dialogue(self.commands, tokenizer, seed=0)
+        self.dialogue = Dialogue(self.commands, tokenizer, seed=0, streams=streams)
         self.requests = self.dialogue.requests
 
     def play(self, frames, **options):
         words = []
         for _ in range(frames):
+            self.dialogue.hurry()
             self.dialogue.advance()
             while self._seen < len(self.commands):
                 job, self._seen = self.commands[self._seen], self._seen + 1
@@ -43,7 +44,7 @@ class Rig:
     def answer(self, job, text="", **result):
         self.requests.receive(job, Result(text=text, **result))
 
-    def sent(self, kind: type[Ask | Call]):
+    def sent(self, kind: type[Ask | Call | Render]):
         return [job for job in self.commands if isinstance(job, kind)]
 
 

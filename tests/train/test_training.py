@@ -58,7 +58,7 @@ def test_a_resumed_run_equals_an_unbroken_one(corpus, tmp_path, monkeypatch):
     take_step = trainer.Run.take_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            trainer.Run, "take_step", lambda run: take_step(run) if run.step < 4 else 1 / 0
+            trainer.Run, "take_step", lambda run: take_step(run) if run.progress.step < 4 else 1 / 0
         )
         train(corpus, tmp_path / "broken")
     train(corpus, tmp_path / "broken")

@@ -1,0 +1,67 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from duplexlm import DuplexError
+from duplexlm.model.checkpoint import locate
+from duplexlm.native.phrasing import Phraser
+from duplexlm.native.voice import load_voice
+from duplexlm.runtime import int8
+from duplexlm.runtime.exported import Exported
+
+
+def run(module, x, width):
+    state, outputs = None, []
+    for piece in x.split(width, dim=1):
+        output, state = module.step(piece.contiguous(), state)
+        outputs.append(output)
+    return [torch.cat(parts, dim=1) for parts in zip(*outputs, strict=True)]
+
+
+def decibels(exact, rounded):
+    return 20 * np.log10(np.linalg.norm(exact) / np.linalg.norm(exact - rounded))
+
+
+def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
+    audio = torch.tensor(question[: 30 * 1920])[None]
+    codes, latents = run(Exported("encoder"), audio, 1920)
+    fast = Exported("encoder", eight_bits=True)
+    alone = run(fast, audio, 1920)
+    assert decibels(latents, alone[1]) > 24
+    together = run(fast, torch.cat([torch.ones_like(audio), audio]), 1920)
+    torch.testing.assert_close([y[1:] for y in together], alone, atol=0, rtol=0)
+    sounds = [run(Exported("decoder", eight_bits), codes, 1)[0] for eight_bits in (False, True)]
+    assert decibels(*sounds) > 24
+
+
+def test_the_exported_depth_step_picks_the_codes_of_its_definition():
+    voice = load_voice(locate("mini"))
+    plan = torch.tensor(Phraser(voice).render("Good morning.").plan)[None]
+    exported = Exported("depth", checkpoint=locate("mini"))
+    assert torch.equal(run(exported, plan, 1)[0], run(voice.depth, plan, 1)[0])
+
+
+@pytest.mark.parametrize("length", [512, 2048])
+def test_a_rounded_product_survives_zeros_and_an_outlier(length):
+    rng = np.random.default_rng(0)
+    weight, x = (rng.standard_normal(shape, "f") for shape in ((length, 64), (1, 3, length)))
+    x[0, 0], x[0, 1, 5] = 0, 40 if length > 1024 else 4
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy"]
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(weight, "w")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    int8.quantize(model, int8.largest_weight())
+    assert "MatMulIntegerToFloat" in [node.op_type for node in model.graph.node]
+    (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert not y[0, 0].any()
+    assert min(decibels((x @ weight)[0, row], y[0, row]) for row in (1, 2)) > 31
+
+
+def test_a_damaged_export_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
+    monkeypatch.setattr("duplexlm.runtime.exported._fingerprint", lambda *_: "0")
+    (tmp_path / "encoder-0-1.onnx").write_bytes(b"half a file")
+    with pytest.raises(DuplexError, match=r"encoder-0-1\.onnx: damaged"):
+        Exported("encoder")
