@@ -56,10 +56,10 @@ def train(corpus, out, settings=SETTINGS, config=CONFIG, parent=None):
 
 
 def test_pitch_is_found_and_drawn_through_silence():
-    audio = torch.tensor(np.concatenate([hum("a"), np.zeros(2400), hum("ö")])).float()
+    audio = torch.tensor(np.concatenate([hum("a"), np.zeros(2400), hum("e")])).float()
     hertz = 2 ** pitch_octaves(audio)
-    assert hertz[[8, 32]].tolist() == pytest.approx([140, 280], rel=0.02)
-    assert 160 < hertz[21] < 240
+    assert hertz[[8, 30]].tolist() == pytest.approx([140, 200], rel=0.02)
+    assert 150 < hertz[21] < 190
 
 
 def test_the_aligner_finds_each_letter_and_the_unmarked_pause(utterances):
