@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,13 @@ from duplexlm.cli.plan import SAMPLE
 from duplexlm.model.checkpoint import locate
 from duplexlm.voice.piper import Piper
 from tests.llm_server import LLMServer
+
+
+@pytest.fixture(autouse=True)
+def logs_reach_pytest():
+    """The command line takes the package's log for itself."""
+    logger = logging.getLogger("duplexlm")
+    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture(scope="session")

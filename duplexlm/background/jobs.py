@@ -22,6 +22,7 @@ class Setup:
     llm: str | None  # to embed
     language: str
     device: str
+    fast: bool
 
 
 @dataclass(frozen=True)

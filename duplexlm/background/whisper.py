@@ -6,11 +6,13 @@ from typing import Any
 import soxr
 import torch
 import torch.nn.functional as F
+from torch import nn
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.modeling_outputs import BaseModelOutput
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm.background.pretrained import load_pretrained
+from duplexlm.model.int8 import round_to_int8
 
 _RATE = 16_000
 _FULL_S = 30
@@ -20,12 +22,14 @@ _TOKENS_PER_S = 7
 
 
 class Whisper:
-    def __init__(self, name: str, language: str, device: torch.device) -> None:
+    def __init__(self, name: str, language: str, device: torch.device, fast: bool = False) -> None:
         if name.split(".")[0].split("-")[0] in ("tiny", "base", "small", "medium", "large"):
             name = f"openai/whisper-{name}"
         self._model, self._processor = load_pretrained(
             name, device, WhisperForConditionalGeneration, WhisperProcessor
         )
+        if fast and device.type == "cpu":
+            self._round_decoder()
         multilingual = getattr(self._model.generation_config, "is_multilingual", False)
         self._options = {"language": language, "task": "transcribe"} if multilingual else {}
 
@@ -46,6 +50,18 @@ class Whisper:
         if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
             return self.transcribe(audio, shorten=False)
         return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
+
+    def _round_decoder(self) -> None:
+        """Only the matrices that take one token at a time, which 8 bits make faster."""
+        decoder = self._model.get_decoder()
+        for layer in decoder.layers:
+            on_audio = layer.encoder_attn.k_proj, layer.encoder_attn.v_proj
+            round_to_int8(layer)
+            layer.encoder_attn.k_proj, layer.encoder_attn.v_proj = on_audio
+        round_to_int8(head := nn.Sequential(self._model.proj_out))
+        self._model.proj_out = head[0]
+        if not isinstance(head[0], nn.Linear):  # It shared its weights with this table.
+            decoder.embed_tokens.half()
 
     def _encode(self, features: torch.Tensor) -> Any:
         """Whisper's encoder, less its demand for exactly 30 s."""

@@ -21,11 +21,11 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm.background.embedded import EmbeddedLLM
 from duplexlm.background.jobs import Ask, Draft, Job, Prime, Render, Result, Setup, Transcribe
 from duplexlm.background.whisper import Whisper
-from duplexlm.codec.vectors import code_vectors
+from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
 from duplexlm.native.phrasing import Phraser
-from duplexlm.native.voice import load_voice
+from duplexlm.native.voice import load_planner
 from duplexlm.voice.piper import Piper
 from duplexlm.voice.speech import Planned, Speech
 
@@ -43,15 +43,15 @@ class Worker:
         threads = min(8, max(1, torch.get_num_threads() - 1))
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
-        self._checkpoint = load_checkpoint(setup.checkpoint, code_vectors)
+        self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
         voice: Callable[..., Speech | Planned] = (
-            Phraser(load_voice(setup.checkpoint)).render
+            Phraser(load_planner(setup.checkpoint)).render
             if setup.voice == "native"
             else Piper(setup.voice, threads).render
         )
         # Openers and lead-ins come round again and again.
         self._render = lru_cache(_REMEMBERED_CLAUSES)(voice)
-        self._whisper = Whisper(setup.asr, setup.language, device)
+        self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
         self._llm = EmbeddedLLM(setup.llm, device) if setup.llm else None
         # First calls are slow, and must not fall inside a conversation.
         self._render("Ready in 1 second.")

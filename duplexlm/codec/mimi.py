@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from duplexlm.codec.layers import WIDTH, Conv, Residual, Transformer, TransposedConv, elu
-from duplexlm.codec.state import Carry, State
+from duplexlm.codec.state import CONTEXT, Carry, State
 
 CODEBOOKS = 8
 CARDINALITY = 2048
@@ -20,6 +20,8 @@ Step = tuple[list[Tensor], list[Tensor], list[Tensor]]
 class Streaming:
     """Feeds a stream piece by piece through `forward`, whichever runtime provides that."""
 
+    ring_length = CONTEXT
+
     def forward(
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
@@ -30,7 +32,7 @@ class Streaming:
         if state is None:
             start = torch.zeros(len(x), dtype=torch.long, device=x.device)
             outputs, tails, entries = self.forward(x, start, [], [])
-            state = State.like(len(x), tails, entries)
+            state = State.like(len(x), tails, entries, self.ring_length)
         else:
             outputs, tails, entries = self.forward(x, state.position, state.tails, state.rings)
         state.advance(tails, entries)

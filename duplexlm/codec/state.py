@@ -17,12 +17,12 @@ class State:
     rings: list[Tensor]  # keys and values, [B, H, CONTEXT, 64]; step p is at p % CONTEXT
 
     @classmethod
-    def like(cls, batch: int, tails: list[Tensor], entries: list[Tensor]) -> "State":
+    def like(cls, batch: int, tails: list[Tensor], entries: list[Tensor], context: int) -> "State":
         """A fresh state, shaped after what one step returns."""
         return cls(
             position=torch.zeros(batch, dtype=torch.long, device=tails[0].device),
             tails=[t.new_zeros(batch, *t.shape[1:]) for t in tails],
-            rings=[e.new_zeros(batch, e.shape[1], CONTEXT, e.shape[3]) for e in entries],
+            rings=[e.new_zeros(batch, e.shape[1], context, e.shape[3]) for e in entries],
         )
 
     def advance(self, tails: list[Tensor], entries: list[Tensor]) -> None:
@@ -30,12 +30,13 @@ class State:
         torch._foreach_copy_(self.tails, tails)
         if not entries:
             return
-        steps = entries[0].shape[2]
-        kept = torch.arange(max(0, steps - CONTEXT), steps, device=self.position.device)
-        slots = (self.position[:, None] + kept) % CONTEXT
-        index = slots[:, None, :, None].expand_as(entries[0][:, :, -CONTEXT:])
+        steps, context = entries[0].shape[2], self.rings[0].shape[2]
+        if steps > context:
+            entries = [entry[:, :, -context:] for entry in entries]
+        kept = torch.arange(max(0, steps - context), steps, device=self.position.device)
+        index = ((self.position[:, None] + kept) % context)[:, None, :, None].expand_as(entries[0])
         for ring, entry in zip(self.rings, entries, strict=True):
-            ring.scatter_(2, index, entry[:, :, -CONTEXT:])
+            ring.scatter_(2, index, entry)
         self.position += steps
 
 

@@ -1,7 +1,14 @@
 import torch
 from torch import Tensor
 
+from duplexlm.codec.layers import WIDTH
+from duplexlm.codec.mimi import CODEBOOKS
 from duplexlm.codec.weights import load_quantizer
+
+
+def no_code_vectors() -> Tensor:
+    """Zeros in their place, for a model that is only to read text."""
+    return torch.zeros(CODEBOOKS, 1, WIDTH)
 
 
 def code_vectors() -> Tensor:

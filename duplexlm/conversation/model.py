@@ -14,7 +14,7 @@ from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Setup
 from duplexlm.background.mailbox import Mailbox
-from duplexlm.codec.vectors import code_vectors
+from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.conversation.conversation import Conversation
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Mind
@@ -23,7 +23,7 @@ from duplexlm.delegation.desk import Desk, Dispatcher, is_embedded
 from duplexlm.delegation.llms import AnswerFunction
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
 from duplexlm.native.voice import resolve_voice
-from duplexlm.runtime.engine import Engine
+from duplexlm.runtime.engine import Blueprint, Engine
 
 
 class Model:
@@ -114,22 +114,27 @@ def load(
         raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
     if precision not in ("fast", "exact"):
         raise ValueError(f"precision is 'fast' or 'exact', not {precision!r}")
-    where = choose_device(device)
-    folder = locate(os.fspath(model))
-    checkpoint = load_checkpoint(folder, code_vectors)
+    where, fast, folder = choose_device(device), precision == "fast", locate(os.fspath(model))
+    checkpoint = load_checkpoint(folder, no_code_vectors)  # The engine reads the audio.
     if checkpoint.lm.heads is None:
         raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
-    checkpoint.lm.to(where)
-    voice = resolve_voice(os.fspath(voice), folder)
-    # A first export comes before the background loads, so that their memory does not add up.
-    engine = Engine(checkpoint.lm, folder if voice == "native" else None, precision == "fast")
     setup = Setup(
         checkpoint=folder,
-        voice=voice,
+        voice=resolve_voice(os.fspath(voice), folder),
         asr=os.fspath(asr),
         llm=str(llm) if is_embedded(llm) else None,
         language=checkpoint.lm.config.language,
         device=str(where),
+        fast=fast,
     )
-    servers = [mcp] if isinstance(mcp, str) else mcp
-    return Model(checkpoint, engine, Desk(setup, llm, llm_model, servers))
+    plan = Blueprint(checkpoint=folder, own_voice=setup.voice == "native", device=where, fast=fast)
+    # First exports come before the background loads, so that their memory does not add up.
+    exported = plan.export()
+    desk = Desk(setup, llm, llm_model, [mcp] if isinstance(mcp, str) else mcp)
+    try:
+        engine = Engine(plan, exported, checkpoint.lm.heads.words)
+        desk.background.wait_until_loaded()
+    except BaseException:
+        desk.close()
+        raise
+    return Model(checkpoint, engine, desk)

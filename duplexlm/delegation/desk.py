@@ -50,7 +50,6 @@ class Desk:
             else:
                 self.llm = llms.always(_FIXED_ANSWERS[llm])
             self.tools = [tool for server in mcp for tool in self._connect(server)]
-            self.background.wait_until_loaded()
         except BaseException:
             self.close()
             raise

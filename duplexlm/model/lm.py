@@ -114,8 +114,12 @@ class AudioVectors(nn.Module):
     ) -> Tensor:
         books, rows, _ = self.code_vectors.shape
         flat = agent_codes % rows + rows * torch.arange(books, device=agent_codes.device)
-        summed = F.embedding_bag(flat.flatten(0, 1), self.code_vectors.flatten(0, 1), mode="sum")
-        x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
+        table = self.code_vectors.flatten(0, 1)
+        if state:  # A bag saves memory on whole sequences, but exports as a slow loop.
+            x = self.agent(F.embedding(flat, table).sum(-2))
+        else:
+            summed = F.embedding_bag(flat.flatten(0, 1), table, mode="sum")
+            x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
         if user_latent is None:
             return x
         heard = self.user((user_latent - self.mean) / self.scale)
@@ -209,7 +213,7 @@ class DuplexLM(nn.Module):
     def delayed(self, tokens: Tensor, state: State | None = None) -> Tensor:
         """Shift each stream by its delay. A stream reads its initial token until then."""
         window = torch.cat(
-            [state.recent if state else self._initial_tokens(len(tokens)), tokens], 1
+            [state.recent if state else self._initial_tokens(tokens.shape[0]), tokens], 1
         )
         frames, longest = tokens.shape[1], self.config.acoustic_delay
         if state:
@@ -244,5 +248,6 @@ class DuplexLM(nn.Module):
 
     def _initial_tokens(self, batch: int) -> Tensor:
         c = self.config
-        initial = torch.tensor([c.text_card] + [c.card] * 2 * c.codebooks, device=self.device)
+        is_text = torch.arange(1 + 2 * c.codebooks, device=self.device) == 0
+        initial = torch.where(is_text, c.text_card, c.card)
         return initial.repeat(batch, c.acoustic_delay, 1)

@@ -1,6 +1,8 @@
 """The transformer that runs over time, and over codebooks. Tensor names follow Moshi's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,14 @@ class KVRing:
 
     position: Tensor  # [B]
     entries: Tensor  # [B, layers, 2, H, context, D / H]
+
+    def store(self, layer: int, slots: Tensor, *pair: Tensor) -> list[Tensor]:
+        """Take in a step's key and value, and return all the layer's keys and values."""
+        index = slots[:, None, :, None].expand_as(pair[0])
+        return [self.entries[:, layer, n].scatter_(2, index, new) for n, new in enumerate(pair)]
+
+
+_Store = Callable[[Tensor, Tensor], list[Tensor]]
 
 
 class RMSNorm(nn.Module):
@@ -43,7 +53,6 @@ class _Place:
     """Where a call's steps sit in their sequences. The same for every layer."""
 
     first_step: int  # picks the weights, where each step has its own
-    slots: Tensor  # [B, T] in the ring
     visible: Tensor  # [B, 1, T, keys]
     rotation: tuple[Tensor, Tensor] | None
 
@@ -67,14 +76,13 @@ class Attention(nn.Module):
         self.in_projs = nn.ModuleList(nn.Linear(dim, 3 * dim, bias=False) for _ in range(steps))
         self.out_projs = nn.ModuleList(nn.Linear(dim, dim, bias=False) for _ in range(steps))
 
-    def forward(self, x: Tensor, place: _Place, ring: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, place: _Place, store: _Store | None) -> Tensor:
         qkv = _per_step(self.in_projs, x, place.first_step)
         q, k, v = rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.heads)
         if place.rotation:
             q, k = _rotate(q, *place.rotation), _rotate(k, *place.rotation)
-        if ring is not None:
-            index = place.slots[:, None, :, None].expand_as(k)
-            k, v = ring[:, 0].scatter_(2, index, k), ring[:, 1].scatter_(2, index, v)
+        if store:
+            k, v = store(k, v)
         heard = F.scaled_dot_product_attention(q, k, v, place.visible)
         return _per_step(self.out_projs, rearrange(heard, "b h t d -> b t (h d)"), place.first_step)
 
@@ -87,8 +95,8 @@ class Layer(nn.Module):
         gatings = [Gating(config.dim, config.hidden) for _ in range(steps)]
         self.gating = nn.ModuleList(gatings) if steps > 1 else gatings[0]
 
-    def forward(self, x: Tensor, place: _Place, ring: Tensor | None) -> Tensor:
-        x = x + self.self_attn(self.norm1(x), place, ring)
+    def forward(self, x: Tensor, place: _Place, store: _Store | None) -> Tensor:
+        x = x + self.self_attn(self.norm1(x), place, store)
         if isinstance(self.gating, nn.ModuleList):
             return x + _per_step(self.gating, self.norm2(x), place.first_step)
         return x + self.gating(self.norm2(x))
@@ -121,9 +129,10 @@ class Transformer(nn.Module):
             raise ValueError(f"a ring takes one step at a time, not {x.shape[1]}")
         age = query_at[:, :, None] - key_at[:, None, :]
         visible = (age >= 0) & (age < context) & (key_at[:, None, :] >= 0)
-        place = _Place(first_step, query_at % context, visible[:, None], self._rotation(query_at))
+        slots = query_at % context
+        place = _Place(first_step, visible[:, None], self._rotation(query_at))
         for index, layer in enumerate(self.layers):
-            x = layer(x, place, None if ring is None else ring.entries[:, index])
+            x = layer(x, place, partial(ring.store, index, slots) if ring else None)
         return x
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -41,6 +41,7 @@ def pad_features(rows: list[list[int]]) -> Tensor:
 class WordEncoder(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
+        self.dim = dim
         self.table = nn.Parameter(torch.randn(BUCKETS, _WIDTH) * 0.01)
         self.mix = nn.Sequential(nn.Linear(2 * _WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
 

@@ -13,12 +13,12 @@ from duplexlm.native.planner import (
     PITCH_AT,
     REACH_FRAMES,
     STEP_S,
+    Planner,
     Prosody,
     point_times,
     unit_ids,
 )
 from duplexlm.native.spelling import Speller
-from duplexlm.native.voice import Voice
 from duplexlm.voice.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
 from duplexlm.voice.speech import Planned
 
@@ -30,13 +30,13 @@ _SEEDED_PACE = 0.03
 
 
 class Phraser:
-    def __init__(self, voice: Voice) -> None:
-        self._voice, self._speller = voice, Speller(voice.config)
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._speller = planner, Speller(planner.config)
 
     @torch.inference_mode()
     def render(self, text: str, seed: int = 0, before: str = "", after: str = "") -> Planned:
         """With nothing `after` it, it ends in a pause. With nothing to say, it has no frames."""
-        config, planner = self._voice.config, self._voice.planner
+        config, planner = self._planner.config, self._planner
         words, skipped = text.split(), len(before.split())
         spelled = self._speller.spell([*before.split(), *words, *after.split()])
         said = spelled[skipped : skipped + len(words)]

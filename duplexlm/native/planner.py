@@ -54,6 +54,7 @@ def point_times(frames: int) -> Tensor:
 class Planner(nn.Module):
     def __init__(self, config: VoiceConfig) -> None:
         super().__init__()
+        self.config = config
         units, plan = config.unit_width, config.plan_width
         point = 2 * plan // _POINTS
         self.symbols = nn.Embedding(len(config.symbols) + 1, units, padding_idx=0)

@@ -61,6 +61,10 @@ def load_voice(folder: Path) -> Voice:
     return voice
 
 
+def load_planner(folder: Path) -> Planner:
+    return _read(folder).planner
+
+
 def _read(folder: Path) -> Voice:
     if not has_voice(folder):
         raise DuplexError(f"{folder}: this model has no voice of its own. Use --voice piper.")

@@ -1,23 +1,28 @@
 """The networks of the tick, which all of a model's conversations step through together."""
 
+import logging
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from duplexlm._clock import Audio
+from duplexlm._errors import DuplexError
 from duplexlm.codec.mimi import SILENCE
-from duplexlm.model.lm import Action, DuplexLM, Status
-from duplexlm.runtime.exported import Part
+from duplexlm.model.lm import Action, Status
+from duplexlm.model.words import WordEncoder
+from duplexlm.runtime.exported import graph_file
+from duplexlm.runtime.parts import Part
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, streaming_stage
-from duplexlm.runtime.temporal import temporal_stage
 from duplexlm.voice.speech import Plan
 
+_log = logging.getLogger(__name__)
 Codes = tuple[int, ...]
 
 
@@ -51,17 +56,38 @@ class Chances:
     delegate: float
 
 
-class Engine:
-    """`voice` is the checkpoint whose own voice it speaks with, if any."""
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    checkpoint: Path
+    own_voice: bool
+    device: torch.device
+    fast: bool
 
-    def __init__(self, lm: DuplexLM, voice: Path | None, fast: bool) -> None:
-        self._lm, self._lock, self.speaks = lm, threading.Lock(), bool(voice)
-        parts: list[Part] = ["encoder", "depth", "decoder"] if voice else ["encoder"]
-        self._no_words = torch.zeros(lm.config.temporal.dim, device=lm.device)
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return get_args(Part)[: None if self.own_voice else 2]
+
+    def export(self) -> bool:
+        """Make any missing graphs. Returns whether the parts can run on ONNX Runtime."""
+        try:
+            for part in self.parts if self.device.type == "cpu" else ():
+                graph_file(part, self.fast, self.checkpoint)
+        except DuplexError as error:
+            _log.warning("Going on in plain PyTorch, which may not keep up. %s", error)
+            return False
+        return self.device.type == "cpu"
+
+
+class Engine:
+    """`words` is the checkpoint's encoder of recognised words, on the CPU."""
+
+    def __init__(self, plan: Blueprint, exported: bool, words: WordEncoder) -> None:
+        self._words, self._device, self.speaks = words, plan.device, plan.own_voice
+        self._lock, self._no_words = threading.Lock(), torch.zeros(words.dim)
         self.stages: dict[str, Stage] = {
-            part: streaming_stage(part, voice or Path(), lm.device, fast) for part in parts
+            part: streaming_stage(part, plan.checkpoint, plan.device, plan.fast, exported)
+            for part in plan.parts
         }
-        self.stages["temporal"] = temporal_stage(lm)
 
     @torch.inference_mode()
     def listen(self, percepts: Sequence[Percept]) -> list[Chances]:
@@ -69,21 +95,17 @@ class Engine:
         # The agent's sound is encoded only if a synthesiser made it.
         foreign = [n for n, p in enumerate(percepts) if not p.agent_codes and p.agent.any()]
         audio = np.stack([*(p.user for p in percepts), *(percepts[n].agent for n in foreign)])
-        facts = [
-            [p.token, *(p.agent_codes or SILENCE), p.action, p.status, *p.ending] for p in percepts
-        ]
+        known = torch.stack(list(map(self._known, percepts))).to(self._device, non_blocking=True)
         with self._lock:
             for percept in (p for n, p in enumerate(percepts) if n not in foreign):
                 encoder.release(percept.seat.agent)
             streams = users + [percepts[n].seat.agent for n in foreign]
             codes, latents = encoder(streams, torch.from_numpy(audio))
-            known = torch.tensor(facts).to(codes.device, non_blocking=True)
             for row, n in enumerate(foreign, start=len(users)):
                 known[n, 1 : 1 + len(SILENCE)] = codes[row, 0]
-            words = torch.stack([self._word_vector(p.words) for p in percepts])
-            heard = codes[: len(users)], latents[: len(users)]
-            (chances,) = self.stages["temporal"](users, known, words, *heard)
-            return [Chances(*row) for row in chances.tolist()]
+            read = torch.cat([known[:, None], codes[: len(users)], latents[: len(users)]], dim=-1)
+            (chances,) = self.stages["temporal"](users, read)
+            return [Chances(*row) for (row,) in chances.tolist()]
 
     @torch.inference_mode()
     def speak(self, plans: Mapping[Seat, Plan]) -> list[tuple[Audio, Codes]]:
@@ -106,8 +128,8 @@ class Engine:
                 stage.release(seat.user)
                 stage.release(seat.agent)
 
-    def _word_vector(self, words: list[int] | None) -> Tensor:
-        """Apart from the step, whose shapes are fixed, and so that no batch pads it."""
-        if not words or not self._lm.heads:
-            return self._no_words
-        return self._lm.heads.words(torch.tensor([words], device=self._lm.device))[0]
+    def _known(self, p: Percept) -> Tensor:
+        """The temporal step's input, but for the audio. Words are never padded to a batch."""
+        facts = [p.token, *(p.agent_codes or SILENCE), p.action, p.status, *p.ending]
+        words = self._words(torch.tensor([p.words]))[0] if p.words else self._no_words
+        return torch.cat([torch.tensor(facts, dtype=torch.float32), words])

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from duplexlm.codec.mimi import Decoder, Encoder, Streaming
 from duplexlm.codec.state import State
-from duplexlm.native.depth import Depth
-from duplexlm.runtime.exported import Exported, Part, load_part
+from duplexlm.runtime.exported import Exported
 from duplexlm.runtime.graphs import Accelerator, Graphed, StepFunction, accelerator_for
+from duplexlm.runtime.parts import Part, load_part
 from duplexlm.runtime.pool import Pool, Stream
 
 _FIRST_CAPACITY = 16
@@ -51,15 +51,14 @@ def _pick(tensor: Tensor, rows: list[int]) -> Tensor:
 
 
 @torch.inference_mode()
-def streaming_stage(part: Part, checkpoint: Path, device: torch.device, fast: bool) -> Stage:
-    """The part as it runs best on this device."""
-    if device.type == "cpu":
-        exported = Exported(part, fast, checkpoint)
-        return Stage(
-            *streaming_step(exported, exported.example), weight_bytes=exported.weight_bytes
-        )
+def streaming_stage(
+    part: Part, checkpoint: Path, device: torch.device, fast: bool, exported: bool
+) -> Stage:
+    if exported:
+        graph = Exported(part, fast, checkpoint)
+        return Stage(*streaming_step(graph, graph.example), weight_bytes=graph.weight_bytes)
     module, example = load_part(part, checkpoint)
-    if fast and device.type == "cuda" and not isinstance(module, Depth):
+    if fast and device.type == "cuda" and isinstance(module, Encoder | Decoder):
         to_bfloat16(module)
     step = streaming_step(module.to(device), example.to(device))
     weight_bytes = sum(weight.nbytes for weight in module.parameters())

@@ -1,53 +1,66 @@
-"""The temporal transformer's step, with inputs of fixed shapes, and chances as its output."""
+"""The temporal transformer's step in the codec's streaming form, so that it runs the same ways."""
 
-from functools import partial
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from duplexlm.codec.mimi import Step, Streaming
 from duplexlm.model.endings import ENDING_FEATURES
 from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, Inputs, State
-from duplexlm.runtime.graphs import accelerator_for
-from duplexlm.runtime.stage import Stage
+from duplexlm.model.transformer import KVRing
 
 
-def blank_inputs(lm: DuplexLM, size: int) -> list[Tensor]:
-    """What is known without listening, the words' vector, and the user's codes and latent.
+@dataclass
+class _UnwrittenRing(KVRing):
+    """Leaves the caller's rings as they are, and collects what is to be written to them."""
 
-    The first holds the agent's token and codes, its action, the status and the ending.
+    rings: list[Tensor] = field(default_factory=list)
+    new: list[Tensor] = field(default_factory=list)
+
+    def store(self, layer: int, slots: Tensor, *pair: Tensor) -> list[Tensor]:
+        self.new += pair
+        old = self.rings[2 * layer : 2 * layer + 2]
+        is_new = torch.arange(old[0].shape[2], device=slots.device) == slots
+        return [
+            torch.where(is_new[:, None, :, None], *both) for both in zip(pair, old, strict=True)
+        ]
+
+
+class Temporal(Streaming, nn.Module):
+    """Gives the chances [B, 1, 4] of speaking, of a backchannel, of user speech and of DELEGATE.
+
+    Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
+    ending, the words' vector, and the user's codes and latent.
     """
-    books = lm.config.codebooks
-    return [
-        torch.zeros(size, 3 + books + ENDING_FEATURES, dtype=torch.long),
-        torch.zeros(size, lm.config.temporal.dim),
-        torch.zeros(size, 1, books, dtype=torch.long),
-        torch.zeros(size, 1, LATENT_WIDTH),
-    ]
 
+    def __init__(self, lm: DuplexLM) -> None:
+        super().__init__()
+        books, temporal = lm.config.codebooks, lm.config.temporal
+        self.lm, self.ring_length = lm, temporal.context
+        self.widths = [1 + books, 1, 1, ENDING_FEATURES, temporal.dim, books, LATENT_WIDTH]
 
-@torch.inference_mode()
-def temporal_stage(lm: DuplexLM) -> Stage:
-    """It gives the chances of speaking, of a backchannel, of user speech and of DELEGATE."""
-    step = partial(_step, lm)
-    step([x.to(lm.device) for x in blank_inputs(lm, 1)], lm.new_state(1).tensors)
-    read = sum(weight.nbytes for weight in lm.transformer.parameters())
-    return Stage(step, lm.new_state(1).tensors, accelerator_for(lm.device), weight_bytes=read)
-
-
-def _step(lm: DuplexLM, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
-    known, words, user_codes, user_latent = inputs
-    agent, action, status, ending = known[:, None].split(
-        [1 + lm.config.codebooks, 1, 1, ENDING_FEATURES], dim=-1
-    )
-    read = Inputs(
-        tokens=torch.cat([agent, user_codes], dim=-1),
-        user_latent=user_latent,
-        last_action=action[..., 0],
-        status=status[..., 0],
-        word_vectors=words[:, None],
-        ending=ending,
-    )
-    outputs = lm(read, State.of(state))
-    assert outputs.action is not None and outputs.activity is not None
-    others = torch.cat([outputs.activity[:, 0, :1], outputs.delegate], dim=-1)
-    return [torch.cat([outputs.action[:, 0].softmax(-1)[:, 1:], others.sigmoid()], dim=-1)]
+    def forward(
+        self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
+    ) -> Step:
+        agent, action, status, ending, words, codes, latent = x.split(self.widths, dim=-1)
+        inputs = Inputs(
+            tokens=torch.cat([agent, codes], dim=-1).long(),
+            user_latent=latent,
+            last_action=action[..., 0].long(),
+            status=status[..., 0].long(),
+            word_vectors=words,
+            ending=ending.long(),
+        )
+        fresh = self.lm.new_state(x.shape[0])
+        rings = rings or list(fresh.ring.entries.flatten(1, 2).unbind(1))
+        ring = _UnwrittenRing(position.clone(), fresh.ring.entries, rings)
+        # Tails start as zeros, so the delayed tokens are kept as differences from the initial ones.
+        recent, listener = tails or (0 * fresh.recent.float(), fresh.listener[:, None])
+        state = State(ring, fresh.recent + recent.long(), listener[:, 0].clone())
+        outputs = self.lm(inputs, state)
+        assert outputs.action is not None and outputs.activity is not None
+        assert outputs.delegate is not None
+        others = torch.cat([outputs.activity[..., :1], outputs.delegate[..., None]], dim=-1)
+        chances = torch.cat([outputs.action.softmax(-1)[..., 1:], others.sigmoid()], dim=-1)
+        return [chances], [(state.recent - fresh.recent).float(), state.listener[:, None]], ring.new

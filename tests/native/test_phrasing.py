@@ -8,7 +8,7 @@ from duplexlm.model.monologue import frame_of
 from duplexlm.native.config import VoiceConfig
 from duplexlm.native.phrasing import Phraser
 from duplexlm.native.spelling import Speller
-from duplexlm.native.voice import load_voice
+from duplexlm.native.voice import load_planner
 
 ODD_WORDS = ["a", "the", "I,", "x" * 48, "$1,200.50", "—", "🙂", "Ng", "naïve", "(so)", "...",
              "日本", "C++", "'", "no.", "9" * 30, "Dr.", "\u200b", "O'Neil?!", "a-b-c"]  # fmt: skip
@@ -16,7 +16,7 @@ ODD_WORDS = ["a", "the", "I,", "x" * 48, "$1,200.50", "—", "🙂", "Ng", "naï
 
 @pytest.fixture(scope="module")
 def phraser():
-    return Phraser(load_voice(locate("mini")))
+    return Phraser(load_planner(locate("mini")))
 
 
 @pytest.mark.parametrize("seed", range(30))

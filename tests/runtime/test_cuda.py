@@ -12,7 +12,7 @@ from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, streaming_step
-from duplexlm.runtime.temporal import blank_inputs, temporal_stage
+from duplexlm.runtime.temporal import Temporal
 from duplexlm.train.settings import read_config
 from tests.runtime.tiny import TINY_MOSHI
 
@@ -37,29 +37,20 @@ def assert_same(stage, other, make_inputs):
         torch.testing.assert_close(*outputs, atol=2e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("part", ["encoder", "decoder", "depth"])
+@pytest.mark.parametrize("part", ["encoder", "temporal", "depth", "decoder"])
 def test_graphs_equal_plain_steps(part):
     depth = Depth(VoiceConfig()).eval()
     depth.use_codebooks(torch.randn(8, 2048, 256))
     encoder, decoder = shapes.random_codec(CUDA, bfloat16=False)
+    temporal = Temporal(DuplexLM(read_config("mini")[0], torch.randn(8, 2048, 512))).eval()
     module, make = {
+        "temporal": (temporal.to(CUDA), lambda n: [3 * torch.rand(n, 1, sum(temporal.widths))]),
         "encoder": (encoder, lambda n: [torch.randn(n, 1920)]),
         "decoder": (decoder, lambda n: [torch.randint(2048, (n, 1, 8))]),
         "depth": (depth.to(CUDA), lambda n: [torch.randn(n, 1, 384)]),
     }[part]
     step = streaming_step(module, make(1)[0].to(CUDA))
     assert_same(Stage(*step, accelerator_for(CUDA)), Stage(*step), make)
-
-
-def test_the_temporal_step_equals_the_cpus():
-    on_cpu, on_cuda = (DuplexLM(read_config("mini")[0], torch.ones(8, 2048, 512)) for _ in range(2))
-    on_cuda.load_state_dict(on_cpu.state_dict())
-
-    def inputs(size):
-        *others, latent = blank_inputs(on_cpu, size)
-        return [*others, torch.randn_like(latent)]
-
-    assert_same(temporal_stage(on_cuda.to(CUDA)), temporal_stage(on_cpu), inputs)
 
 
 @pytest.mark.parametrize("eight_bits", [False, True])

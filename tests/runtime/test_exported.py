@@ -1,15 +1,19 @@
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+import duplexlm
 from duplexlm import DuplexError
 from duplexlm.model.checkpoint import locate
+from duplexlm.model.lm import Inputs
 from duplexlm.native.phrasing import Phraser
 from duplexlm.native.voice import load_voice
 from duplexlm.runtime import int8
 from duplexlm.runtime.exported import Exported
+from duplexlm.runtime.parts import load_part
 
 
 def run(module, x, width):
@@ -27,7 +31,7 @@ def decibels(exact, rounded):
 def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
     audio = torch.tensor(question[: 30 * 1920])[None]
     codes, latents = run(Exported("encoder"), audio, 1920)
-    fast = Exported("encoder", eight_bits=True)
+    fast = Exported("encoder", fast=True)
     alone = run(fast, audio, 1920)
     assert decibels(latents, alone[1]) > 24
     together = run(fast, torch.cat([torch.ones_like(audio), audio]), 1920)
@@ -38,9 +42,32 @@ def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
 
 def test_the_exported_depth_step_picks_the_codes_of_its_definition():
     voice = load_voice(locate("mini"))
-    plan = torch.tensor(Phraser(voice).render("Good morning.").plan)[None]
+    plan = torch.tensor(Phraser(voice.planner).render("Good morning.").plan)[None]
     exported = Exported("depth", checkpoint=locate("mini"))
     assert torch.equal(run(exported, plan, 1)[0], run(voice.depth, plan, 1)[0])
+
+
+@torch.inference_mode()
+def test_the_exported_temporal_step_equals_the_training_forward_past_its_context():
+    torch.manual_seed(0)
+    temporal, _ = load_part("temporal", locate("mini"))
+    whole = Inputs(
+        tokens=torch.randint(700, (2, 80, 17)),
+        user_latent=torch.randn(2, 80, 512) * temporal.lm.audio.scale + temporal.lm.audio.mean,
+        last_action=torch.randint(3, (2, 80)),
+        status=torch.randint(3, (2, 80)),
+        word_vectors=torch.randn(2, 80, 128) * (torch.rand(2, 80, 1) < 0.1),
+        ending=torch.randint(99, (2, 80, 12)),
+    )
+    known = [whole.tokens[..., :9], whole.last_action[..., None], whole.status[..., None]]
+    heard = [whole.ending, whole.word_vectors, whole.tokens[..., 9:], whole.user_latent]
+    (chances,) = run(
+        Exported("temporal", checkpoint=locate("mini")), torch.cat(known + heard, -1), 1
+    )
+    outputs = temporal.lm(whole)
+    expected = [*outputs.action.softmax(-1).unbind(-1)[1:], outputs.activity[..., 0].sigmoid()]
+    expected = torch.stack([*expected, outputs.delegate.sigmoid()], dim=-1)
+    torch.testing.assert_close(chances, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("length", [512, 2048])
@@ -59,9 +86,17 @@ def test_a_rounded_product_survives_zeros_and_an_outlier(length):
     assert min(decibels((x @ weight)[0, row], y[0, row]) for row in (1, 2)) > 31
 
 
+def test_if_the_export_fails_it_goes_on_in_pytorch_with_one_notice(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
+    monkeypatch.setattr("duplexlm.runtime.exported.python_command", lambda *_: ["false"])
+    with duplexlm.load(llm="none", device="cpu") as model, model.conversation(say="Hi.") as talk:
+        assert np.abs([talk.step(np.zeros(1920))[0] for _ in range(4)]).max() > 0.1
+    assert ["plain PyTorch" in r.message for r in caplog.records if r.levelname == "WARNING"] == [1]
+
+
 def test_a_damaged_export_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
-    monkeypatch.setattr("duplexlm.runtime.exported._fingerprint", lambda *_: "0")
+    monkeypatch.setattr("duplexlm.runtime.exported.fingerprint", lambda *_: "0")
     (tmp_path / "encoder-0-1.onnx").write_bytes(b"half a file")
     with pytest.raises(DuplexError, match=r"encoder-0-1\.onnx: damaged"):
         Exported("encoder")

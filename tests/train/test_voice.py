@@ -87,7 +87,7 @@ def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatc
     voice = train(corpus, tmp_path, replace(SETTINGS, steps=70, save_every=70, learning_rate=0.01))
     for name in losses[0]:
         assert losses[-1][name] < 0.7 * losses[0][name], name
-    slow, quick = (len(Phraser(voice).render(text).plan) for text in ("aaaaaaö", "ччччччö"))
+    slow, quick = (len(Phraser(voice.planner).render(text).plan) for text in ("aaaaaaö", "ччччччö"))
     assert slow > quick + 2
 
 

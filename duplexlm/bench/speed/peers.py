@@ -74,8 +74,8 @@ def _time(name: str, device: str, count: str, option: str) -> None:
 
 def _ours(frame: torch.Tensor, fast: bool) -> Tick:
     torch.set_num_threads(1)
-    encode = streaming_stage("encoder", Path(), frame.device, fast)
-    decode = streaming_stage("decoder", Path(), frame.device, fast)
+    encode = streaming_stage("encoder", Path(), frame.device, fast, exported=frame.is_cpu)
+    decode = streaming_stage("decoder", Path(), frame.device, fast, exported=frame.is_cpu)
     streams = [Stream()]
     return torch.inference_mode()(lambda: decode(streams, encode(streams, frame[0])[0])[0].cpu())
 
