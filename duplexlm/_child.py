@@ -7,6 +7,10 @@ def python_command(module: str, function: str, *arguments: str) -> list[str]:
 
     `multiprocessing` would run the user's script again unless it guards its main code.
     """
-    code = f"import sys; sys.path.append(sys.argv[1]); from {module} import {function} as call; "
+    # Collecting garbage among the imports would only slow them down.
+    code = (
+        f"import gc, sys; sys.path.append(sys.argv[1]); gc.disable(); from {module} import "
+        f"{function} as call; gc.freeze(); gc.enable(); call(*sys.argv[2:])"
+    )
     package_parent = str(Path(__file__).parents[1])
-    return [sys.executable, "-P", "-c", code + "call(*sys.argv[2:])", package_parent, *arguments]
+    return [sys.executable, "-P", "-c", code, package_parent, *arguments]

@@ -62,6 +62,8 @@ class Whisper:
         self._model.proj_out = head[0]
         if not isinstance(head[0], nn.Linear):  # It shared its weights with this table.
             decoder.embed_tokens.half()
+        for weight in self._model.parameters():  # Any one of them would keep the whole file mapped.
+            weight.data = weight.data.clone()
 
     def _encode(self, features: torch.Tensor) -> Any:
         """Whisper's encoder, less its demand for exactly 30 s."""

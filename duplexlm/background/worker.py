@@ -18,7 +18,6 @@ import transformers
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError, gist
-from duplexlm.background.embedded import EmbeddedLLM
 from duplexlm.background.jobs import Ask, Draft, Job, Prime, Render, Result, Setup, Transcribe
 from duplexlm.background.whisper import Whisper
 from duplexlm.codec.vectors import no_code_vectors
@@ -26,7 +25,6 @@ from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
 from duplexlm.native.phrasing import Phraser
 from duplexlm.native.voice import load_planner
-from duplexlm.voice.piper import Piper
 from duplexlm.voice.speech import Planned, Speech
 
 _PRIORITY = [Render, Transcribe, Prime, Ask]
@@ -44,15 +42,14 @@ class Worker:
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
         self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
-        voice: Callable[..., Speech | Planned] = (
-            Phraser(load_planner(setup.checkpoint)).render
-            if setup.voice == "native"
-            else Piper(setup.voice, threads).render
-        )
         # Openers and lead-ins come round again and again.
-        self._render = lru_cache(_REMEMBERED_CLAUSES)(voice)
+        self._render = lru_cache(_REMEMBERED_CLAUSES)(_voice(setup, threads))
         self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
-        self._llm = EmbeddedLLM(setup.llm, device) if setup.llm else None
+        self._llm = None
+        if setup.llm:
+            from duplexlm.background.embedded import EmbeddedLLM  # Slow, so only if it is needed.
+
+            self._llm = EmbeddedLLM(setup.llm, device)
         # First calls are slow, and must not fall inside a conversation.
         self._render("Ready in 1 second.")
         self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
@@ -91,6 +88,14 @@ class Worker:
             if text not in job.unlike:
                 break
         return text
+
+
+def _voice(setup: Setup, threads: int) -> Callable[..., Speech | Planned]:
+    if setup.voice == "native":
+        return Phraser(load_planner(setup.checkpoint)).render
+    from duplexlm.voice.piper import Piper  # It brings ONNX Runtime along.
+
+    return Piper(setup.voice, threads).render
 
 
 def _next_result(steps: Steps) -> Result:

@@ -74,6 +74,15 @@ class Dialogue:
     def is_replying(self) -> bool:
         return self._has_floor and not self._needs_response and not self._reply.finished
 
+    @property
+    def upcoming(self) -> Sound:
+        """What `play` will most likely give."""
+        if self._interjection:
+            return self._interjection.upcoming
+        return (
+            self._reply.phrases[0].upcoming if self.is_replying and self._reply.ready else Sound()
+        )
+
     def say(self, text: str) -> None:
         """On the user's order. It waits while a turn of the user's is being dealt with."""
         clauses = ClauseSplitter().add(Prose().add(text, last=True), last=True)

@@ -60,6 +60,10 @@ class Phrase:
         return len(self._sounds or ()) - self._next
 
     @property
+    def upcoming(self) -> Sound:
+        return self._sounds[self._next] if self._sounds and not self.finished else Sound()
+
+    @property
     def words_to_come(self) -> list[str]:
         return self._words[self._words_heard :]
 

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.phrase import Sound
-from duplexlm.runtime.engine import Engine, Seat
+from duplexlm.runtime.engine import Engine, Seat, Voiced
+from duplexlm.voice.speech import Plan
 
 if TYPE_CHECKING:
     from duplexlm.conversation.conversation import Conversation
@@ -21,33 +22,42 @@ if TYPE_CHECKING:
 def tick(
     engine: Engine, frames: Mapping["Conversation", Audio]
 ) -> dict["Conversation", tuple[Audio, Event]]:
+    """A phrase's next frame sounds whatever the model decides, since a stop fades it out.
+
+    So that frame is made while the model listens. A frame that was not foreseen is made after.
+    """
     with ExitStack() as stack:
         for conversation in sorted(frames, key=id):  # One order, so that threads cannot deadlock.
             stack.enter_context(conversation._stepping)
         stack.enter_context(_one_thread())
         percepts = [conversation._perceive(heard) for conversation, heard in frames.items()]
-        chances = engine.listen(percepts)
+        seats = [percept.seat for percept in percepts]
+        expected = _plans(seats, [c._dialogue.upcoming for c in frames])
+        begun = engine.begin_speaking(expected)
+        try:
+            chances = engine.listen(percepts)
+        finally:
+            made = begun.result()
         chosen = [c._choose(p, odds) for c, p, odds in zip(frames, percepts, chances, strict=True)]
-        sounds = voiced(engine, [percept.seat for percept in percepts], chosen)
+        plans = _plans(seats, chosen)
+        for seat in made.keys() - {s for s, plan in plans.items() if plan is expected.get(s)}:
+            engine.hush(seat)
+            del made[seat]
+        made |= engine.speak({seat: plan for seat, plan in plans.items() if seat not in made})
+        sounds = [_finished(engine, s, sound, made) for s, sound in zip(seats, chosen, strict=True)]
         return {c: c._conclude(sound) for c, sound in zip(frames, sounds, strict=True)}
 
 
-def voiced(engine: Engine, seats: list[Seat], sounds: list[Sound]) -> list[Sound]:
-    """Give each planned frame its codes and audio. The others cost nothing."""
-    plans = {
-        s: sound.plan for s, sound in zip(seats, sounds, strict=True) if sound.plan is not None
-    }
-    made = dict(zip(plans, engine.speak(plans), strict=True)) if plans else {}
-    finished = []
-    for seat, sound in zip(seats, sounds, strict=True):
-        if seat in made:
-            sound = replace(sound, audio=made[seat][0], codes=made[seat][1])
-        if seat not in made or sound.fades_out:
-            engine.hush(seat)
-        finished.append(
-            sound if sound.gain is None else replace(sound, audio=sound.audio * sound.gain)
-        )
-    return finished
+def _plans(seats: list[Seat], sounds: list[Sound]) -> dict[Seat, Plan]:
+    return {s: x.plan for s, x in zip(seats, sounds, strict=True) if x.plan is not None}
+
+
+def _finished(engine: Engine, seat: Seat, sound: Sound, made: Voiced) -> Sound:
+    if seat in made:
+        sound = replace(sound, audio=made[seat][0], codes=made[seat][1])
+    if seat not in made or sound.fades_out:
+        engine.hush(seat)
+    return sound if sound.gain is None else replace(sound, audio=sound.audio * sound.gain)
 
 
 def checked(frame: ArrayLike) -> Audio:

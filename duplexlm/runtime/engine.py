@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -31,6 +32,9 @@ class Seat:
 
     def __init__(self) -> None:
         self.user, self.agent = Stream(), Stream()
+
+
+Voiced = dict[Seat, tuple[Audio, Codes]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +87,8 @@ class Engine:
 
     def __init__(self, plan: Blueprint, exported: bool, words: WordEncoder) -> None:
         self._words, self._device, self.speaks = words, plan.device, plan.own_voice
-        self._lock, self._no_words = threading.Lock(), torch.zeros(words.dim)
+        self._listening, self._speaking = threading.Lock(), threading.Lock()
+        self._no_words, self._second_core = torch.zeros(words.dim), ThreadPoolExecutor(1)
         self.stages: dict[str, Stage] = {
             part: streaming_stage(part, plan.checkpoint, plan.device, plan.fast, exported)
             for part in plan.parts
@@ -96,7 +101,7 @@ class Engine:
         foreign = [n for n, p in enumerate(percepts) if not p.agent_codes and p.agent.any()]
         audio = np.stack([*(p.user for p in percepts), *(percepts[n].agent for n in foreign)])
         known = torch.stack(list(map(self._known, percepts))).to(self._device, non_blocking=True)
-        with self._lock:
+        with self._listening:
             for percept in (p for n, p in enumerate(percepts) if n not in foreign):
                 encoder.release(percept.seat.agent)
             streams = users + [percepts[n].seat.agent for n in foreign]
@@ -108,25 +113,35 @@ class Engine:
             return [Chances(*row) for (row,) in chances.tolist()]
 
     @torch.inference_mode()
-    def speak(self, plans: Mapping[Seat, Plan]) -> list[tuple[Audio, Codes]]:
+    def speak(self, plans: Mapping[Seat, Plan]) -> Voiced:
         """The next frame of each. A seat goes on from its last one, unless it was hushed."""
+        if not plans:
+            return {}
         streams, rows = [seat.agent for seat in plans], np.stack(list(plans.values()))
-        with self._lock:
+        with self._speaking:
             (codes,) = self.stages["depth"](streams, torch.from_numpy(rows)[:, None])
             (audio,) = self.stages["decoder"](streams, codes)
-            sounds = audio.cpu().numpy().clip(-1, 1)
-            return list(zip(sounds, map(tuple, codes[:, 0].tolist()), strict=True))
+            frames = zip(audio.cpu().numpy().clip(-1, 1), codes[:, 0].tolist(), strict=True)
+            return {seat: (x, tuple(its)) for seat, (x, its) in zip(plans, frames, strict=True)}
+
+    def begin_speaking(self, plans: Mapping[Seat, Plan]) -> Future[Voiced]:
+        """On a CPU this takes a second core. If that is busy, it costs no more than `speak`."""
+        if plans and self._device.type == "cpu":
+            return self._second_core.submit(self.speak, plans)
+        (done := Future[Voiced]()).set_result(self.speak(plans))
+        return done
 
     def hush(self, seat: Seat) -> None:
-        with self._lock:
+        with self._speaking:
             for name in self.stages.keys() & {"depth", "decoder"}:
                 self.stages[name].release(seat.agent)
 
     def leave(self, seat: Seat) -> None:
-        with self._lock:
-            for stage in self.stages.values():
-                stage.release(seat.user)
-                stage.release(seat.agent)
+        self.hush(seat)
+        with self._listening:
+            self.stages["temporal"].release(seat.user)
+            self.stages["encoder"].release(seat.user)
+            self.stages["encoder"].release(seat.agent)
 
     def _known(self, p: Percept) -> Tensor:
         """The temporal step's input, but for the audio. Words are never padded to a batch."""

@@ -50,7 +50,6 @@ class Exported(Streaming):
         options = onnxruntime.SessionOptions()
         # A second thread makes the tick wait for a core that the background work is using.
         options.intra_op_num_threads = 1
-        options.enable_mem_pattern = False  # It keeps a buffer for every batch size.
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no narrower base class.
