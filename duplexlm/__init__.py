@@ -9,12 +9,13 @@ from duplexlm._errors import DuplexError
 if TYPE_CHECKING:
     from duplexlm.conversation.conversation import Conversation
     from duplexlm.conversation.event import Event
-    from duplexlm.conversation.model import Model, load
+    from duplexlm.conversation.loading import load
+    from duplexlm.conversation.model import Model
 
 __all__ = ["FRAME_SAMPLES", "SAMPLE_RATE", "Conversation", "DuplexError", "Event", "Model", "load"]
 
 # PyTorch takes seconds to import, which `--help` and a mistyped path should not wait for.
-_LAZY = {"Conversation": "conversation", "Event": "event", "Model": "model", "load": "model"}
+_LAZY = {"Conversation": "conversation", "Event": "event", "Model": "model", "load": "loading"}
 
 
 def __getattr__(name: str) -> Any:

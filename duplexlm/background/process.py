@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import pickle
 import queue
 import subprocess
@@ -12,9 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from duplexlm._child import python_command
 from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Ask, Deliver, Job, Result, Setup
+from duplexlm.background.launch import launch
 
 STOPPED = (
     "the background process has stopped. Unless the model was closed, it may have run out of "
@@ -34,14 +33,14 @@ class _Open:
 
 
 class Background:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, process: subprocess.Popen[bytes]) -> None:
         self.crashes = 0
         self._setup, self._numbers, self._lock = setup, itertools.count(1), threading.Lock()
         self._open: dict[int, _Open] = {}
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._loaded: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._closed = False
-        self._process = self._start()
+        self._process = self._start(process)
         threading.Thread(target=self._supervise, daemon=True).start()
 
     def wait_until_loaded(self) -> None:
@@ -70,15 +69,7 @@ class Background:
             if self._open.pop(number, None):
                 self._outbox.put((number, None))
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            python_command("duplexlm.background.worker", "main"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent to handle.
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+    def _start(self, process: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
         self._outbox = queue.SimpleQueue()
         for message in (self._setup, *((n, entry.job) for n, entry in self._open.items())):
             self._outbox.put(message)
@@ -98,7 +89,7 @@ class Background:
                     break
                 self.crashes += 1
                 self._fail_suspects()
-                self._process = self._start()
+                self._process = self._start(launch())
         self._loaded.put(Result(error=STOPPED))
         for entry in list(self._open.values()):
             entry.deliver(None)

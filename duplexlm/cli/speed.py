@@ -2,13 +2,11 @@
 
 import gc
 import platform
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import psutil
 import torch
 from rich import box
@@ -16,14 +14,16 @@ from rich.table import Column, Table
 
 import duplexlm
 from duplexlm._audio import read_channels
-from duplexlm._clock import FRAME_SAMPLES, ticks
+from duplexlm._clock import ticks
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
 from duplexlm.bench.speed import peers, shapes
 from duplexlm.bench.speed.conversations import Workloads
 from duplexlm.bench.speed.report import Load, Report
+from duplexlm.bench.speed.start import seconds_to_first_tick
 from duplexlm.bench.speed.timing import Timing, memory_bandwidth
+from duplexlm.cli.loading import parts
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.cli.terminal import console, errors, plain
 from duplexlm.train.settings import read_config
@@ -61,11 +61,8 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
             "--int8 is for a config such as moshi-7b. For a checkpoint, see --precision."
         )
     count = max(1, ticks(args.seconds))
-    names = ("voice", "asr", "llm", "llm_model", "device", "precision")
-    with duplexlm.load(args.model, **{name: getattr(args, name) for name in names}) as model:
-        with model.conversation(live=True) as first:
-            first.step(np.zeros(FRAME_SAMPLES, np.float32))
-        report.start_s = round(time.time() - psutil.Process().create_time(), 1)
+    loading = parts(args) | {"model": args.model}
+    with duplexlm.load(**loading) as model:
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
         workloads = Workloads(model, device, read_channels(SAMPLE)[:, 0])
@@ -77,6 +74,7 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
         if args.minutes:
             errors.print(f"Playing {args.minutes} minutes ...", style="dim")
             report.by_minute = workloads.by_minute(args.minutes)
+    report.start_s = seconds_to_first_tick(loading)
     report.compared = "Mimi alone: encode and decode one frame"
     for name in () if args.no_peers else peers.CODECS:
         errors.print(f"Timing the codec of {name} ...", style="dim")

@@ -1,29 +1,21 @@
 """Everything that conversations share: the weights and the background process."""
 
 import math
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, Self
+from typing import Self
 
 from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
 from duplexlm._clock import Audio
-from duplexlm._device import choose_device
-from duplexlm._errors import DuplexError
-from duplexlm.background.jobs import Setup
 from duplexlm.background.mailbox import Mailbox
-from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.conversation.conversation import Conversation
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Mind
 from duplexlm.conversation.tick import checked, tick
-from duplexlm.delegation.desk import Desk, Dispatcher, is_embedded
-from duplexlm.delegation.llms import AnswerFunction
-from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
-from duplexlm.native.voice import resolve_voice
-from duplexlm.runtime.engine import Blueprint, Engine
+from duplexlm.delegation.desk import Desk, Dispatcher
+from duplexlm.model.checkpoint import Checkpoint
+from duplexlm.runtime.engine import Engine
 
 
 class Model:
@@ -89,52 +81,3 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def load(
-    model: str | os.PathLike[str] = _defaults.MODEL,
-    *,
-    voice: str | os.PathLike[str] = _defaults.VOICE,
-    asr: str | os.PathLike[str] = _defaults.ASR,
-    llm: str | os.PathLike[str] | AnswerFunction = _defaults.LLM,
-    llm_model: str | None = None,
-    device: str = "auto",
-    mcp: Sequence[str] = (),
-    precision: Literal["fast", "exact"] = _defaults.PRECISION,
-) -> Model:
-    """Load a model, downloading what is missing. The arguments are the command line's flags.
-
-    `llm` may also be an async function that takes the chat messages, and returns or yields text.
-    """
-    llm = llm if callable(llm) else os.fspath(llm)
-    is_url = isinstance(llm, str) and "://" in llm
-    if is_url and not re.fullmatch(r"https?://.+/v1/*", str(llm)):
-        raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
-    if llm_model and not is_url:
-        raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
-    if precision not in ("fast", "exact"):
-        raise ValueError(f"precision is 'fast' or 'exact', not {precision!r}")
-    where, fast, folder = choose_device(device), precision == "fast", locate(os.fspath(model))
-    checkpoint = load_checkpoint(folder, no_code_vectors)  # The engine reads the audio.
-    if checkpoint.lm.heads is None:
-        raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
-    setup = Setup(
-        checkpoint=folder,
-        voice=resolve_voice(os.fspath(voice), folder),
-        asr=os.fspath(asr),
-        llm=str(llm) if is_embedded(llm) else None,
-        language=checkpoint.lm.config.language,
-        device=str(where),
-        fast=fast,
-    )
-    plan = Blueprint(checkpoint=folder, own_voice=setup.voice == "native", device=where, fast=fast)
-    # First exports come before the background loads, so that their memory does not add up.
-    exported = plan.export()
-    desk = Desk(setup, llm, llm_model, [mcp] if isinstance(mcp, str) else mcp)
-    try:
-        engine = Engine(plan, exported, checkpoint.lm.heads.words)
-        desk.background.wait_until_loaded()
-    except BaseException:
-        desk.close()
-        raise
-    return Model(checkpoint, engine, desk)

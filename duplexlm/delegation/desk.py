@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from duplexlm._errors import DuplexError, gist
-from duplexlm.background.jobs import Ask, Call, Deliver, Job, Prime, Result, Setup
+from duplexlm.background.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.background.process import STOPPED, Background
 from duplexlm.delegation import llms
 from duplexlm.delegation.answering import answer
@@ -28,9 +28,13 @@ class Desk:
     """What a model's conversations share. It closes when the last of them lets go of it."""
 
     def __init__(
-        self, setup: Setup, llm: str | llms.AnswerFunction, model: str | None, mcp: Sequence[str]
+        self,
+        background: Background,
+        llm: str | llms.AnswerFunction,
+        model: str | None,
+        mcp: Sequence[str],
     ) -> None:
-        self.background, self.loop = Background(setup), asyncio.new_event_loop()
+        self.background, self.loop = background, asyncio.new_event_loop()
         self.is_embedded, self.is_function = is_embedded(llm), not isinstance(llm, str)
         self._connections: list[Future[None]] = []  # A loop holds its tasks only weakly.
         closers: list[Callable[[], Coroutine[Any, Any, None]]] = []

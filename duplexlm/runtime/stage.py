@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from duplexlm.codec.mimi import Decoder, Encoder, Streaming
+from duplexlm.codec.mimi import SILENCE, Decoder, Encoder, Streaming
 from duplexlm.codec.state import State
 from duplexlm.runtime.exported import Exported
 from duplexlm.runtime.graphs import Accelerator, Graphed, StepFunction, accelerator_for
@@ -15,6 +15,7 @@ from duplexlm.runtime.parts import Part, load_part
 from duplexlm.runtime.pool import Pool, Stream
 
 _FIRST_CAPACITY = 16
+_PRIMING_FRAMES = 3
 
 
 class Stage:
@@ -54,15 +55,19 @@ def _pick(tensor: Tensor, rows: list[int]) -> Tensor:
 def streaming_stage(
     part: Part, checkpoint: Path, device: torch.device, fast: bool, exported: bool
 ) -> Stage:
+    network: Streaming
     if exported:
-        graph = Exported(part, fast, checkpoint)
-        return Stage(*streaming_step(graph, graph.example), weight_bytes=graph.weight_bytes)
-    module, example = load_part(part, checkpoint)
-    if fast and device.type == "cuda" and isinstance(module, Encoder | Decoder):
-        to_bfloat16(module)
-    step = streaming_step(module.to(device), example.to(device))
-    weight_bytes = sum(weight.nbytes for weight in module.parameters())
-    return Stage(*step, accelerator_for(device), weight_bytes=weight_bytes)
+        network = Exported(part, fast, checkpoint)
+        example, weight_bytes = network.example, network.weight_bytes
+    else:
+        module, example = load_part(part, checkpoint)
+        if fast and device.type == "cuda" and isinstance(module, Encoder | Decoder):
+            to_bfloat16(module)
+        network, weight_bytes = module.to(device), sum(w.nbytes for w in module.parameters())
+    # A decoder that has never heard silence starts with a click, which can pass for a word.
+    past = [torch.tensor([[SILENCE]], device=device)] * _PRIMING_FRAMES if part == "decoder" else []
+    step, fresh = streaming_step(network, example.to(device), past)
+    return Stage(step, fresh, accelerator_for(device), weight_bytes=weight_bytes)
 
 
 def to_bfloat16(codec: Encoder | Decoder) -> None:
@@ -71,13 +76,19 @@ def to_bfloat16(codec: Encoder | Decoder) -> None:
     codec.to(torch.bfloat16).quantizer = quantizer
 
 
-def streaming_step(module: Streaming, example: Tensor) -> tuple[StepFunction, list[Tensor]]:
-    """Its step and a fresh state. This runs it once."""
+def streaming_step(
+    module: Streaming, example: Tensor, past: Sequence[Tensor] = ()
+) -> tuple[StepFunction, list[Tensor]]:
+    """Its step, which this runs once, and the state of a stream that has had only `past`."""
     _, used = module.step(example)
-    tails = 1 + len(used.tails)
+    tensors, tails = [used.position, *used.tails, *used.rings], 1 + len(used.tails)
 
     def step(inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
         return module.step(inputs[0], State(state[0], state[1:tails], state[tails:]))[0]
 
-    # A single zero stands for each tensor.
-    return step, [t.new_zeros(()).expand_as(t) for t in (used.position, *used.tails, *used.rings)]
+    if not past:  # A single zero stands for each tensor.
+        return step, [tensor.new_zeros(()).expand_as(tensor) for tensor in tensors]
+    fresh = [tensor.zero_() for tensor in tensors]
+    for frame in past:
+        step([frame], fresh)
+    return step, fresh

@@ -1,0 +1,50 @@
+"""`load`. It imports PyTorch late, so that both processes can import theirs side by side."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from duplexlm import _defaults
+from duplexlm._errors import DuplexError
+from duplexlm.background.launch import launch
+
+if TYPE_CHECKING:
+    from duplexlm.conversation.model import Model
+    from duplexlm.delegation.llms import AnswerFunction
+
+
+def load(
+    model: str | os.PathLike[str] = _defaults.MODEL,
+    *,
+    voice: str | os.PathLike[str] = _defaults.VOICE,
+    asr: str | os.PathLike[str] = _defaults.ASR,
+    llm: "str | os.PathLike[str] | AnswerFunction" = _defaults.LLM,
+    llm_model: str | None = None,
+    device: str = "auto",
+    mcp: Sequence[str] = (),
+    precision: Literal["fast", "exact"] = _defaults.PRECISION,
+) -> "Model":
+    """Load a model, downloading what is missing. The arguments are the command line's flags.
+
+    `llm` may also be an async function that takes the chat messages, and returns or yields text.
+    """
+    llm = llm if callable(llm) else os.fspath(llm)
+    is_url = isinstance(llm, str) and "://" in llm
+    if is_url and not re.fullmatch(r"https?://.+/v1/*", str(llm)):
+        raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
+    if llm_model and not is_url:
+        raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
+    if precision not in ("fast", "exact"):
+        raise ValueError(f"precision is 'fast' or 'exact', not {precision!r}")
+    process = launch()
+    try:
+        from duplexlm.conversation.assembly import assemble
+
+        names = os.fspath(model), os.fspath(voice), os.fspath(asr)
+        servers = [mcp] if isinstance(mcp, str) else mcp
+        return assemble(process, *names, llm, llm_model, servers, device, precision == "fast")
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
