@@ -77,7 +77,8 @@ def test_an_answer_does_not_begin_over_words_that_may_correct_it(rig):
 def test_a_stop_fades_and_a_resumption_repeats_the_cut_word(rig):
     rig.dialogue.say("One two three.")
     assert rig.play(3) == "One two"
-    fading = rig.dialogue.yield_floor().audio
+    sound = rig.dialogue.yield_floor()
+    fading = sound.audio * sound.gain
     assert (fading[0], fading[-1]) == (1, 0)
     assert np.abs(np.diff(fading)).max() < 0.01
     assert rig.play(5) == ""
