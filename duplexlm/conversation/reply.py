@@ -12,7 +12,7 @@ from duplexlm.conversation.requests import Request
 from duplexlm.voice.gaps import COMMA, NO_PAUSE, gap_after
 
 _RENDER_AHEAD = 3
-_RUNNING_OUT = 4  # frames: enough time to plan the next words
+_RUNNING_OUT = 6  # frames: enough to plan the next words, even behind a recognition
 _APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 
 

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -24,6 +25,7 @@ from duplexlm.runtime.stage import Stage, streaming_stage
 from duplexlm.voice.speech import Plan
 
 _log = logging.getLogger(__name__)
+_EXPORTS_AT_ONCE = 2
 Codes = tuple[int, ...]
 
 
@@ -73,13 +75,17 @@ class Blueprint:
 
     def export(self) -> bool:
         """Make any missing graphs. Returns whether the parts can run on ONNX Runtime."""
+        if self.device.type != "cpu":
+            return False
         try:
-            for part in self.parts if self.device.type == "cpu" else ():
-                graph_file(part, self.fast, self.checkpoint)
+            with ThreadPoolExecutor(_EXPORTS_AT_ONCE) as pool:
+                list(
+                    pool.map(lambda part: graph_file(part, self.fast, self.checkpoint), self.parts)
+                )
         except DuplexError as error:
             _log.warning("Going on in plain PyTorch, which may not keep up. %s", error)
             return False
-        return self.device.type == "cpu"
+        return True
 
 
 class Engine:
@@ -127,7 +133,8 @@ class Engine:
     def begin_speaking(self, plans: Mapping[Seat, Plan]) -> Future[Voiced]:
         """On a CPU this takes a second core. If that is busy, it costs no more than `speak`."""
         if plans and self._device.type == "cpu":
-            return self._second_core.submit(self.speak, plans)
+            with suppress(RuntimeError):  # Executors refuse work once the main thread has ended.
+                return self._second_core.submit(self.speak, plans)
         (done := Future[Voiced]()).set_result(self.speak(plans))
         return done
 

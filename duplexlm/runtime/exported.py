@@ -34,7 +34,7 @@ def graph_file(part: Part, fast: bool, checkpoint: Path, frames: int = 1) -> Pat
     if build.returncode:
         cause = build.stderr.strip().rpartition("\n")[2] or f"exit {build.returncode}"
         raise DuplexError(
-            f"{path}: the export failed ({cause}). It needs 2 GB of memory and 600 MB of disk; "
+            f"{path}: the export failed ({cause}). It needs 3 GB of memory and 600 MB of disk; "
             "set DUPLEXLM_CACHE to use another folder."
         )
     return path
