@@ -4,7 +4,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libportaudio2 \
     && rm -rf /var/lib/apt/lists/*
 
-# For a GPU, build with --build-arg TORCH_INDEX=https://pypi.org/simple
+# For CUDA, build with --build-arg TORCH_INDEX=https://pypi.org/simple. Those wheels hold its libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch==2.13.0
 
@@ -14,8 +14,15 @@ COPY checkpoints /src/checkpoints
 COPY configs /src/configs
 RUN pip install --no-cache-dir /src
 
+RUN useradd --create-home --uid 1000 duplexlm && install -d -o duplexlm /cache /data
+USER 1000
 ENV HF_HOME=/cache/huggingface DUPLEXLM_CACHE=/cache/duplexlm
 VOLUME /cache
 WORKDIR /data
+EXPOSE 8998
+
+# The first start downloads and exports the models.
+HEALTHCHECK --start-period=15m --interval=10s --timeout=5s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8998/health', timeout=4)"]
 ENTRYPOINT ["duplexlm"]
-CMD ["--help"]
+CMD ["serve", "--host", "0.0.0.0"]

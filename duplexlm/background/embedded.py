@@ -55,6 +55,8 @@ class EmbeddedLLM:
 
     def run(self, job: Ask | Prime) -> Generator[Result, None, None]:
         prompt = self._prompt(job)
+        if len(prompt) > getattr(self._model.config, "max_position_embeddings", len(prompt)):
+            raise DuplexError(f"{self._name}: cannot read {len(prompt)} tokens. Send it less.")
         seen, cache = self._latest = self._shared_prefix(prompt)
         while len(seen) < len(prompt):
             logits = self._feed(prompt[len(seen) : len(seen) + _PREFILL_CHUNK], seen, cache)

@@ -34,6 +34,9 @@ class Draft:
     seed: int
     unlike: tuple[str, ...] = ()  # what it said lately
 
+    def __hash__(self) -> int:
+        return hash((self.kind, self.seed))
+
 
 # Jobs compare by identity, so each is its own request id.
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from duplexlm.native.phrasing import Phraser
 from duplexlm.native.voice import load_planner
 from duplexlm.voice.speech import Planned, Speech
 
-_PRIORITY = [Render, Transcribe, Prime, Ask]
+_PRIORITY = {Render: 0, Transcribe: 1, Prime: 2, Ask: 2}
 _REMEMBERED_CLAUSES = 48
 _DRAFT_TRIES = 6
 Steps = Generator[Result, None, None]
@@ -44,6 +44,7 @@ class Worker:
         self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
         # Openers and lead-ins come round again and again.
         self._render = lru_cache(_REMEMBERED_CLAUSES)(_voice(setup, threads))
+        self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
         self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
         self._llm = None
         if setup.llm:
@@ -60,7 +61,7 @@ class Worker:
             while not jobs or not inbox.empty():
                 number, job = inbox.get()
                 if job:
-                    jobs[number] = _PRIORITY.index(type(job)), self._run(job)
+                    jobs[number] = _PRIORITY[type(job)], self._run(job)
                 else:
                     jobs.pop(number, None)
             number = min(jobs, key=lambda n: jobs[n][0])
@@ -72,7 +73,7 @@ class Worker:
 
     def _run(self, job: Job) -> Steps:
         if isinstance(job, Render):
-            text = job.text if isinstance(job.text, str) else self._draft(job.text)
+            text = job.text if isinstance(job.text, str) else self._worded(job.text)
             around = (job.before, job.after) if job.before or job.after else ()
             yield Result(speech=self._render(text, job.seed, *around))
         elif isinstance(job, Transcribe):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import soxr
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import sha256_of
+from duplexlm._wire import Resampler
 from duplexlm.bench.scripted import CHUNK, reciter
 from duplexlm.bench.system import Listener, System
 
@@ -49,18 +49,8 @@ def _new_detector() -> Any:
     return detector
 
 
-class _Downsampler:
-    """To 16 kHz with 1 ms of delay. A streaming resampler would cost the baselines far more."""
-
-    _EDGE = 24
-
-    def __init__(self) -> None:
-        self._recent = np.zeros(CHUNK + 2 * self._EDGE, np.float32)
-
-    def __call__(self, chunk: Audio) -> Audio:
-        self._recent = np.concatenate([self._recent[len(chunk) :], chunk])
-        edge = self._EDGE * _RATE // SAMPLE_RATE
-        return soxr.resample(self._recent, SAMPLE_RATE, _RATE)[edge:-edge]
+def _downsampler() -> Resampler:
+    return Resampler(SAMPLE_RATE, _RATE, delay_s=0.001)
 
 
 def _pcm(audio: Audio) -> bytes:
@@ -71,7 +61,7 @@ class _Timer:
     """Replies after a fixed silence, and stops at any speech."""
 
     def __init__(self, silence_s: float) -> None:
-        self._silence_s, self._detector, self._narrow = silence_s, _new_detector(), _Downsampler()
+        self._silence_s, self._detector, self._narrow = silence_s, _new_detector(), _downsampler()
         self._quiet_s: float | None = None  # None until the user has spoken
 
     def __call__(self, chunk: Audio) -> bool:
@@ -105,7 +95,7 @@ class _SmartTurn:
 
     def __init__(self, threshold: float, runner: asyncio.Runner) -> None:
         self._threshold, self._runner = threshold, runner
-        self.detector, self._narrow = _new_detector(), _Downsampler()
+        self.detector, self._narrow = _new_detector(), _downsampler()
         self._turn = np.zeros(0, np.float32)
         self._in_turn = self._replying = False
         self._quiet_s = 0.0

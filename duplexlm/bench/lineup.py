@@ -10,6 +10,7 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm.bench import baselines
+from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.scripted import CONTROLS, control
 from duplexlm.bench.system import Listener, System
 from duplexlm.codec.weights import weights_path
@@ -34,6 +35,8 @@ class Lineup:
 
     def systems(self, name: str) -> list[System]:
         """The system of that name, followed by its other settings for the curve."""
+        if is_address(name):
+            return [remote(name, self.manner["llm_delay"])]
         voice = piper_voice(self.loading["voice"])
         if name in CONTROLS:
             return [control(name, voice)]

@@ -26,6 +26,14 @@ def _seconds(text: str) -> float:
     return _number(text, _LONGEST_S, "a number of seconds")
 
 
+def _wait(text: str) -> float:
+    return _number(text, 25, "a number of seconds")  # A request stalls after 30.
+
+
+def _port(text: str) -> int:
+    return 0 if text == "0" else _count(text, 65_535)
+
+
 def _patience(text: str) -> float:
     return _number(text, 1, "a number")
 
@@ -59,16 +67,16 @@ def _add_network_flags(add: Callable[..., object]) -> None:
     )
 
 
-def _model_flags(bench: bool = False) -> argparse.ArgumentParser:
+def _model_flags(bench: bool = False, llm: str = _defaults.LLM) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument_group("model").add_argument
     _add_network_flags(add)
     add("--asr", default=_defaults.ASR, help="a Whisper name or folder; default: %(default)s")
     add(
         "--llm",
-        default=None if bench else _defaults.LLM,
+        default=None if bench else llm,
         help="a hub name or folder, an OpenAI-compatible URL ending in /v1, `story` or `none`; "
-        f"default: {'`story` for turns, else ' * bench}{_defaults.LLM}",
+        f"default: {'`story` for turns, else ' * bench}{llm}",
     )
     add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
     if not bench:
@@ -80,7 +88,6 @@ def _model_flags(bench: bool = False) -> argparse.ArgumentParser:
             metavar="URL|COMMAND",
             help="offer the LLM this MCP server's tools; may be repeated",
         )
-    if not bench:
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
     add(
@@ -118,12 +125,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="S",
         help="silence to append; default: until the model has finished, 60 s at most",
     )
-    add(
-        "--llm-delay",
-        type=_seconds,
-        metavar="S",
-        help="fix the background's simulated delay, so that a run repeats exactly",
-    )
+    _add_delay_flag(add)
     add("--plot", action="store_true", help="also write a PNG timeline")
 
     about = "talk through the microphone"
@@ -144,7 +146,8 @@ def make_parser() -> argparse.ArgumentParser:
         "scenes",
         metavar="SCENES",
         nargs="?",
-        help="a .json manifest, a stereo call, or a folder of calls; default: the shipped set",
+        help="a .json manifest, a stereo call, or a folder of calls; default: the shipped set. "
+        "Or a server's URL, to score it on that set",
     )
     add("-o", "--output", metavar="FOLDER", default="bench", help="default: %(default)s")
     add(
@@ -158,7 +161,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--systems",
         nargs="+",
         metavar="SYSTEM",
-        help="checkpoints, silero, smart-turn, silent, always, metronome; "
+        help="checkpoints, servers' URLs, silero, smart-turn, silent, always, metronome; "
         "default: --model and all of those",
     )
     add(
@@ -186,9 +189,61 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="S",
         help="the LLM's simulated delay; default: %(default)s",
     )
+    about = "answer a folder of Full-Duplex-Bench v1 or v1.5 in place"
+    add = commands.add_parser(
+        "fdb", parents=[_model_flags()], help=about, description=about
+    ).add_argument
+    add("folder", metavar="FOLDER", help="the benchmark, a subset or one sample")
+    add("--overwrite", action="store_true", help="replace outputs that exist; default: resume")
+    _add_delay_flag(add)
+
+    about = "write a predictions file for TurnBench"
+    add = commands.add_parser(
+        "turnbench", parents=[_model_flags(llm="none")], help=about, description=about
+    ).add_argument
+    add("input", metavar="IN", help="its Parquet shards, or stereo recordings named by their ids")
+    add("-o", "--output", metavar="FILE.json", required=True)
+    _add_delay_flag(add)
+
+    about = "serve a web page, Moshi's protocol, and OpenAI Realtime and Live"
+    serve = commands.add_parser("serve", parents=[_model_flags()], help=about, description=about)
+    _add_serve_flags(serve.add_argument)
     about = "time the tick, and find how many conversations this machine can hold"
     _add_speed_flags(commands.add_parser("speed", help=about, description=about).add_argument)
     return parser
+
+
+def _add_delay_flag(add: Callable[..., object]) -> None:
+    about = "fix the background's simulated delay, so that a run repeats exactly"
+    add("--llm-delay", type=_seconds, metavar="S", help=about)
+
+
+def _add_serve_flags(add: Callable[..., object]) -> None:
+    add("--host", default="127.0.0.1", help="default: %(default)s, which is this machine alone")
+    add("--port", type=_port, default=8998, help="default: %(default)s; 0 takes any free one")
+    add(
+        "--max-conversations",
+        type=partial(_count, most=_MOST_CONVERSATIONS),
+        default=_defaults.SLOTS,
+        metavar="N",
+        help="refuse callers beyond these; `duplexlm speed` finds N; default: %(default)s",
+    )
+    add("--token", help="what callers must send; default: DUPLEXLM_TOKEN, or none")
+    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
+    add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
+    add(
+        "--allow-origin",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="let pages from there connect; may be repeated",
+    )
+    for flag, kind, default, meaning in [
+        ("--idle-seconds", _seconds, _defaults.IDLE_S, "hang up on a client that sends nothing"),
+        ("--drain-seconds", _seconds, 25, "how long calls may go on after SIGTERM"),
+        ("--client-wait", _wait, _defaults.CLIENT_WAIT_S, "until --llm answers for a Live client"),
+    ]:
+        add(flag, type=kind, default=default, metavar="S", help=f"{meaning}; default: {default:g}")
 
 
 def _add_speed_flags(add: Callable[..., object]) -> None:

@@ -18,6 +18,7 @@ from duplexlm.bench.archive import fingerprint, outcome_of
 from duplexlm.bench.calls import scenes_of_call
 from duplexlm.bench.lineup import BASELINES, Lineup
 from duplexlm.bench.manifest import SHIPPED, read_manifest
+from duplexlm.bench.remote import is_address
 from duplexlm.bench.report import write_report
 from duplexlm.bench.scene import Scene, take_evenly
 from duplexlm.bench.scripted import CONTROLS
@@ -31,16 +32,20 @@ _NARROWEST_COLUMN, _LABEL_WIDTH = 16, 32
 
 
 def main(args: Namespace) -> int:
-    out = Path(args.output)
+    if is_address(args.scenes):
+        args.systems, args.scenes = [args.scenes, *(args.systems or ())], None
+    out, servers = Path(args.output), any(map(is_address, args.systems or ()))
     results, report = out / "results.json", out / "report.html"
     if args.scenes and Path(args.scenes).resolve() in (results.resolve(), report.resolve()):
         raise DuplexError(f"{args.scenes}: the output would overwrite it. Give another -o.")
-    suites = args.suites or (["turns"] if args.scenes else list(_defaults.SUITES))
+    suites = args.suites or (["turns"] if args.scenes or servers else list(_defaults.SUITES))
     scenes, faults = _read_scenes(args) if "turns" in suites else ([], [])
     for fault in faults:
         complain(fault)
     if "turns" in suites and not scenes:
         return 1
+    if servers and (out / "recordings").exists():
+        errors.print("Resuming. If the server has changed, give a new -o.", style="yellow")
     try:
         summary = _run(args, suites, scenes, out / "recordings")
         summary.save(results)
@@ -61,7 +66,7 @@ def main(args: Namespace) -> int:
 def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> Summary:
     lines = [line for line in _defaults.LINES if line in args.lines]
     names, probes = _names(args), choose_probes(suites, args.limit, args.seed)
-    checkpoints = [name for name in names if name not in (*BASELINES, *CONTROLS)]
+    checkpoints = [n for n in names if n not in (*BASELINES, *CONTROLS) and not is_address(n)]
     if not scenes and not checkpoints:
         raise DuplexError(
             f"{suites[0]}: only a checkpoint can take this suite. Name one in --systems."

@@ -1,4 +1,7 @@
+import hashlib
+import json
 from argparse import Namespace
+from importlib.metadata import version
 from typing import Any
 
 import duplexlm
@@ -14,6 +17,17 @@ def parts(args: Namespace) -> dict[str, Any]:
 def manner(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `Model.conversation`."""
     return {"seed": args.seed, "patience": args.patience, "backchannels": args.backchannels == "on"}
+
+
+def described(args: Namespace) -> dict[str, Any]:
+    """Everything that a stored result depends on."""
+    from duplexlm.bench.lineup import Lineup
+
+    others = {name: getattr(args, name) for name in ("say", "instructions", "llm_delay")}
+    settings = Lineup(parts(args), manner(args) | others).settings(args.model)
+    # These two may hold passwords.
+    private = json.dumps([settings.pop("llm"), args.mcp]).encode()
+    return settings | {"llm": hashlib.sha256(private).hexdigest(), "version": version("duplexlm")}
 
 
 def load_model(args: Namespace) -> "duplexlm.Model":

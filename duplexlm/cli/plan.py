@@ -52,7 +52,7 @@ def plan(source_name: str, output_name: str, plot: bool) -> list[Task]:
     _refuse_overwrites(tasks)
     if wavs[0].suffix.lower() != ".wav":
         raise DuplexError(f"{output}: the output is a WAV file. End its name in .wav.")
-    _check_writable(wavs[0].parent)
+    check_writable(wavs[0].parent)
     return tasks
 
 
@@ -100,7 +100,7 @@ def _refuse_overwrites(tasks: list[Task]) -> None:
             written[key] = task.source
 
 
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()

@@ -31,7 +31,7 @@ def progress_bar() -> Progress:
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not record.name.startswith("duplexlm.conversation"):  # Those are events' errors too.
-            errors.print(record.getMessage(), style="dim")
+            errors.print(self.format(record), style="dim")
 
 
 class Transcript:

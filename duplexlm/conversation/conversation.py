@@ -137,7 +137,7 @@ class Conversation:
             self._errors, self._user_text = self._receive(results), " ".join(ears.take_words())
             if self._user_text:
                 dialogue.add_user_words(self._user_text)
-            pending = dialogue.words_to_consider(more_are_coming=ears.recognising)
+            pending = dialogue.words_to_consider(ears.recognising, self._mind.takes_floor)
         words = word_features(*pending) if pending else None
         return self._mind.perceive(
             heard, self._sounding, dialogue.action, dialogue.status, words, ears.last_words
@@ -178,8 +178,7 @@ class Conversation:
 
     def _manage_requests(self) -> None:
         dialogue, ears = self._dialogue, self._ears
-        # The user's own function may do anything, so like a tool it never runs on a guess.
-        if dialogue.action != Action.SPEAK and not self._dispatcher.desk.is_function:
+        if dialogue.action != Action.SPEAK and self._dispatcher.takes_guesses:
             turn, context = dialogue.turn_with(ears.guessed_words)
             likely = ears.last_words and self._mind.would_delegate(turn, context)
             dialogue.requests.guess(turn if likely else "")

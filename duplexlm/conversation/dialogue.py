@@ -25,6 +25,7 @@ _TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's co
 _FILLER_AFTER = ticks(0.88)  # Each phrase also ends in up to 0.35 s of silence.
 _LONGEST_HOLD = ticks(2.4)
 _NOTHING_TO_REPEAT = "I have not said anything yet."
+_NUDGE = "(The user has not spoken. Say something to them.)"
 
 
 class Dialogue:
@@ -52,12 +53,17 @@ class Dialogue:
         self._needs_response = False  # It has the floor, but has not yet considered the words.
         self._interrupted = self._told_to_stop = self._has_led_in = False
         self._silent = self._held = 0
+        self._must_delegate = False
+        self.talks_during_tools = True
 
-    def words_to_consider(self, more_are_coming: bool) -> tuple[str, Context] | None:
+    def words_to_consider(
+        self, more_are_coming: bool, overlaps_count: bool = True
+    ) -> tuple[str, Context] | None:
         """The user's words, once the model has the floor and has yet to respond to them."""
         if self._needs_response:
             return None if more_are_coming else self.turn_with("")
-        return (self.turn_with("")[0], "overlap") if self._turn and self._has_floor else None
+        overlapped = self._turn and self._has_floor and overlaps_count
+        return (self.turn_with("")[0], "overlap") if overlapped else None
 
     def turn_with(self, more_words: str) -> tuple[str, Context]:
         words = " ".join([*self._turn, more_words]).split()[-_TURN_WORDS:]
@@ -100,6 +106,18 @@ class Dialogue:
     def add_user_words(self, text: str) -> None:
         self._turn.append(text)
 
+    def drop_user_words(self) -> None:
+        self._turn = []
+
+    def answer_on_order(self, follows_speech: bool) -> None:
+        """Delegate whatever has been said, without waiting for the model to choose that."""
+        if self.is_replying:
+            return
+        if follows_speech or self._turn:
+            self.take_floor(words_are_late=True)
+        self.action, self._needs_response, self._silent = Action.SPEAK, True, 0
+        self._must_delegate, self._told_to_stop = True, False
+
     def take_floor(self, words_are_late: bool) -> None:
         """An opener sounds at once, unless it is only going on after a stop for nothing."""
         self.action, self._needs_response, self._silent = Action.SPEAK, True, 0
@@ -115,22 +133,26 @@ class Dialogue:
     def yield_floor(self) -> Sound:
         fading = self._fade()
         self.action, self._needs_response, self._told_to_stop = Action.SILENCE, False, False
-        self._interrupted = not self._reply.finished
+        self._interrupted, self._must_delegate = not self._reply.finished, False
         return fading
 
     def respond(self, move: Move, delegate: bool) -> Sound | None:
         """To the user's words. Returns a frame that fades out, if they cut a reply short."""
         (turn, context), self._turn = self.turn_with(""), []
+        ordered, self._must_delegate = self._must_delegate and not self._told_to_stop, False
         if self._told_to_stop:
             move, delegate = Move.STOP, False
+        delegate |= ordered
         goes_on = not delegate and (
             move == Move.PASS or (move == Move.RESUME and not self._reply.finished)
         )
         fading = self._fade() if not goes_on and self.is_replying else None
         self._needs_response = self._interrupted = self._told_to_stop = False
         if not goes_on:
-            self.history.add("user", turn)
+            unasked = ordered and not turn and not self.history.awaits_answer
+            self.history.add("user", _NUDGE if unasked else turn)
             self._carry_out(move, delegate, word_features(turn, context))
+            self._has_led_in |= ordered and not turn
         self.requests.guess("")
         self._take_orders()
         return fading
@@ -228,6 +250,8 @@ class Dialogue:
         return self._reply.interrupt() if self.is_replying else Sound()
 
     def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
+        if self.requests.tools_are_running and not self.talks_during_tools:
+            return None
         reply = self._reply
         awaits_answer = self.is_replying and reply.request is not None
         if awaits_answer and not self._has_led_in and (not reply.has_words or at_once):

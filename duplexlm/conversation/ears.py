@@ -87,6 +87,12 @@ class Ears:
             self._guess, self._speech_frames = None, 0
             del self._frames[: len(self._frames) - min(self._quiet, _PRE_ROLL)]
 
+    def drop_all(self) -> None:
+        self._commands += [Cancel(job) for job in (self._guess, *self._certain) if job]
+        self._guess = self._latest = None
+        self._frames, self._speech_frames, self._texts, self.last_words = [], 0, {}, ""
+        self._certain.clear()
+
     def receive(self, job: Transcribe, text: str) -> None:
         if job is self._guess or job in self._certain:
             self._texts[job] = text

@@ -30,6 +30,27 @@ class History:
             ):
                 self._start += 1
 
+    @property
+    def awaits_answer(self) -> bool:
+        return bool(self.messages) and self.messages[-1]["role"] != "assistant"
+
+    def forget(self, unheard: Sequence[str]) -> None:
+        """Take the last words off the latest reply. Those that it never held are passed over."""
+        replies = [n for n, m in enumerate(self.messages) if m["role"] == "assistant"]
+        if not replies:
+            return
+        at, reply = replies[-1], self.messages[replies[-1]]
+        words = reply["content"].split()
+        for word in reversed(unheard):
+            if words[-1:] == [word]:
+                words.pop()
+        reply["content"] = " ".join(words)
+        if not words and "tool_calls" not in reply:
+            later, self.messages[at:] = self.messages[at + 1 :], []
+            self._start = min(self._start, max(0, at - 1))
+            for message in later:
+                self.add(message["role"], message["content"])
+
     def add_calls(self, calls: Sequence[Call]) -> list[Message]:
         """Returns the message for each call's result, whose content is to be filled in."""
         results = [{"role": "tool", "tool_call_id": call.id, "content": ""} for call in calls]

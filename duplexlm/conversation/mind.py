@@ -24,7 +24,8 @@ class Decision:
 class Mind:
     def __init__(self, checkpoint: Checkpoint, patience: float, backchannels: bool) -> None:
         self._lm, self.tokenizer, self.seat = checkpoint.lm, checkpoint.tokenizer, Seat()
-        self._start_threshold = self._lm.config.thresholds.start_at(patience)
+        self.patience, self.user_is_speaking = patience, False
+        self.takes_floor = self.yields = True  # unless a server's client keeps these to itself
         self._backchannels, self._turn = backchannels, LongTurn()
         self._last_guess: tuple[list[int], bool] = [], False
 
@@ -60,17 +61,21 @@ class Mind:
         thresholds, words = self._lm.config.thresholds, percept.words
         may_backchannel = percept.status == Status.UNACKNOWLEDGED_TURN
         is_speaking = percept.action == Action.SPEAK
-        if chances.speak > (1 - thresholds.stop if is_speaking else self._start_threshold):
+        if not (self.yields if is_speaking else self.takes_floor):
+            chosen = Action.SPEAK if is_speaking else Action.SILENCE
+        elif chances.speak > (
+            1 - thresholds.stop if is_speaking else thresholds.start_at(self.patience)
+        ):
             chosen = Action.SPEAK
         elif chances.backchannel > thresholds.backchannel and may_backchannel:
             chosen = Action.BACKCHANNEL
         else:
             chosen = Action.SILENCE
-        user_is_speaking = chances.user_speech > thresholds.user_speech
-        self._turn.add(user_is_speaking, percept.action)
+        self.user_is_speaking = chances.user_speech > thresholds.user_speech
+        self._turn.add(self.user_is_speaking, percept.action)
         return Decision(
             action=chosen,
             delegate=words is not None and chances.delegate > thresholds.delegate,
             move=choose_move(self._lm, self.tokenizer, words) if words else Move.PASS,
-            user_is_speaking=user_is_speaking,
+            user_is_speaking=self.user_is_speaking,
         )

@@ -48,6 +48,7 @@ class Requests:
         self._guess: Request | None = None
         self._guess_results: list[Result] = []
         self._running: dict[Call, tuple[Request, list[Message]]] = {}
+        self._priming: Prime | None = None
 
     @property
     def tools_are_running(self) -> bool:
@@ -55,7 +56,12 @@ class Requests:
 
     def instruct(self, instructions: str | None) -> None:
         self._system = system_message(instructions)
-        self._commands.append(Prime([self._system], self._tools))
+        self.offer(self._tools)
+
+    def offer(self, tools: tuple[ToolSchema, ...]) -> None:
+        self._commands += [Cancel(self._priming)] if self._priming else []
+        self._tools, self._priming = tools, Prime([self._system], tools)
+        self._commands.append(self._priming)
 
     def take_notes(self) -> Notes:
         notes, self._notes = self._notes, Notes()

@@ -76,13 +76,18 @@ class Dispatcher:
             raise DuplexError("an `llm` function is offered no tools. Call them from it instead.")
         self.schemas = tuple(tool.schema for tool in self._tools.values())
         self.users_loop: asyncio.AbstractEventLoop | None = None
+        # The user's own function may do anything, so like a tool it never runs on a guess.
+        self.llm, self.takes_guesses = desk.llm, not desk.is_function
+        self.clients_tools: dict[str, Callable[[Call], Coroutine[Any, Any, Result]]] = {}
 
     def submit(self, job: Job, deliver: Deliver) -> Callable[[], object]:
         desk = self.desk
         if not desk.close.alive:
             raise DuplexError(STOPPED)
         if isinstance(job, Ask):
-            return self._start(answer(desk.llm, job, deliver), desk.is_function, deliver)
+            return self._start(answer(self.llm, job, deliver), desk.is_function, deliver)
+        if isinstance(job, Call) and job.name in self.clients_tools:
+            return self._start(self.clients_tools[job.name](job), False, deliver)
         if isinstance(job, Call):
             is_users = job.name in self._tools and self._tools[job.name].is_users
             return self._start(run_call(job, self._tools), is_users, deliver)

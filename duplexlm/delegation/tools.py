@@ -14,7 +14,8 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm.background.jobs import Call, Result, ToolSchema
 
 TOOL_TIMEOUT_S = 60
-_RESULT_LETTERS = 8000
+RESULT_LETTERS = 8000
+NO_RESULT = f"No result after {TOOL_TIMEOUT_S} s. It may yet take effect."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +73,11 @@ async def run_call(call: Call, tools: dict[str, Tool]) -> Result:
     deadline = asyncio.timeout(TOOL_TIMEOUT_S)
     try:
         async with deadline:
-            return Result(text=(await tools[call.name].run(call.arguments))[:_RESULT_LETTERS])
+            return Result(text=(await tools[call.name].run(call.arguments))[:RESULT_LETTERS])
     except pydantic.ValidationError as error:
         faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
-        return Result(error=f"Wrong arguments. {'; '.join(faults)}"[:_RESULT_LETTERS])
+        return Result(error=f"Wrong arguments. {'; '.join(faults)}"[:RESULT_LETTERS])
     except Exception as error:  # Whatever a tool raises, the conversation goes on.
         if deadline.expired():
-            return Result(error=f"No result after {TOOL_TIMEOUT_S} s. It may yet take effect.")
-        return Result(error=f"{type(error).__name__}: {error}"[:_RESULT_LETTERS])
+            return Result(error=NO_RESULT)
+        return Result(error=f"{type(error).__name__}: {error}"[:RESULT_LETTERS])

@@ -23,9 +23,9 @@ from duplexlm.voice.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
 from duplexlm.voice.speech import Planned
 
 # In steps. Pauses are set by rule, so that none is long enough to be taken for the end.
-_PAUSES = {NO_PAUSE: 0, COMMA: 10} | dict.fromkeys(GAPS[2:], 22)
+_PAUSES = {NO_PAUSE: 0, COMMA: 8} | dict.fromkeys(GAPS[2:], 14)
 _SHORTEST, _LONGEST = 2, 30
-_LEAD = 3
+_LEAD = 2
 _SEEDED_PACE = 0.03
 
 

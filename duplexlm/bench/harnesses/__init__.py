@@ -1,0 +1,1 @@
+"""The files that other benchmarks expect of a system."""

@@ -1,0 +1,1 @@
+"""Many callers through one model, over WebSockets. Nothing here imports PyTorch."""

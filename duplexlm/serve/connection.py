@@ -1,0 +1,218 @@
+"""One WebSocket from start to end, within the limits. Each protocol is a subclass."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from duplexlm._clock import TICK_S, Audio
+from duplexlm._errors import DuplexError
+from duplexlm.serve import settings
+from duplexlm.serve.faults import BROKEN, PAST_A_LIMIT, Hangup
+from duplexlm.serve.hub import Hub, Line, Order, Tick
+
+if TYPE_CHECKING:
+    from duplexlm.conversation.steering import Steering
+
+_log = logging.getLogger(__name__)
+_LAST_WORDS_S = 2
+_REASON_BYTES = 120
+
+
+class Connection:
+    fills_gaps: ClassVar[bool]
+
+    def __init__(self, socket: WebSocket, hub: Hub) -> None:
+        self.socket, self.hub, self.settings = socket, hub, hub.settings
+        self.loop, self.line = asyncio.get_running_loop(), None
+        self.line: Line | None
+        wish = socket.query_params.get("events") or socket.headers.get("x-duplexlm-events")
+        self._wants_events = wish == "1"
+        self._outbox, self._unsent = asyncio.Queue[str | bytes](), 0
+        self._ended: asyncio.Future[Hangup | None] = self.loop.create_future()
+        self._began = self._active_at = self._allowed_at = time.monotonic()
+        self._allowance, self._letters = float(settings.BURST_BYTES), 0
+        self._joining: asyncio.Future[Line] | None = None
+
+    async def start(self) -> None:
+        """Runs before the first message is read."""
+
+    async def receive(self, message: str | bytes) -> None:
+        raise NotImplementedError
+
+    def play(self, tick: Tick) -> None:
+        raise NotImplementedError
+
+    def send_notice(self, notice: dict[str, Any]) -> None:
+        """Something of our own, in a form that the protocol's other clients pass over."""
+        raise NotImplementedError
+
+    def explain(self, why: Hangup) -> None:
+        raise NotImplementedError
+
+    async def run(self) -> None:
+        """Frees the slot that was taken for it."""
+        tasks = [asyncio.create_task(self._guarded(job)) for job in (self._read, self._watch)]
+        writer = asyncio.create_task(self._guarded(self._write))
+        try:
+            try:
+                why = await self._ended
+            finally:
+                await self._leave(tasks)
+            if why:
+                await self._say_goodbye(why)
+        finally:
+            writer.cancel()
+
+    async def join(self, seed: int | None = None) -> None:
+        opening = partial(self.hub.join, self, self.fills_gaps, seed)
+        self._joining = self.loop.run_in_executor(None, opening)
+        self.line = await asyncio.shield(self._joining)
+
+    def hear(self, frames: Sequence[Audio]) -> None:
+        assert self.line
+        self.hub.send(self.line, frames)
+
+    def steer(self, order: Order | None, then: Callable[[], object] | None = None) -> None:
+        """After the audio so far. `then` runs here, just before the first tick that it affects."""
+
+        def both(steering: "Steering") -> None:
+            if order:
+                order(steering)
+            if then:
+                self.post(then)
+
+        assert self.line
+        self.hub.send(self.line, order=both)
+
+    def send(self, message: str | bytes) -> None:
+        self._unsent += len(message)
+        self._outbox.put_nowait(message)
+        if self._unsent > settings.UNSENT_BYTES:
+            self.hang_up(Hangup(PAST_A_LIMIT, "slow_reader", "The client is not reading."))
+
+    def spend(self, cost: int) -> None:
+        now = time.monotonic()
+        refilled = self._allowance + (now - self._allowed_at) * settings.BYTES_PER_S
+        self._allowance, self._allowed_at = min(refilled, settings.BURST_BYTES) - cost, now
+        if self._allowance < 0:
+            raise Hangup(PAST_A_LIMIT, "rate_limit_exceeded", "Messages are coming too fast.")
+
+    def keep(self, text: str) -> str:
+        """Count text that stays in memory for the rest of the call."""
+        self._letters += len(text)
+        if self._letters > settings.ALL_TEXT_LETTERS:
+            message = f"A call takes {settings.ALL_TEXT_LETTERS} characters of text in all."
+            raise Hangup(PAST_A_LIMIT, "text_limit_exceeded", message)
+        return text
+
+    def post(self, work: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The server's loop has closed.
+            self.loop.call_soon_threadsafe(self._unless_ended, work)
+
+    def on_tick(self, tick: Tick) -> None:
+        if tick.event.action != "silence":
+            self._active_at = time.monotonic()
+        if self._wants_events:
+            self.send_notice({"type": "duplexlm.event", **_shareable(tick)})
+        self.play(tick)
+        self.hub.metrics.frame.observe(max(0, time.monotonic() - tick.frame.due))
+
+    def on_drop(self, frames: int) -> None:
+        self.send_notice({"type": "duplexlm.dropped", "seconds": round(frames * TICK_S, 2)})
+
+    def hang_up(self, why: Hangup | None) -> None:
+        """None if the client has gone."""
+        if not self._ended.done():
+            self._ended.set_result(why)
+
+    def _unless_ended(self, work: Callable[[], object]) -> None:
+        try:
+            if not self._ended.done():
+                work()
+        except Exception as error:
+            self._fail(error)
+
+    async def _guarded(self, job: Callable[[], Any]) -> None:
+        try:
+            await job()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, Hangup):
+            self.hang_up(error)
+        elif isinstance(error, WebSocketDisconnect):
+            self.hang_up(None)
+        else:
+            _log.error("A call failed: %s", error, exc_info=not isinstance(error, DuplexError))
+            self.hang_up(Hangup(BROKEN, "server_error", "The server failed. Connect again."))
+
+    async def _read(self) -> None:
+        await self.start()
+        while (message := await self.socket.receive())["type"] == "websocket.receive":
+            data = message["bytes"] if message.get("text") is None else message["text"]
+            self._active_at = time.monotonic()
+            self.spend(max(len(data), settings.LEAST_MESSAGE_COST))
+            await self.receive(data)
+            await asyncio.sleep(0)  # Queued messages would otherwise keep the loop to themselves.
+        self.hang_up(None)
+
+    async def _write(self) -> None:
+        while True:
+            message = await self._outbox.get()
+            kind = "text" if isinstance(message, str) else "bytes"
+            # The server raises this if it has just closed the socket itself, as for a lost ping.
+            with suppress(RuntimeError, WebSocketDisconnect):
+                await self.socket.send({"type": "websocket.send", kind: message})
+            self._unsent -= len(message)
+            self._outbox.task_done()
+
+    async def _watch(self) -> None:
+        idle_s, over_at = self.settings.idle_s, self._began + settings.LONGEST_CALL_S
+        while (wait := min(self._active_at + idle_s, over_at) - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        if time.monotonic() >= over_at:
+            raise Hangup(PAST_A_LIMIT, "session_expired", "The call is at its time limit.")
+        raise Hangup(PAST_A_LIMIT, "idle_timeout", f"Nothing was sent for {idle_s:g} s.")
+
+    async def _leave(self, tasks: list[asyncio.Task[None]]) -> None:
+        for task in tasks:
+            task.cancel()
+        try:
+            if self._joining:
+                with suppress(DuplexError):
+                    self.hub.leave(await self._joining)
+        finally:
+            self.line = self._joining = None
+            self.hub.free_slot()
+
+    async def _say_goodbye(self, why: Hangup) -> None:
+        if why.code:
+            self.hub.metrics.hangups.labels(why.code).inc()
+        self.explain(why)
+        with suppress(TimeoutError, RuntimeError, WebSocketDisconnect):
+            async with asyncio.timeout(_LAST_WORDS_S):
+                await self._outbox.join()
+                reason = str(why).encode()[:_REASON_BYTES].decode(errors="ignore")
+                await self.socket.close(why.status, reason)
+
+
+def _shareable(tick: Tick) -> dict[str, Any]:
+    """The event, less what is the operator's alone: prompts, tools' results and addresses."""
+    event = tick.event
+    return asdict(event) | {
+        "requests": [{"id": note["id"], "state": note["state"]} for note in event.requests],
+        "tool_calls": [{k: call[k] for k in ("id", "name", "state")} for call in event.tool_calls],
+        "error": event.error and FAILED,
+        "user_is_speaking": tick.hearing.user_is_speaking,
+    }
+
+
+FAILED = "The language model, recognition or the voice failed. The server's log has the cause."

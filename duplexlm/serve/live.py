@@ -1,0 +1,230 @@
+"""`/v1/live/sessions`: OpenAI Live. Sound flows all the time, and the client answers delegations."""
+
+import asyncio
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from duplexlm._clock import TICK_S
+from duplexlm._wire import RawReader, RawWriter
+from duplexlm.serve.connection import FAILED
+from duplexlm.serve.faults import Hangup, Rejected
+from duplexlm.serve.hub import Tick
+from duplexlm.serve.json_events import (
+    Append,
+    AudioFormat,
+    Command,
+    JsonConnection,
+    Message,
+    Name,
+    Text,
+    encoded,
+    handles,
+    new_id,
+)
+from duplexlm.serve.role import Role
+from duplexlm.serve.settings import LONGEST_CALL_S
+
+_UNASKED_WAIT_S = 1.0  # for a client that has shown no sign of answering delegations
+_AHEAD_S = 0.24
+_CLOSED = Hangup(1000).status
+
+
+class _Audio(BaseModel):
+    format: AudioFormat | None = None
+
+
+class _Backend(BaseModel):
+    model: Name = ""
+    instructions: Text | None = None
+    tools: Annotated[list[object], Field(max_length=0)] | None = None
+
+
+class _Delegation(BaseModel):
+    type: Literal["client", "responses"]
+    responses: _Backend | None = None
+
+
+class _Session(BaseModel):
+    model: Name | None = None
+    instructions: Text | None = None
+    audio: _Audio | None = None
+    delegation: _Delegation | None = None
+    input: Annotated[list[Message], Field(max_length=128)] | None = None
+    speech_eagerness: Literal["low", "medium", "high"] | None = None
+
+
+class _Configure(Command):
+    session: _Session
+
+
+class _Context(Command):
+    content: Text
+    delegation_id: Name | None = None
+
+
+class Live(JsonConnection):
+    async def start(self) -> None:
+        self._session: dict[str, Any] = {}
+        self._now_ms, self._speech_ms = 0, list[int]()
+        self._muted, self._sent, self._fillers = False, 0, 0
+        self._request, self._delegation = 0, ""
+        self._answer = Future[str]()
+        self._answer.cancel()
+
+    def admit(self, command: Command) -> None:
+        if bool(self._session) == (command.type == "session.start"):
+            raise Rejected("invalid_event", "Send session.start first, and only once.", "type")
+
+    @handles("session.start")
+    async def _start(self, event: _Configure) -> None:
+        asked, settings = event.session, self.settings
+        wire = ((asked.audio or _Audio()).format or AudioFormat()).wire
+        self._reader, self._writer = RawReader(wire), RawWriter(wire)
+        delegation = asked.delegation or _Delegation(type="client")
+        self._to_client = delegation.type == "client"
+        self._wait_s = min(
+            settings.client_wait_s, float("inf") if asked.delegation else _UNASKED_WAIT_S
+        )
+        self._role = Role(asked.instructions or settings.instructions)
+        await self.join()
+        patience = settings.patience_for(asked.speech_eagerness)
+        self.steer(lambda steering: steering.set_manner(patience))
+        if self._to_client:
+            self.steer(lambda steering: steering.ask_client_first(self._clients_answer))
+        for message in asked.input or ():
+            self._remember(message)
+        self._instruct(delegation.responses.instructions if delegation.responses else None)
+        self._session = {
+            "id": new_id("sess"),
+            "model": asked.model or settings.name,
+            "status": "active",
+            "expires_at": int(time.time()) + LONGEST_CALL_S,
+            "instructions": asked.instructions,
+            "audio": {"format": vars(wire)},
+            "delegation": delegation.model_dump(exclude_none=True),
+            "speech_eagerness": asked.speech_eagerness or "medium",
+        }
+        self._started_at = time.monotonic()
+        self._confirm("session.started", event, session=self._session)
+
+    @handles("session.update")
+    def _update(self, event: _Configure) -> None:
+        if delegation := event.session.delegation:
+            if (delegation.type == "client") != self._to_client:
+                message = "The kind of delegation is fixed at the start."
+                raise Rejected("invalid_value", message, "session.delegation.type")
+            self._instruct(delegation.responses.instructions if delegation.responses else None)
+        self._confirm("session.updated", event, session=self._session)
+
+    @handles("session.input_audio.append")
+    def _append(self, event: Append) -> None:
+        self.hear([frame * (not self._muted) for frame in self._reader.frames(event.decoded())])
+
+    @handles("session.input_audio.mute", "session.input_audio.unmute")
+    def _mute(self, event: Command) -> None:
+        self._muted = event.type.endswith(".mute")
+        self._confirm(f"{event.type}d", event)
+
+    @handles("session.commentary.append")
+    def _comment(self, event: _Context) -> None:
+        text = self.keep(event.content)
+        self._wait_s = self.settings.client_wait_s if event.delegation_id else self._wait_s
+        if event.delegation_id not in (None, self._delegation):
+            self._instruct(text)  # The user has moved on, so it is no longer the answer.
+        else:
+            try:
+                self._answer.set_result(text)
+            except InvalidStateError:
+                self.steer(lambda steering: steering.conversation.say(text))
+        self._confirm_appended(event)
+
+    @handles("session.thinking.append", "session.instructions.append")
+    def _note(self, event: _Context) -> None:
+        self._instruct(event.content)
+        self._confirm_appended(event)
+
+    @handles("session.close")
+    def _close(self, event: Command) -> None:
+        self._closed("close_requested", event.event_id)
+        raise Hangup(_CLOSED)
+
+    def play(self, tick: Tick) -> None:
+        if not self._session:
+            return
+        event, self._now_ms = tick.event, round(tick.event.time * 1000)
+        if tick.hearing.user_is_speaking:
+            self._speech_ms = [*(self._speech_ms[:1] or [self._now_ms - 80]), self._now_ms]
+        if event.user_text:
+            span, self._speech_ms = self._speech_ms or [self._now_ms] * 2, []
+            self._transcript("input", event.user_text, *span)
+        for note in event.requests if self._to_client else ():
+            if note["state"] == "sent" and note["id"] != self._request:
+                self._request, self._delegation = note["id"], new_id("deleg")
+                delegation = {"id": self._delegation, "type": "delegation", "target": "client"}
+                self.emit(
+                    "session.delegation.created", offset_ms=self._now_ms, delegation=delegation
+                )
+            elif note["state"] == "cancelled" and note["id"] == self._request:
+                self._delegation = ""
+        if not self._was_sent_as_filler(tick):
+            self._sent += 1
+            self.emit("session.output_audio.delta", delta=encoded(self._writer.encode(tick.audio)))
+        if event.text:
+            self._transcript("output", event.text, self._now_ms, self._now_ms + 80)
+        if event.error:
+            self.emit_error(
+                {"type": "server_error", "code": "backend_error", "message": FAILED}, None
+            )
+
+    def emit_error(self, error: dict[str, Any], event_id: str | None) -> None:
+        self.emit("error", error=error | {"client_event_id": event_id}, client_event_id=event_id)
+
+    def explain(self, why: Hangup) -> None:
+        super().explain(why)
+        if why.code and self._session:
+            self._closed("expired" if why.code == "session_expired" else "connection_lost", None)
+
+    def _was_sent_as_filler(self, tick: Tick) -> bool:
+        """Audio that was only held up would otherwise leave the reply late for ever after."""
+        self._fillers += tick.frame.is_filler
+        is_ahead = self._sent * TICK_S > time.monotonic() - self._started_at + _AHEAD_S
+        skipped = bool(self._fillers) and is_ahead and not tick.audio.any()
+        self._fillers -= skipped
+        return skipped
+
+    async def _clients_answer(self) -> str | None:
+        """On the model's own event loop."""
+        self._answer = answer = Future[str]()
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(asyncio.wrap_future(answer), self._wait_s)
+        return None
+
+    def _remember(self, message: Message) -> None:
+        if message.role in ("user", "assistant"):
+            text = self.keep(message.text)
+            self.steer(lambda steering: steering.remember(message.role, text))
+        else:
+            self._role.add(message.text)
+
+    def _instruct(self, note: str | None) -> None:
+        if note:
+            self._role.add(note)
+        role = self._role.text
+        self.steer(lambda steering: steering.instruct(role))
+
+    def _transcript(self, side: str, text: str, start_ms: int, end_ms: int) -> None:
+        self.emit(f"session.{side}_transcript.delta", delta=text, start_ms=start_ms, end_ms=end_ms)
+
+    def _confirm(self, kind: str, event: Command, **fields: object) -> None:
+        self.emit(kind, client_event_id=event.event_id, **fields)
+
+    def _confirm_appended(self, event: Command) -> None:
+        self._confirm(f"{event.type}ed", event, start_ms=self._now_ms, end_ms=self._now_ms)
+
+    def _closed(self, reason: str, event_id: str | None) -> None:
+        fields = {"session": self._session, "usage": {"seconds": self._now_ms / 1000}}
+        self.emit("session.closed", reason=reason, client_event_id=event_id, **fields)
