@@ -25,7 +25,7 @@ class Format:
 
     def decode(self, data: bytes) -> Audio:
         if self.type == "audio/pcm":
-            return np.frombuffer(data, "<i2").astype(np.float32) / 32768
+            return np.divide(np.frombuffer(data, "<i2"), 32768, dtype=np.float32)
         raw = {"format": "RAW", "subtype": _SUBTYPES[self.type], "channels": 1}
         return soundfile.read(io.BytesIO(data), dtype="float32", samplerate=self.rate, **raw)[0]
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from duplexlm.conversation.steering import Steering
 
 _log = logging.getLogger(__name__)
+FAILED = "The language model, recognition or the voice failed. The server's log has the cause."
 _LAST_WORDS_S = 2
 _REASON_BYTES = 120
 
@@ -30,8 +31,8 @@ class Connection:
 
     def __init__(self, socket: WebSocket, hub: Hub) -> None:
         self.socket, self.hub, self.settings = socket, hub, hub.settings
-        self.loop, self.line = asyncio.get_running_loop(), None
-        self.line: Line | None
+        self.loop = asyncio.get_running_loop()
+        self.line: Line | None = None
         wish = socket.query_params.get("events") or socket.headers.get("x-duplexlm-events")
         self._wants_events = wish == "1"
         self._outbox, self._unsent = asyncio.Queue[str | bytes](), 0
@@ -213,6 +214,3 @@ def _shareable(tick: Tick) -> dict[str, Any]:
         "error": event.error and FAILED,
         "user_is_speaking": tick.hearing.user_is_speaking,
     }
-
-
-FAILED = "The language model, recognition or the voice failed. The server's log has the cause."

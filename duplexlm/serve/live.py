@@ -1,4 +1,4 @@
-"""`/v1/live/sessions`: OpenAI Live. Sound flows all the time, and the client answers delegations."""
+"""`/v1/live/sessions`: OpenAI Live. Sound always flows, and the client answers delegations."""
 
 import asyncio
 import time
@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
+from starlette.websockets import WebSocket
 
 from duplexlm._clock import TICK_S
 from duplexlm._wire import RawReader, RawWriter
 from duplexlm.serve.connection import FAILED
-from duplexlm.serve.faults import Hangup, Rejected
-from duplexlm.serve.hub import Tick
+from duplexlm.serve.faults import NORMAL, Hangup, Rejected
+from duplexlm.serve.hub import Hub, Tick
 from duplexlm.serve.json_events import (
     Append,
     AudioFormat,
@@ -30,7 +31,6 @@ from duplexlm.serve.settings import LONGEST_CALL_S
 
 _UNASKED_WAIT_S = 1.0  # for a client that has shown no sign of answering delegations
 _AHEAD_S = 0.24
-_CLOSED = Hangup(1000).status
 
 
 class _Audio(BaseModel):
@@ -67,7 +67,8 @@ class _Context(Command):
 
 
 class Live(JsonConnection):
-    async def start(self) -> None:
+    def __init__(self, socket: WebSocket, hub: Hub) -> None:
+        super().__init__(socket, hub)
         self._session: dict[str, Any] = {}
         self._now_ms, self._speech_ms = 0, list[int]()
         self._muted, self._sent, self._fillers = False, 0, 0
@@ -150,7 +151,7 @@ class Live(JsonConnection):
     @handles("session.close")
     def _close(self, event: Command) -> None:
         self._closed("close_requested", event.event_id)
-        raise Hangup(_CLOSED)
+        raise Hangup(NORMAL)
 
     def play(self, tick: Tick) -> None:
         if not self._session:

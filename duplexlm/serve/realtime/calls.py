@@ -1,4 +1,4 @@
-"""Function calls that wait for the client's output. The model's loop and the server's share them."""
+"""Function calls that wait for the client's output. Two event loops share them."""
 
 import asyncio
 from concurrent.futures import Future, InvalidStateError

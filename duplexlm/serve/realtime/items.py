@@ -19,8 +19,8 @@ class Kept:
 
 class Items:
     def __init__(self, emit: Emit) -> None:
-        self._emit, self.latest = emit, None
-        self.latest: str | None
+        self._emit = emit
+        self.latest: str | None = None
         self.kept: dict[str, Kept] = {}
 
     def add(self, id: str | None = None, **fields: object) -> Kept:

@@ -18,8 +18,8 @@ class Response:
         self._output: list[dict[str, Any]] = []
         self.message: Kept | None = None
         self._place: dict[str, object] = {}
-        self.has_calls, self.error = False, None
-        self.error: str | None
+        self.has_calls = False
+        self.error: str | None = None
         emit("response.created", response=self._described("in_progress", None))
 
     def add_sound(self, audio: bytes, text: str) -> None:
@@ -91,7 +91,7 @@ class Response:
     def _described(self, status: str, details: dict[str, Any] | None) -> dict[str, object]:
         # There are no tokens to count, but some clients cannot do without the fields.
         usage = dict.fromkeys(["total_tokens", "input_tokens", "output_tokens"], 0)
-        parts = {f"{side}_token_details": {} for side in ("input", "output")}
+        parts: dict[str, object] = {f"{side}_token_details": {} for side in ("input", "output")}
         return {
             "id": self._id,
             "object": "realtime.response",

@@ -31,8 +31,8 @@ class Realtime(JsonConnection):
         self._response: Response | None = None
         self._detection: commands.TurnDetection | None = commands.TurnDetection()
         self._tools: dict[str, commands.Tool] = {}
-        self._is_backchannel, self._latest_reply = False, None
-        self._latest_reply: Kept | None
+        self._is_backchannel = False
+        self._latest_reply: Kept | None = None
         self._session: dict[str, Any] = {
             "type": "realtime",
             "object": "realtime.session",
@@ -49,10 +49,10 @@ class Realtime(JsonConnection):
     @handles("session.update")
     def _update(self, event: commands.Update) -> None:
         asked, sides = event.session, event.session.audio or commands.Sides()
-        if (wire := sides.input and sides.input.format) and wire.wire != self._reader.format:
-            self._reader = RawReader(wire.wire)
-        if (wire := sides.output and sides.output.format) and wire.wire != self._writer.format:
-            self._writer = RawWriter(wire.wire)
+        if sides.input and (heard := sides.input.format) and heard.wire != self._reader.format:
+            self._reader = RawReader(heard.wire)
+        if sides.output and (said := sides.output.format) and said.wire != self._writer.format:
+            self._writer = RawWriter(said.wire)
         if sides.input and "turn_detection" in sides.input.model_fields_set:
             self._detect_turns(sides.input.turn_detection)
         if asked.instructions is not None:

@@ -32,14 +32,14 @@ class Turns:
             self._ended_ms = now_ms
         self._speech, self._quiet = (self._speech + 1, 0) if speaking else (0, self._quiet + 1)
         self._text += event.user_text
+        is_speech = self._speech >= _SURELY_SPEECH or (was_cut and self._quiet < _SURELY_SPEECH)
         longest = _SURELY_OVER if self.model_responds else _OVER_UNDER_MANUAL_RESPONSES
         if self._open and (has_floor or self._quiet >= longest):
             self.commit()
-        elif not self._open and self.detects and not has_floor:
-            if self._speech >= _SURELY_SPEECH or (was_cut and self._quiet < _SURELY_SPEECH):
-                self._open = new_id("item")
-                times = {"audio_start_ms": self._began_ms, "item_id": self._open}
-                self._emit("input_audio_buffer.speech_started", **times)
+        elif not self._open and self.detects and not has_floor and is_speech:
+            self._open = new_id("item")
+            times = {"audio_start_ms": self._began_ms, "item_id": self._open}
+            self._emit("input_audio_buffer.speech_started", **times)
         if self._text and self.detects and not self._open and not self._awaiting_words:
             self.commit()  # words that the model talked through
         if not tick.hearing.words_are_coming:
@@ -75,7 +75,7 @@ class Turns:
         about = {"item_id": kept.item["id"], "content_index": 0}
         if text:
             self._emit(f"{_TRANSCRIPTION}.delta", delta=text, **about)
-        usage = {"type": "duration", "seconds": 0}
+        usage = {"type": "duration", "seconds": 0}  # There is nothing to bill.
         self._emit(f"{_TRANSCRIPTION}.completed", transcript=text, usage=usage, **about)
 
 

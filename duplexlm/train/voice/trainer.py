@@ -16,6 +16,7 @@ from duplexlm.native.depth import HALF
 from duplexlm.native.spelling import Speller, symbols_of
 from duplexlm.native.voice import Voice, has_voice
 from duplexlm.train.corpus import AGENT, list_recordings
+from duplexlm.train.muon import Muon
 from duplexlm.train.progress import Progress
 from duplexlm.train.voice.aligner import Aligner, script_of
 from duplexlm.train.voice.dataset import Timeline
@@ -59,7 +60,7 @@ def train_voice(
     torch.manual_seed(settings.seed)
     voice = _new_voice(replace(config, symbols=symbols), timeline, parent).to(device)
     described = voice.config, settings, timeline.frames, parent is None
-    progress = Progress(voice, _optimizers(voice, settings), described)
+    progress = Progress(voice, _optimizers(voice, settings, bfloat16), described)
     if resume.exists():
         progress.resume(resume)
 
@@ -121,15 +122,12 @@ def _inherit(voice: Voice, parent: Voice) -> None:
     voice.load_state_dict(weights | {"planner.symbols.weight": table})
 
 
-def _optimizers(voice: Voice, settings: VoiceSettings) -> list[torch.optim.Optimizer]:
+def _optimizers(
+    voice: Voice, settings: VoiceSettings, bfloat16: bool
+) -> list[torch.optim.Optimizer]:
     """Muon needs far fewer steps than Adam, but suits large matrices only."""
     linears = [module.weight for module in voice.modules() if isinstance(module, nn.Linear)]
     matrices = [weight for weight in linears if min(weight.shape) >= _SMALLEST_MATRIX]
     others = [weight for weight in voice.parameters() if all(weight is not m for m in matrices)]
-    muon = torch.optim.Muon(
-        [{"params": matrices}],
-        weight_decay=settings.weight_decay,
-        momentum=0.9,
-        adjust_lr_fn="match_rms_adamw",
-    )
+    muon = Muon(matrices, settings.weight_decay, torch.bfloat16 if bfloat16 else torch.float32)
     return [muon, torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0, fused=True)]

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from duplexlm._wire import Format, RawReader, RawWriter
+from duplexlm.serve.backlog import Backlog
+from duplexlm.serve.role import Role
+
+
+def heard(backlog, since, until):
+    frames = (backlog.take_frame(now) for now in np.arange(since, until, 0.005))
+    return [frame for frame in frames if frame]
+
+
+def test_a_burst_is_heard_whole_at_twice_the_pace():
+    backlog = Backlog(False, 0)
+    backlog.add_frames(list(range(100)), 0)
+    first = heard(backlog, 0, 2)
+    assert len(first) == 50 and not backlog.drop_stale(2)
+    assert [frame.audio for frame in first + heard(backlog, 2, 9)] == list(range(100))
+
+
+def test_an_order_waits_for_the_audio_before_it():
+    backlog = Backlog(False, 0)
+    backlog.add_frames([1], 0)
+    backlog.add_order("commit")
+    backlog.add_frames([2], 0)
+    assert not backlog.take_orders()
+    assert len(heard(backlog, 0, 1)) == 1
+    assert backlog.take_orders() == ["commit"]
+
+
+def test_a_model_that_is_behind_skips_to_the_present():
+    backlog = Backlog(False, 0)
+    backlog.add_frames(list(range(50)), 0)
+    assert (backlog.drop_stale(0.9), backlog.drop_stale(2.01)) == (0, 25)
+    assert backlog.take_frame(2.01).audio == 25
+
+
+def test_a_gap_is_filled_but_jitter_is_not():
+    backlog = Backlog(True, 0)
+    assert not heard(backlog, 0, 0.3)
+    assert [frame.is_filler for frame in heard(backlog, 0.3, 1.1)] == [True] * 10
+
+
+@pytest.mark.parametrize("wire", [Format(rate=16000), Format("audio/pcma", 8000)])
+def test_a_tone_survives_the_wire_without_seams(wire):
+    tone = 0.5 * np.sin(2 * np.pi * 500 * np.arange(19200, dtype="f") / 24000)
+    writer, reader = RawWriter(wire), RawReader(wire)
+    data = b"".join(map(writer.encode, tone.reshape(10, -1)))
+    frames = [frame for n in range(0, len(data), 77) for frame in reader.frames(data[n : n + 77])]
+    assert np.abs(np.concatenate(frames) - tone)[1000:].max() < 0.02  # 8 ms is four whole periods.
+
+
+def test_a_role_keeps_its_instructions_and_the_latest_notes():
+    role = Role("Be kind.")
+    for letter in "abc":
+        role.add(letter * 3000)
+    assert role.text.split("\n") == ["Be kind.", "b" * 3000, "c" * 3000]
