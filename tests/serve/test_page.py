@@ -43,7 +43,7 @@ def test_a_conversation_on_a_phone_by_keyboard(model, server, question, tmp_path
         expect(page.get_by_role("alert")).to_contain_text("needs its token")
         page.keyboard.type("sesame\n")
         expect(page.get_by_role("log")).to_contain_text("rice.")
-        expect(page.get_by_role("log")).to_contain_text("money")
+        expect(page.get_by_role("log").locator("p").first).to_contain_text("money")
         expect(page.locator("#gap")).to_contain_text("ms")
         assert not page.locator("img").count()
         page.get_by_role("button").press("Space")

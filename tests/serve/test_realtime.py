@@ -138,12 +138,12 @@ def test_a_failed_llm_fails_the_response_and_keeps_its_address(sdk, server):
 def test_pipecat_holds_a_conversation(served, question):
     from pipecat.frames import frames
     from pipecat.pipeline.pipeline import Pipeline
-    from pipecat.pipeline.runner import PipelineRunner
-    from pipecat.pipeline.task import PipelineTask
+    from pipecat.pipeline.worker import PipelineWorker
     from pipecat.processors.aggregators.llm_context import LLMContext
     from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair
     from pipecat.processors.frame_processor import FrameProcessor
     from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
+    from pipecat.workers.runner import WorkerRunner
 
     seen = []
 
@@ -159,8 +159,9 @@ def test_pipecat_holds_a_conversation(served, question):
     async def talk():
         llm = OpenAIRealtimeLLMService(api_key="unused", base_url=served.address(REALTIME))
         pair = LLMContextAggregatorPair(LLMContext())
-        task = PipelineTask(Pipeline([pair.user(), Tap(), llm, Tap(), pair.assistant()]))
-        running = asyncio.create_task(PipelineRunner(handle_sigint=False).run(task))
+        task = PipelineWorker(Pipeline([pair.user(), Tap(), llm, Tap(), pair.assistant()]))
+        await (runner := WorkerRunner(handle_sigint=False)).add_workers(task)
+        running = asyncio.create_task(runner.run())
         await task.queue_frame(frames.InputAudioRawFrame(Format().encode(question), 24000, 1))
         async with asyncio.timeout(PATIENCE_S):
             while "help." not in text(frames.TTSTextFrame):

@@ -13,6 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 from duplexlm import Conversation
 from duplexlm.serve import settings
+from duplexlm.serve.app import _PROTOCOLS
 from duplexlm.serve.connection import Connection
 from tests.serve.serving import CHAT, LIVE, PATIENCE_S, REALTIME, ROUTES, serving, wait_for
 
@@ -119,8 +120,6 @@ def mutated(value, rng):
 
 @pytest.mark.parametrize("route", [REALTIME, LIVE])
 def test_fuzzed_events_are_obeyed_or_refused(served, route):
-    from duplexlm.serve.app import _PROTOCOLS
-
     rng, kinds = random.Random(0), sorted(_PROTOCOLS[route]._handlers.keys() - {"session.close"})
     for _ in range(6):
         with served.call(route) as call:

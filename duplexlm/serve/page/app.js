@@ -21,14 +21,17 @@ function complain(message) {
   element("problem").hidden = !message;
 }
 
-function transcribe(speaker, text) {
+function addLine(speaker, before = null) {
+  const line = element("transcript").insertBefore(document.createElement("p"), before);
+  line.append(Object.assign(document.createElement("b"), { textContent: speaker, className: speaker === "You" ? "you" : "speak" }));
+  line.dataset.speaker = speaker;
+  return line;
+}
+
+function transcribe(speaker, text, before = null) {
   const log = element("transcript");
-  if (log.lastChild?.dataset.speaker !== speaker) {
-    const name = Object.assign(document.createElement("b"), { textContent: speaker, className: speaker === "You" ? "you" : "speak" });
-    log.appendChild(document.createElement("p")).append(name);
-    log.lastChild.dataset.speaker = speaker;
-  }
-  log.lastChild.append(text);
+  const last = before ? before.previousSibling : log.lastChild;
+  (last?.dataset.speaker === speaker ? last : addLine(speaker, before)).append(text);
   log.scrollTop = log.scrollHeight;
 }
 
@@ -99,11 +102,13 @@ class Conversation {
     show("status", STATUS[event.action]);
     showMs("buffer", Math.round(this.delayMs.buffer / 10) * 10);
     if (event.user_is_speaking && event.action !== "speak") this.spokeAt = event.time;
+    if (event.user_is_speaking) this.reply = null;
     if (event.action === "speak" && event.text && this.spokeAt) {
+      this.reply = addLine("Model"); // It begins before the words that it answers are recognised.
       showMs("gap", 1000 * (event.time - this.spokeAt) + this.delayMs.network + this.delayMs.buffer);
       this.spokeAt = null;
     }
-    if (event.user_text) transcribe("You", event.user_text);
+    if (event.user_text) transcribe("You", event.user_text, this.reply);
     if (event.text) transcribe("Model", event.text);
   }
 
@@ -139,7 +144,7 @@ function stop(problem) {
 }
 
 element("talk").onclick = () => (current ? stop() : start());
-element("token").onkeydown = ({ key }) => key === "Enter" && !current && start();
+element("token").addEventListener("keydown", ({ key }) => key === "Enter" && !current && start());
 element("microphone").onchange = ({ target }) => current?.sound.listenTo(target.value).catch((error) => complain(error.message));
 if (navigator.mediaDevices) {
   navigator.mediaDevices.ondevicechange = listMicrophones;
