@@ -1,53 +1,11 @@
 """The commands and their flags."""
 
 import argparse
-import math
 from collections.abc import Callable
-from functools import partial
 from importlib.metadata import version
 
 from duplexlm import _defaults
-
-_LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
-_MOST_CONVERSATIONS = 256
-
-
-def _number(text: str, most: float, what: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number <= most:
-        raise argparse.ArgumentTypeError(f"'{text}' is not {what}, 0 to {most}")
-    return number
-
-
-def _seconds(text: str) -> float:
-    return _number(text, _LONGEST_S, "a number of seconds")
-
-
-def _wait(text: str) -> float:
-    return _number(text, 25, "a number of seconds")  # A request stalls after 30.
-
-
-def _port(text: str) -> int:
-    return 0 if text == "0" else _count(text, 65_535)
-
-
-def _patience(text: str) -> float:
-    return _number(text, 1, "a number")
-
-
-def _count(text: str, most: int) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= most):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 to {most}")
-    return int(text)
-
-
-def _limit(text: str) -> int | None:
-    if text != "all" and not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 up, or `all`")
-    return None if text == "all" else int(text)
+from duplexlm.cli import values
 
 
 def _add_network_flags(add: Callable[..., object]) -> None:
@@ -92,7 +50,7 @@ def _model_flags(bench: bool = False, llm: str = _defaults.LLM) -> argparse.Argu
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
     add(
         "--patience",
-        type=_patience,
+        type=values.patience,
         default=_defaults.PATIENCE,
         metavar="0..1",
         help="lower answers sooner, higher cuts in less; default: %(default)s",
@@ -121,7 +79,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="OUT", required=True, help="a .wav file or a folder")
     add(
         "--tail",
-        type=_seconds,
+        type=values.seconds,
         metavar="S",
         help="silence to append; default: until the model has finished, 60 s at most",
     )
@@ -174,7 +132,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add(
         "--limit",
-        type=_limit,
+        type=values.limit,
         default=10,
         metavar="N|all",
         help="conversations per line, or of each kind; default: %(default)s",
@@ -184,7 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--agent-channel", choices=["left", "right"], default="left", help="in your own calls")
     add(
         "--llm-delay",
-        type=_seconds,
+        type=values.seconds,
         default=0.5,
         metavar="S",
         help="the LLM's simulated delay; default: %(default)s",
@@ -215,15 +173,15 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_delay_flag(add: Callable[..., object]) -> None:
     about = "fix the background's simulated delay, so that a run repeats exactly"
-    add("--llm-delay", type=_seconds, metavar="S", help=about)
+    add("--llm-delay", type=values.seconds, metavar="S", help=about)
 
 
 def _add_serve_flags(add: Callable[..., object]) -> None:
     add("--host", default="127.0.0.1", help="default: %(default)s, which is this machine alone")
-    add("--port", type=_port, default=8998, help="default: %(default)s; 0 takes any free one")
+    add("--port", type=values.port, default=8998, help="default: %(default)s; 0 takes any free one")
     add(
         "--max-conversations",
-        type=partial(_count, most=_MOST_CONVERSATIONS),
+        type=values.conversations,
         default=_defaults.SLOTS,
         metavar="N",
         help="refuse callers beyond these; `duplexlm speed` finds N; default: %(default)s",
@@ -239,9 +197,19 @@ def _add_serve_flags(add: Callable[..., object]) -> None:
         help="let pages from there connect; may be repeated",
     )
     for flag, kind, default, meaning in [
-        ("--idle-seconds", _seconds, _defaults.IDLE_S, "hang up on a client that sends nothing"),
-        ("--drain-seconds", _seconds, 25, "how long calls may go on after SIGTERM"),
-        ("--client-wait", _wait, _defaults.CLIENT_WAIT_S, "until --llm answers for a Live client"),
+        (
+            "--idle-seconds",
+            values.seconds,
+            _defaults.IDLE_S,
+            "hang up on a client that sends nothing",
+        ),
+        ("--drain-seconds", values.seconds, 25, "how long calls may go on after SIGTERM"),
+        (
+            "--client-wait",
+            values.wait,
+            _defaults.CLIENT_WAIT_S,
+            "until --llm answers for a Live client",
+        ),
     ]:
         add(flag, type=kind, default=default, metavar="S", help=f"{meaning}; default: {default:g}")
 
@@ -253,7 +221,7 @@ def _add_speed_flags(add: Callable[..., object]) -> None:
     add("--llm-model", metavar="NAME", help="as for `run`")
     add(
         "--conversations",
-        type=partial(_count, most=_MOST_CONVERSATIONS),
+        type=values.conversations,
         nargs="+",
         default=[1, 2, 4, 8, 16, 32, 64],
         metavar="N",
@@ -267,10 +235,16 @@ def _add_speed_flags(add: Callable[..., object]) -> None:
         metavar="WHAT",
         help="of: %(choices)s; default: the first two",
     )
-    add("--seconds", type=_seconds, default=10, metavar="S", help="for each figure; default: 10")
+    add(
+        "--seconds",
+        type=values.seconds,
+        default=10,
+        metavar="S",
+        help="for each figure; default: 10",
+    )
     add(
         "--minutes",
-        type=partial(_count, most=_LONGEST_S // 60),
+        type=values.minutes,
         metavar="N",
         help="also compare minute N of a conversation with minute 3",
     )

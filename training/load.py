@@ -1,0 +1,118 @@
+"""Measure `duplexlm serve` on loopback: paced callers, and connections made and broken."""
+
+import argparse
+import json
+import random
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from statistics import median
+from urllib.request import urlopen
+
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from duplexlm._audio import read_channels
+from duplexlm._clock import SAMPLE_RATE, samples
+from duplexlm.bench.remote import remote
+from duplexlm.bench.system import audible_spans
+from duplexlm.cli.plan import SAMPLE
+
+_ROUTES = ("/api/chat", "/v1/realtime", "/v1/live/sessions")
+_TURN_S, _STAGGER_S = 10, 1.37
+_SOAK_STEP = 250
+
+
+def call(url: str, delay_s: float, is_over: threading.Event) -> list[float | None]:
+    """Asks the sample question again and again. Returns the gap before each reply."""
+    question, system = read_channels(SAMPLE)[:, 0], remote(url, llm_delay=0.5)
+    turn = np.pad(question, (0, samples(_TURN_S) - len(question))).reshape(-1, system.chunk)
+    end, gaps = len(question) / SAMPLE_RATE, list[float | None]()
+    time.sleep(delay_s)
+    with system.open() as listen:
+        while not is_over.is_set():
+            spans = audible_spans(np.concatenate([listen(chunk)[0] for chunk in turn]))
+            gaps.append(next((start - end for start, _ in spans if start > end - 0.25), None))
+    return gaps
+
+
+def make_and_break(url: str, rng: random.Random) -> None:
+    address = "ws" + url.removeprefix("http") + rng.choice(_ROUTES) + "?text_prompt=Hello"
+    while True:
+        with suppress(InvalidStatus), connect(address, close_timeout=0.1) as client:
+            start = json.dumps({"type": "session.start", "session": {}})
+            with suppress(ConnectionClosed, TimeoutError, OSError):
+                client.send(rng.choice([start, start, "{", b"\x01" + rng.randbytes(500)]))
+                client.recv(rng.choice([0, 0.1]))
+                if rng.random() < 0.5:
+                    client.socket.shutdown(socket.SHUT_RDWR)
+            return
+
+
+def metrics(url: str) -> dict[str, float]:
+    with urlopen(f"{url}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {s.name.removeprefix("duplexlm_"): s.value for f in families for s in f.samples}
+
+
+def soak(url: str, connections: int) -> None:
+    rng = random.Random(0)
+    for count in range(1, connections + 1):
+        make_and_break(url, rng)
+        if count % _SOAK_STEP == 0:
+            megabytes = metrics(url)["process_resident_memory_bytes"] / 1e6
+            print(f"After {count} connections: {megabytes:.0f} MB", flush=True)
+
+
+def measure(url: str, callers: int, seconds: float, connections: int) -> None:
+    before, is_over = metrics(url), threading.Event()
+    with ThreadPoolExecutor(callers) as pool:
+        calls = [
+            pool.submit(call, url + _ROUTES[n % len(_ROUTES)], n * _STAGGER_S, is_over)
+            for n in range(callers)
+        ]
+        try:
+            time.sleep(seconds)
+            soak(url, connections)
+        finally:
+            is_over.set()
+    turns = [gap for each in calls for gap in each.result()]
+    gaps = [gap for gap in turns if gap is not None]
+    spent = {name: value - before.get(name, 0) for name, value in metrics(url).items()}
+    tick, frame = (
+        spent[f"{n}_seconds_sum"] / spent[f"{n}_seconds_count"] for n in ("tick", "frame")
+    )
+    print(
+        f"{callers} callers: {len(gaps)} of {len(turns)} turns answered, median gap "
+        f"{median(gaps):.2f} s. Mean tick {1000 * tick:.1f} ms, frame {1000 * frame:.1f} ms. "
+        f"{spent['late_ticks_total']:.0f} of {spent['tick_seconds_count']:.0f} ticks late, "
+        f"{spent['dropped_frames_total']:.0f} frames dropped."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--callers", type=int, nargs="+", default=[1, 4])
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--soak", type=int, default=0, help="connections to make and break")
+    args = parser.parse_args()
+
+    command = [sys.executable, "-m", "duplexlm", "serve", "--port", "0", "--llm", "story"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            ready = next(line for line in server.stdout or () if line.startswith("Ready"))
+            for callers in args.callers:
+                measure(re.findall(r"http\S+", ready)[0], callers, args.seconds, args.soak)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()
