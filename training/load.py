@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import random
 import re
 import socket
@@ -20,10 +21,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from duplexlm._audio import read_channels
-from duplexlm._clock import SAMPLE_RATE, samples
+from duplexlm._clock import samples
 from duplexlm.bench.remote import remote
 from duplexlm.bench.system import audible_spans
 from duplexlm.cli.plan import SAMPLE
+from duplexlm.train.activity import active_spans
 
 _ROUTES = ("/api/chat", "/v1/realtime", "/v1/live/sessions")
 _TURN_S, _STAGGER_S = 10, 1.37
@@ -34,7 +36,7 @@ def call(url: str, delay_s: float, is_over: threading.Event) -> list[float | Non
     """Asks the sample question again and again. Returns the gap before each reply."""
     question, system = read_channels(SAMPLE)[:, 0], remote(url, llm_delay=0.5)
     turn = np.pad(question, (0, samples(_TURN_S) - len(question))).reshape(-1, system.chunk)
-    end, gaps = len(question) / SAMPLE_RATE, list[float | None]()
+    end, gaps = active_spans(question)[-1][1], list[float | None]()
     time.sleep(delay_s)
     with system.open() as listen:
         while not is_over.is_set():
@@ -104,6 +106,7 @@ def main() -> None:
     parser.add_argument("--soak", type=int, default=0, help="connections to make and break")
     args = parser.parse_args()
 
+    logging.getLogger("websockets").setLevel(logging.CRITICAL)  # We break its sockets on purpose.
     command = [sys.executable, "-m", "duplexlm", "serve", "--port", "0", "--llm", "story"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -201,14 +201,14 @@ def _add_serve_flags(add: Callable[..., object]) -> None:
             "--idle-seconds",
             values.seconds,
             _defaults.IDLE_S,
-            "hang up on a client that sends nothing",
+            "hang up on a silent client",
         ),
         ("--drain-seconds", values.seconds, 25, "how long calls may go on after SIGTERM"),
         (
             "--client-wait",
             values.wait,
             _defaults.CLIENT_WAIT_S,
-            "until --llm answers for a Live client",
+            "how long Live clients may think",
         ),
     ]:
         add(flag, type=kind, default=default, metavar="S", help=f"{meaning}; default: {default:g}")
@@ -240,7 +240,7 @@ def _add_speed_flags(add: Callable[..., object]) -> None:
         type=values.seconds,
         default=10,
         metavar="S",
-        help="for each figure; default: 10",
+        help="per figure; default: 10",
     )
     add(
         "--minutes",
