@@ -59,9 +59,8 @@ class Lineup:
     def settings(self, name: str) -> dict[str, Any]:
         """Everything that a checkpoint's behaviour depends on."""
         if name not in self._hashes:
-            files = [
-                locate(name) / file for file in ("config.json", "model.safetensors", *native.FILES)
-            ]
+            own_voice = native.FILES if self.loading["voice"] in ("auto", "native") else ()
+            files = [locate(name) / f for f in ("config.json", "model.safetensors", *own_voice)]
             hashes = {path.name: sha256_of(path) for path in files if path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
         return self.loading | self.manner | {"sha256": self._hashes[name]}

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
@@ -69,6 +70,8 @@ class VoiceSuite:
 
     @cached_property
     def _judges(self) -> tuple[Whisper, DNSMOS]:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         return Whisper(_JUDGE, "en", torch.device("cpu")), DNSMOS()
 
     @cached_property
