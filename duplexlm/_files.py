@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -21,6 +22,11 @@ def shipped(name: str) -> Path:
     """`checkpoints` or `configs`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with atomic(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 def sha256_of(path: Path) -> str:
@@ -69,3 +75,25 @@ def hub_file(model: str, filename: str) -> Path:
             return Path(cached)
         announce_download(f"{model}/{filename}")
         return Path(hf_hub_download(model, filename))
+
+
+def hub_has(model: str, filename: str) -> bool:
+    """Like `hub_file`, it asks the network only about what the cache does not know."""
+    from huggingface_hub import (
+        get_hf_file_metadata,
+        hf_hub_download,
+        hf_hub_url,
+        try_to_load_from_cache,
+    )
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    with downloading(model):
+        if (cached := try_to_load_from_cache(model, filename)) is not None:
+            return isinstance(cached, str)
+        try:
+            get_hf_file_metadata(hf_hub_url(model, filename))
+        except RemoteEntryNotFoundError:
+            with suppress(RemoteEntryNotFoundError):
+                hf_hub_download(model, filename)  # This has the cache note that it is missing.
+            return False
+        return True

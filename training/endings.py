@@ -4,14 +4,14 @@ import random
 import re
 import string
 from pathlib import Path
+from types import ModuleType
 
 from duplexlm.model.words import split_words
 from duplexlm.train.exchanges import Exchange
-from training import wording
 from training.pack import read_rows, speech_rows, split_of
 
 
-def _sentences(pack: Path, split: str) -> list[str]:
+def english_sentences(pack: Path, split: str) -> list[str]:
     """What the user's side of the corpora lacks: read prose, and a clerk's side of a call."""
     said = [
         sentence
@@ -24,14 +24,17 @@ def _sentences(pack: Path, split: str) -> list[str]:
     return [text for text in said if text and split_of(text.casefold()) == split] + read * 3
 
 
-def compose_endings(pack: Path, split: str, turns: list[str], count: int) -> list[Exchange]:
-    rng, sentences = random.Random(split), _sentences(pack, split)
+def compose_endings(
+    wording: ModuleType, exchanges: list[Exchange], sentences: list[str], count: int
+) -> list[Exchange]:
+    rng = random.Random("train")
+    turns = [e.user for e in exchanges if e.user and not any(h in e.user for h in wording.HOLDS)]
 
     def finished() -> str:
         if rng.random() < 0.04:
             return " ".join(rng.choices(wording.NUMBERS, k=rng.randint(1, 7)))
         if rng.random() < 0.06:
-            return f"{rng.choice(['', '', '', 'um', 'oh'])} {rng.choice(wording.SHORT_ANSWERS)}"
+            return f"{rng.choice(wording.HESITATIONS)} {rng.choice(wording.SHORT_ANSWERS)}"
         text = rng.choice(turns if rng.random() < 0.7 else sentences)
         # A request that follows "hold on" takes it back.
         return f"{rng.choice(wording.HOLDS)} {text}" if rng.random() < 0.04 else text

@@ -2,43 +2,36 @@
 the labels follow from each corpus's intents by the rules here."""
 
 import argparse
-import json
 import random
 import re
 import string
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import get_args
 
-from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import read_prompts
 from duplexlm.model.drafts import Move
 from duplexlm.model.words import Context, split_words
-from duplexlm.train.exchanges import Exchange
-from training import wording
-from training.endings import compose_endings
+from duplexlm.train.exchanges import Exchange, write_exchanges
+from training import wording as english
+from training.endings import compose_endings, english_sentences
 from training.pack import read_rows, split_of
-from training.patterns import vary
+from training.patterns import PATTERNS, vary
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
 _CLOSING = re.compile(
     r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I
 )
 _AGREES = re.compile(r"ye[sap]|sure", re.I)
-_OPENINGS = ["", "", "", "", "okay", "oh", "well", "all right", "great", "um"]
-_STOCK = {
-    "opener": wording.OPENERS,
-    "backchannel": wording.BACKCHANNELS,
-    "lead-in": wording.LEAD_INS,
-    "filler": wording.FILLERS,
-}
+# Requests, plain statements and answers, and small talk by kind.
+Texts = tuple[list[str], list[str], dict[str, list[str]]]
 
 
-def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
-    """Requests, plain statements and answers, and small talk by kind."""
+def collect(pack: Path) -> Texts:
     requests: list[str] = []
     statements: list[str] = []
-    small_talk: dict[str, list[str]] = {kind: [] for kind in wording.SMALL_TALK}
+    small_talk: dict[str, list[str]] = {kind: [] for kind in english.SMALL_TALK}
     for row in read_rows(pack / "text/queries_clinc.jsonl.gz"):
         kind = row["intent"]
         if kind == "greeting" and not _ASKS_HOW.search(row["text"]):
@@ -59,12 +52,21 @@ def collect(pack: Path) -> tuple[list[str], list[str], dict[str, list[str]]]:
     return requests, statements, small_talk
 
 
-def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
-    rng = random.Random(split)
-    all_requests, all_statements, all_small_talk = collect(pack)
+def compose(
+    wording: ModuleType, patterns: dict[str, list[str]], texts: Texts, count: int
+) -> list[Exchange]:
+    """`wording` is a language's module of that name."""
+    rng = random.Random("train")
+    all_requests, all_statements, all_small_talk = texts
+    stock = {
+        "opener": wording.OPENERS,
+        "backchannel": wording.BACKCHANNELS,
+        "lead-in": wording.LEAD_INS,
+        "filler": wording.FILLERS,
+    }
 
     def of_split(texts: list[str]) -> list[str]:
-        return [text for text in texts if split_of(text.casefold()) == split]
+        return [text for text in texts if split_of(text.casefold()) == "train"]
 
     requests, statements = of_split(all_requests), of_split(all_statements)
     small_talk = {kind: of_split(texts) for kind, texts in all_small_talk.items()}
@@ -86,7 +88,7 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
         if form < 0.2:
             text = f"{rng.choice(wording.PREAMBLES)} {text}"
         elif form < 0.25:
-            text += rng.choice([" thanks", " thank you", " please", " again"])
+            text += f" {rng.choice(wording.AFTERTHOUGHTS)}"
         elif form < 0.33:  # The end of a turn that was cut in two, or a short answer.
             text = " ".join(text.split()[-rng.randint(1, 3) :])
         elif form < 0.35:
@@ -104,8 +106,9 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
         kind = rng.choice([*wording.SMALL_TALK, "hello", "thank_you", "goodbye", "repeat"])
         written, replies = wording.SMALL_TALK[kind]
         text = rng.choice(small_talk[kind] if small_talk[kind] and rng.random() < 0.75 else written)
-        text = vary(kind, rng) if rng.random() < (0.35 if small_talk[kind] else 0.65) else text
-        opening = rng.choice(_OPENINGS + ["hi", "hello", "hey"] * (kind in ("hello", "greeting")))
+        if rng.random() < (0.35 if small_talk[kind] else 0.65):
+            text = vary(patterns[kind], rng)
+        opening = rng.choice(wording.OPENINGS + wording.HELLOS * (kind in ("hello", "greeting")))
         user = f"{opening} {misheard(text)}".strip()
         return Exchange(user=user, agent=rng.choice(replies), context=context())
 
@@ -120,8 +123,9 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
     def overlapping() -> Exchange:
         """Whisper mishears a lone "mm-hmm" in many ways, so only clear words end the reply."""
         if rng.random() < 0.2:
-            order = rng.choice([rng.choice(wording.SMALL_TALK["stop"][0]), vary("stop", rng)])
-            user = f"{rng.choice(_OPENINGS)} {order}"
+            written = rng.choice(wording.SMALL_TALK["stop"][0])
+            order = rng.choice([written, vary(patterns["stop"], rng)])
+            user = f"{rng.choice(wording.OPENINGS)} {order}"
             return Exchange(user=user, agent=Move.STOP, context="overlap")
         exchange = rng.choice([delegated, delegated, kept, brief])()
         words = exchange.user.split()
@@ -133,8 +137,8 @@ def compose(pack: Path, split: str, count: int = 160_000) -> list[Exchange]:
         return Exchange(user=exchange.user, context="overlap")
 
     def unprompted() -> Exchange:
-        kind = rng.choice(list(_STOCK))
-        return Exchange(kind=kind, agent=rng.choice(_STOCK[kind]))
+        kind = rng.choice(list(stock))
+        return Exchange(kind=kind, agent=rng.choice(stock[kind]))
 
     shares = {delegated: 42, corrected: 6, kept: 27, brief: 7, overlapping: 10, unprompted: 8}
     made = [make() for make in rng.choices(list(shares), list(shares.values()), k=count)]
@@ -147,12 +151,9 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    exchanges = compose(args.pack, "train")
-    turns = [e.user for e in exchanges if e.user and not any(h in e.user for h in wording.HOLDS)]
-    exchanges += compose_endings(args.pack, "train", turns, 240_000)
-    lines = [json.dumps(asdict(exchange)) + "\n" for exchange in exchanges]
-    with atomic(args.out) as partial:
-        partial.write_text("".join(lines), encoding="utf-8")
+    exchanges = compose(english, PATTERNS, collect(args.pack), 160_000)
+    exchanges += compose_endings(english, exchanges, english_sentences(args.pack, "train"), 240_000)
+    write_exchanges(exchanges, args.out)
 
 
 if __name__ == "__main__":

@@ -1,44 +1,24 @@
-"""Train a checkpoint on a corpus in moshi-finetune's layout. Run it again to resume."""
+"""Another way to call `duplexlm finetune`, under the flags that older scripts use."""
 
 import argparse
-import logging
 import sys
-from pathlib import Path
 
-from duplexlm._device import choose_device
-from duplexlm._errors import DuplexError
-from duplexlm.codec.vectors import code_vectors
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.native.voice import copy_voice, has_voice
-from duplexlm.train.exchanges import read_exchanges
-from duplexlm.train.settings import read_config
-from duplexlm.train.trainer import train
+from duplexlm.cli.main import main as duplexlm
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of recordings, or its manifest")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--exchanges", type=Path, help="text examples for DELEGATE and small talk")
+    for name in ("corpus", "out", "--exchanges", "--start-from"):
+        parser.add_argument(name)
     parser.add_argument("--config", default="mini")
-    parser.add_argument("--start-from", help="a model that keeps its hearing and relearns words")
     parser.add_argument("--device", default="auto")
-    parser.add_argument(
-        "--bfloat16", action="store_true", help="encode twice as fast, on processors that have it"
-    )
+    parser.add_argument("--bfloat16", action="store_true")
     args = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("duplexlm").setLevel(logging.INFO)
-    try:
-        exchanges = read_exchanges(args.exchanges) if args.exchanges else []
-        config, settings = read_config(args.config)
-        device = choose_device(args.device)
-        parent = load_checkpoint(locate(args.start_from), code_vectors) if args.start_from else None
-        train(args.corpus, exchanges, args.out, config, settings, device, args.bfloat16, parent)
-        if args.start_from and has_voice(locate(args.start_from)) and not has_voice(args.out):
-            copy_voice(locate(args.start_from), args.out)
-    except DuplexError as error:
-        sys.exit(str(error))
+    flags = ["--config", args.config, "--device", args.device, "--tokenizer", "new"]
+    flags += ["--precision", "fast" if args.bfloat16 else "exact"]
+    flags += ["--model", args.start_from] if args.start_from else ["--from-scratch"]
+    flags += ["--exchanges", args.exchanges] if args.exchanges else []
+    sys.exit(duplexlm(["finetune", args.corpus, "-o", args.out, *flags]))
 
 
 if __name__ == "__main__":

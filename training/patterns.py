@@ -72,8 +72,8 @@ PATTERNS = {
 _INNERMOST_CHOICE = re.compile(r"\(([^()]*)\)")
 
 
-def vary(kind: str, rng: random.Random) -> str:
-    text = rng.choice(PATTERNS[kind])
+def vary(patterns: list[str], rng: random.Random) -> str:
+    text = rng.choice(patterns)
     while "(" in text:
         text = _INNERMOST_CHOICE.sub(lambda choice: rng.choice(choice[1].split("|")), text)
     return " ".join(text.split())

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
-from duplexlm.train.corpus import AGENT
+from duplexlm.train.transcripts import AGENT
 from duplexlm.voice.english import spoken
 from training import wording
 from training.pack import read_rows, split_of

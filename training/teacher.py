@@ -42,7 +42,7 @@ class Teacher:
         self._front = onnxruntime.InferenceSession(front.SerializeToString(), options)
         self._vocoder = Vocoder(model.graph, torch.bfloat16 if bfloat16 else torch.float32)
         self._ids = json.loads((pack / "voices/vocab.json").read_bytes())
-        self._styles = np.fromfile(pack / f"voices/{_VOICE}.bin", "<f4").reshape(510, 1, 256)
+        self.voices = {path.stem: path for path in sorted((pack / "voices").glob("*.bin"))}
         self._phonemize = phonemizer_for("en-us")
 
     def say(self, words: list[str], speed: float = 0.95) -> tuple[Audio, list[Timed]]:
@@ -53,11 +53,7 @@ class Teacher:
             sound + [self._ids[c] for c in (mark[1] if mark else "") + " "]
             for sound, mark in zip(sounds, marks, strict=True)
         ]
-        ids = [0, *[i for piece in pieces for i in piece][:-1], 0]
-        style = self._styles[len(ids) - 2]
-        feed = {"input_ids": np.array([ids]), "style": style, "speed": np.array([speed], "f")}
-        durations, *features = self._front.run(None, feed)
-        audio = self._vocoder(*map(torch.tensor, [*features, style[0, :128]])).numpy().clip(-1, 1)
+        audio, durations = self._render([i for piece in pieces for i in piece][:-1], _VOICE, speed)
         at = (np.append(0, durations.cumsum()) * _STEP_S).round(3).tolist()
         firsts = accumulate(map(len, pieces), initial=1)
         return audio, [
@@ -65,6 +61,17 @@ class Teacher:
             for word, sound, first in zip(words, sounds, firsts, strict=False)
             if sound
         ]
+
+    def pronounce(self, phonemes: str, voice: str, speed: float) -> Audio:
+        return self._render([self._ids[c] for c in phonemes if c in self._ids], voice, speed)[0]
+
+    def _render(self, ids: list[int], voice: str, speed: float) -> tuple[Audio, Audio]:
+        """The sound, and each id's duration."""
+        style = np.fromfile(self.voices[voice], "<f4").reshape(510, 1, 256)[len(ids)]
+        feed = {"input_ids": [[0, *ids, 0]], "style": style, "speed": np.array([speed], "f")}
+        durations, *features = self._front.run(None, feed)
+        audio = self._vocoder(*map(torch.tensor, [*features, style[0, :128]]))
+        return audio.numpy().clip(-1, 1), durations
 
     def _spell(self, word: str) -> list[int]:
         phonemes = self._phonemize(word)

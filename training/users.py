@@ -45,25 +45,25 @@ class Users:
     def turn(self, kind: str, rng: Generator) -> Clip:
         """One turn. Its audio runs on for a second after the last span, as a room would."""
         if kind in ("unfinished", "hold"):
-            return _assemble(self._hesitation(kind, rng), rng)
+            return assemble(self._hesitation(kind, rng), rng)
         if kind == "monologue":
             clip = load_clip(pick(rng, pick(rng, self._real["librispeech"])))
-            return _assemble(_split(clip, rng, share=0.3), rng)
+            return assemble(split_at_pauses(clip, rng, share=0.3), rng)
         if kind in ("question", "short", "answer"):
             clip = self._synthetic("backchannel" if kind == "answer" else kind, rng)
-            return _assemble(_split(clip, rng, share=0.5 * (kind == "question")), rng)
+            return assemble(split_at_pauses(clip, rng, share=0.5 * (kind == "question")), rng)
         if kind == "meeting":
-            return _assemble(_split(pick(rng, self._meetings).ending(4), rng), rng)
+            return assemble(split_at_pauses(pick(rng, self._meetings).ending(4), rng), rng)
         clip, other = self._real_clips(rng)
         if kind == "ending":
-            return _assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
-        pieces = _split(clip.ending(rng.choice([2.2, 3.2, 5], p=[0.5, 0.35, 0.15])), rng)
+            return assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
+        pieces = split_at_pauses(clip.ending(rng.choice([2.2, 3.2, 5], p=[0.5, 0.35, 0.15])), rng)
         if kind == "two sentences":
             # After a finished sentence only the length of the silence tells the two apart.
             pieces.insert(0, (other.ending(1.5), rng.uniform(0.2, 0.42)))
         elif kind == "filler":
-            pieces[:0] = _with_filler(_split(other, rng, share=1)[0][0].ending(1.5), rng)
-        return _assemble(pieces, rng)
+            pieces[:0] = _with_filler(split_at_pauses(other, rng, share=1)[0][0].ending(1.5), rng)
+        return assemble(pieces, rng)
 
     def backchannel(self, rng: Generator) -> Clip:
         """Some are real last words, so that a synthetic voice is not the cue."""
@@ -76,7 +76,7 @@ class Users:
             else:
                 clip = self._synthetic("backchannel", rng)
             if clip.spans[-1][1] - clip.spans[0][0] < (0.5 if kind == "real" else 0.85):
-                return _assemble([(clip, 0)], rng)
+                return assemble([(clip, 0)], rng)
 
     def _hesitation(self, kind: str, rng: Generator) -> list[Piece]:
         voice = pick(rng, sorted(self._rendered[kind].keys() & self._rendered["question"]))
@@ -117,7 +117,7 @@ def _with_filler(clip: Clip, rng: Generator) -> list[Piece]:
     return [(clip, rng.uniform(0.05, 0.3)), (Clip.of(np.pad(sound, samples(0.1))), after)]
 
 
-def _split(clip: Clip, rng: Generator, share: float = 0.7) -> list[Piece]:
+def split_at_pauses(clip: Clip, rng: Generator, share: float = 0.7) -> list[Piece]:
     """Lengthen a `share` of the speaker's own pauses; now and then, cut between words too."""
     places = [after[0] - 0.04 for _, after in pairwise(clip.spans) if rng.random() < share]
     if rng.random() < share * (0.15 if places else 0.7):
@@ -127,7 +127,7 @@ def _split(clip: Clip, rng: Generator, share: float = 0.7) -> list[Piece]:
     return [(part, _pause(rng)) for part in parts if part.spans]
 
 
-def _assemble(pieces: list[Piece], rng: Generator) -> Clip:
+def assemble(pieces: list[Piece], rng: Generator) -> Clip:
     """Pauses and the turn's end get the same kind of silence, so that it tells nothing."""
     background = np.concatenate([piece.background() for piece, _ in pieces])
     has_room_tone = len(background) > 1024 and rng.random() < 0.8

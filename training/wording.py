@@ -104,6 +104,10 @@ PREAMBLES = [
     "okay thanks", "wait", "stop", "hold on", "sorry", "no", "actually", "um", "yeah", "so",
     "hi how are you", "never mind", "no wait", "excuse me", "right", "great", "wait stop",
 ]  # fmt: skip
+OPENINGS = ["", "", "", "", "okay", "oh", "well", "all right", "great", "um"]
+HELLOS = ["hi", "hello", "hey"]
+AFTERTHOUGHTS = ["thanks", "thank you", "please", "again"]
+HESITATIONS = ["", "", "", "um", "oh"]
 # What a speaker says to keep the floor through a long silence.
 HOLDS = [
     "let me check", "let me check", "let me check", "let me see", "let me see", "let's see",

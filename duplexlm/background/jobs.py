@@ -16,7 +16,7 @@ ToolSchema = dict[str, Any]  # the same
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    checkpoint: Path
+    checkpoint: Path | None  # None: the model needs no phrases or voice from here
     voice: str  # `native`, `piper` or a file
     asr: str
     llm: str | None  # to embed

@@ -39,15 +39,16 @@ class Background:
         self._open: dict[int, _Open] = {}
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._loaded: queue.SimpleQueue[Result] = queue.SimpleQueue()
+        self._outcome: Result | None = None
         self._closed = False
         self._process = self._start(process)
         threading.Thread(target=self._supervise, daemon=True).start()
 
     def wait_until_loaded(self) -> None:
         """Raises the reason if it could not load."""
-        result = self._loaded.get()
-        if result.error:
-            raise DuplexError(result.error)
+        self._outcome = self._outcome or self._loaded.get()
+        if self._outcome.error:
+            raise DuplexError(self._outcome.error)
 
     def submit(self, job: Job, deliver: Deliver) -> Callable[[], None]:
         with self._lock:

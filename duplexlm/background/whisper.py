@@ -1,6 +1,7 @@
 """Speech recognition with any Whisper checkpoint."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import soxr
@@ -50,6 +51,29 @@ class Whisper:
         if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
             return self.transcribe(audio, shorten=False)
         return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
+
+    def word_timer(self) -> Callable[[Audio], list[tuple[str, float, float]]]:
+        """A function from at most 30 s at 16 kHz to its words, with their starts and ends."""
+        from transformers import pipeline
+
+        parts = {
+            name: getattr(self._processor, name) for name in ("tokenizer", "feature_extractor")
+        }
+        model = self._model
+        listen = pipeline("automatic-speech-recognition", model, device=model.device, **parts)
+
+        def timed(audio: Audio) -> list[tuple[str, float, float]]:
+            seconds = len(audio) / _RATE
+            options = {"num_beams": 1, "max_new_tokens": 16 + int(10 * seconds)} | self._options
+            chunks = listen(audio, return_timestamps="word", generate_kwargs=options)["chunks"]
+            words = ((chunk["text"].strip(), *chunk["timestamp"]) for chunk in chunks)
+            return [
+                (text, start, max(start, seconds if end is None else end))
+                for text, start, end in words
+                if start < seconds and re.search(r"\w", text) and not re.search(r"[\[\]()]", text)
+            ]
+
+        return timed
 
     def _round_decoder(self) -> None:
         """Only the matrices that take one token at a time, which 8 bits make faster."""

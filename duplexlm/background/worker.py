@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator
 from functools import lru_cache
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -41,10 +42,14 @@ class Worker:
         threads = min(8, max(1, torch.get_num_threads() - 1))
         torch.set_num_threads(threads)
         device = torch.device(setup.device)
-        self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
-        # Openers and lead-ins come round again and again.
-        self._render = lru_cache(_REMEMBERED_CLAUSES)(_voice(setup, threads))
-        self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
+        if setup.checkpoint:
+            self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
+            # Openers and lead-ins come round again and again.
+            self._render = lru_cache(_REMEMBERED_CLAUSES)(
+                _voice(setup.voice, setup.checkpoint, threads)
+            )
+            self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
+            self._render("Ready in 1 second.")
         self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
         self._llm = None
         if setup.llm:
@@ -52,7 +57,6 @@ class Worker:
 
             self._llm = EmbeddedLLM(setup.llm, device)
         # First calls are slow, and must not fall inside a conversation.
-        self._render("Ready in 1 second.")
         self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
 
     def work(self, inbox: Inbox, replies: BinaryIO) -> None:
@@ -91,12 +95,12 @@ class Worker:
         return text
 
 
-def _voice(setup: Setup, threads: int) -> Callable[..., Speech | Planned]:
-    if setup.voice == "native":
-        return Phraser(load_planner(setup.checkpoint)).render
+def _voice(voice: str, checkpoint: Path, threads: int) -> Callable[..., Speech | Planned]:
+    if voice == "native":
+        return Phraser(load_planner(checkpoint)).render
     from duplexlm.voice.piper import Piper  # It brings ONNX Runtime along.
 
-    return Piper(setup.voice, threads).render
+    return Piper(voice, threads).render
 
 
 def _next_result(steps: Steps) -> Result:

@@ -4,35 +4,34 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-import numpy as np
-
 from duplexlm._audio import read_excerpt
-from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._clock import SAMPLE_RATE
 from duplexlm._errors import DuplexError
 from duplexlm.bench.manifest import SHIPPED, read_manifest
 from duplexlm.bench.scene import LONGEST_CLIP_S, Kind, Scene, Step, compose
-from duplexlm.train.activity import Span, active_spans, join, levels_db
-from duplexlm.train.corpus import AGENT, USER, find_floor, read_words
+from duplexlm.train.activity import join, own_speech
+from duplexlm.train.corpus import LONGEST_S
+from duplexlm.train.floor import find_floor
+from duplexlm.train.transcripts import AGENT, USER, read_transcript, transcript_path
 
-_LONGEST_CALL_S = 7200
-_CROSSTALK_DB = 12  # below the other channel
 _LONGEST_PAUSE_S = 5.5
 _ANSWERED_WITHIN_S = 5
 _MARGIN_S = 0.3
 
 
 def scenes_of_call(path: Path, name: str, agent_channel: int) -> list[Scene]:
-    channels = read_excerpt(path, 0, None, _LONGEST_CALL_S)
+    channels = read_excerpt(path, 0, None, LONGEST_S)
     if channels.shape[1] != 2:
         raise DuplexError(
             f"{path}: has {channels.shape[1]} channel(s). A call needs two, one for each side; "
             "list single clips in a manifest instead."
         )
     agent, user = channels[:, agent_channel], channels[:, 1 - agent_channel]
-    words = read_words(path) if path.with_suffix(".json").exists() else []
+    transcript = transcript_path(path)
+    words = read_transcript(transcript, agent_channel).words if transcript else []
     agent_speech, user_speech = (
         join([(w.start, w.end) for w in words if w.speaker == who and w.end > w.start], 0.15)
-        or _own_speech(own, other)
+        or own_speech(own, other)
         for who, own, other in ((AGENT, agent, user), (USER, user, agent))
     )
     floor, seconds = find_floor(agent_speech, user_speech), len(user) / SAMPLE_RATE
@@ -80,13 +79,3 @@ def _overlaps(backchannels: list[Step]) -> list[list[Step]]:
     )
     own = [[backchannel] for backchannel in backchannels] or [[]] * len(noises)
     return [[*first, other] for first, other in zip(own * 2, others, strict=False)]
-
-
-def _own_speech(own: Audio, other: Audio) -> list[Span]:
-    """Where a channel sounds, and not because the other side leaks into it."""
-    margin = levels_db(own) - levels_db(other)
-    leaks = np.repeat(margin < -_CROSSTALK_DB, SAMPLE_RATE // 100)
-    # A leak is replaced by the channel's floor, so that the floor is still measured rightly.
-    floor = 10 ** (np.percentile(levels_db(own), 8) / 20) if len(margin) else 0
-    hiss = np.random.default_rng(0).standard_normal(len(leaks), np.float32) * np.float32(floor)
-    return active_spans(np.where(leaks, hiss, own[: len(leaks)]))

@@ -9,12 +9,14 @@ import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
+from duplexlm._language import default_llm
 from duplexlm.bench import baselines
 from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.scripted import CONTROLS, control
 from duplexlm.bench.system import Listener, System
 from duplexlm.codec.weights import weights_path
 from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import find
 from duplexlm.native import voice as native
 from duplexlm.voice.piper import piper_voice
 
@@ -47,27 +49,45 @@ class Lineup:
         if name == "smart-turn":
             thresholds = (baselines.THRESHOLD, *_OTHER_THRESHOLDS)
             return [baselines.smart_turn(threshold, voice) for threshold in thresholds]
+        config = find(name).config
+        if config.is_moshi and not config.side_heads and not self.loading.get("floor"):
+            return [self._checkpoint(name, self.manner["patience"])]  # It has no such setting.
         patiences = dict.fromkeys([self.manner["patience"], *_OTHER_PATIENCE])
         return [self._checkpoint(name, patience) for patience in patiences]
 
     def model(self, name: str) -> "duplexlm.Model":
         if name not in self._loaded:
             self.close()  # One model in memory at a time.
-            self._loaded[name] = duplexlm.load(name, **self.loading)
+            self._loaded[name] = duplexlm.load(name, **self._loading_for(name))
         return self._loaded[name]
 
     def settings(self, name: str) -> dict[str, Any]:
         """Everything that a checkpoint's behaviour depends on."""
         if name not in self._hashes:
             own_voice = native.FILES if self.loading["voice"] in ("auto", "native") else ()
-            files = [locate(name) / f for f in ("config.json", "model.safetensors", *own_voice)]
-            hashes = {path.name: sha256_of(path) for path in files if path.exists()}
+            source, folder = find(name), locate(name)
+            files = [
+                folder / "config.json",
+                source.weights,
+                source.lora,
+                *map(folder.joinpath, own_voice),
+            ]
+            hashes = {path.name: sha256_of(path) for path in files if path and path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
-        return self.loading | self.manner | {"sha256": self._hashes[name]}
+        return self.loading | self.manner | {"llm": self.llm_of(name), "sha256": self._hashes[name]}
+
+    def llm_of(self, name: str) -> Any:
+        llm = self.loading["llm"]
+        return default_llm(find(name).config.language) if llm == "auto" else llm
 
     def close(self) -> None:
         while self._loaded:
             self._loaded.popitem()[1].close()
+
+    def _loading_for(self, name: str) -> dict[str, Any]:
+        """One run can hold both kinds of model."""
+        others = () if find(name).config.is_moshi else ("floor", "temperature")
+        return {key: value for key, value in self.loading.items() if key not in others}
 
     def _checkpoint(self, name: str, patience: float) -> System:
         manner: dict[str, Any] = self.manner | {"patience": patience}

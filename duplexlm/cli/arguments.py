@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from duplexlm import _defaults
-from duplexlm.cli import values
+from duplexlm.cli import training_flags, values
 
 
 def _add_network_flags(add: Callable[..., object]) -> None:
@@ -13,19 +13,27 @@ def _add_network_flags(add: Callable[..., object]) -> None:
     add(
         "--voice",
         default=_defaults.VOICE,
-        help="`native`, `piper`, or the .onnx file of any Piper voice; "
-        "default: `native` if the model has a voice",
+        help="`native`, `piper`, or the .onnx file of any Piper voice; for PersonaPlex, a "
+        "recording or one of its voices; default: `native` if the model has a voice",
     )
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     add(
         "--precision",
-        choices=["fast", "exact"],
+        choices=["fast", "exact", "int8"],
         default=_defaults.PRECISION,
-        help="fast (default) is 8 bits on a CPU and bfloat16 on CUDA; exact is float32",
+        help="fast (default) is 8 bits on a CPU and bfloat16 on CUDA; exact is float32; "
+        "int8 halves a Moshi-shaped model",
+    )
+    add("--floor", metavar="MODEL", help="let this one, such as mini, steer a Moshi-shaped model")
+    add(
+        "--temperature",
+        type=values.temperature,
+        metavar="T",
+        help="of a Moshi-shaped model; 0 is greedy",
     )
 
 
-def _model_flags(bench: bool = False, llm: str = _defaults.LLM) -> argparse.ArgumentParser:
+def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument_group("model").add_argument
     _add_network_flags(add)
@@ -34,11 +42,12 @@ def _model_flags(bench: bool = False, llm: str = _defaults.LLM) -> argparse.Argu
         "--llm",
         default=None if bench else llm,
         help="a hub name or folder, an OpenAI-compatible URL ending in /v1, `story` or `none`; "
-        f"default: {'`story` for turns, else ' * bench}{llm}",
+        f"default: {'`story` for turns, else ' * bench}"
+        + llm.replace("auto", "a small one that has the model's language"),
     )
     add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
     if not bench:
-        add("--instructions", metavar="TEXT", help="the LLM's role")
+        add("--instructions", metavar="TEXT", help="the LLM's role, and PersonaPlex's")
         add(
             "--mcp",
             action="append",
@@ -168,6 +177,20 @@ def make_parser() -> argparse.ArgumentParser:
     _add_serve_flags(serve.add_argument)
     about = "time the tick, and find how many conversations this machine can hold"
     _add_speed_flags(commands.add_parser("speed", help=about, description=about).add_argument)
+    for name, about, add_flags in [
+        (
+            "check",
+            "name the bad files of a corpus, and describe it",
+            training_flags.add_corpus_flags,
+        ),
+        ("finetune", "train on stereo recordings", training_flags.add_finetune_flags),
+        (
+            "export",
+            "write a Moshi-shaped model in Kyutai's layout",
+            training_flags.add_export_flags,
+        ),
+    ]:
+        add_flags(commands.add_parser(name, help=about, description=about).add_argument)
     return parser
 
 

@@ -73,7 +73,7 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         )
     talking, answering = (
         Lineup(parts(args) | {"llm": args.llm or llm}, manner(args) | {"llm_delay": args.llm_delay})
-        for llm in ("story", _defaults.LLM)
+        for llm in ("story", "auto")
     )
     families = [
         (talking if scenes else answering).systems(name)[: 1 if args.no_curve else None]
@@ -112,7 +112,7 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         "split": args.split,
         "conversations": len(scenes),
         "lines": lines,
-        "answers_llm": answering.loading["llm"] if answers else None,
+        "answers_llm": answering.llm_of(checkpoints[0]) if answers else None,
     }
     return summarise(outcomes, answers, voices, families, settings)
 

@@ -11,7 +11,9 @@ from duplexlm.cli.terminal import errors
 def parts(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `load`."""
     names = ("voice", "asr", "llm", "llm_model", "device", "precision")
-    return {name: getattr(args, name) for name in names}
+    # Results that were stored without these two stay valid.
+    given = (name for name in ("floor", "temperature") if getattr(args, name) is not None)
+    return {name: getattr(args, name) for name in (*names, *given)}
 
 
 def manner(args: Namespace) -> dict[str, Any]:

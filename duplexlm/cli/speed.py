@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-import psutil
 import torch
 from rich import box
 from rich.table import Column, Table
@@ -15,20 +14,19 @@ from rich.table import Column, Table
 import duplexlm
 from duplexlm._audio import read_channels
 from duplexlm._clock import ticks
-from duplexlm._device import choose_device
+from duplexlm._device import choose_device, free_bytes, memory_bandwidth
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
 from duplexlm.bench.speed import peers, shapes
 from duplexlm.bench.speed.conversations import Workloads
 from duplexlm.bench.speed.report import Load, Report
 from duplexlm.bench.speed.start import seconds_to_first_tick
-from duplexlm.bench.speed.timing import Timing, memory_bandwidth
+from duplexlm.bench.speed.timing import Timing
 from duplexlm.cli.loading import parts
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.cli.terminal import console, errors, plain
-from duplexlm.train.settings import read_config
-
-_SPARE_BYTES = 1.5e9  # for the codec, a step's own work and the libraries
+from duplexlm.runtime.large import SPARE_BYTES, needed_bytes
+from duplexlm.train.settings import read_shape
 
 
 def main(args: Namespace) -> int:
@@ -65,8 +63,9 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
     with duplexlm.load(**loading) as model:
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
+        room = getattr(model._engine, "room", max(args.conversations))
         workloads = Workloads(model, device, read_channels(SAMPLE)[:, 0])
-        for size in _until_late(args.conversations, report):
+        for size in _until_late([min(n, room) for n in args.conversations], report):
             for doing in args.doing:
                 errors.print(f"Timing {size} {doing} ...", style="dim")
                 if load := workloads.load(size, doing, count, report.bandwidth_gb_s * 1e9):
@@ -82,17 +81,17 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
 
 
 def _time_shape(args: Namespace, device: torch.device, report: Report) -> None:
-    config, count = read_config(args.model)[0], max(1, ticks(args.seconds))
+    config, count = read_shape(args.model), max(1, ticks(args.seconds))
     shapes.check_shape(args.model, config)
-    dtype = torch.bfloat16 if args.precision == "fast" else torch.float32
-    weights, each = shapes.needed_bytes(config, dtype, args.int8)
-    is_cuda = device.type == "cuda"
-    free = torch.cuda.mem_get_info(device)[0] if is_cuda else psutil.virtual_memory().available
+    dtype = torch.float32 if args.precision == "exact" else torch.bfloat16
+    args.int8 |= args.precision == "int8"
+    weights, each = needed_bytes(config, dtype, args.int8)
+    free = free_bytes(device)
     # Starting up takes the room of three conversations.
-    room = (free - _SPARE_BYTES - weights) // each - 1
+    room = (free - SPARE_BYTES - weights) // each - 1
     if room < 2:
         raise DuplexError(
-            f"{args.model}: needs {(_SPARE_BYTES + weights + 3 * each) / 1e9:.1f} GB, and {device} "
+            f"{args.model}: needs {(SPARE_BYTES + weights + 3 * each) / 1e9:.1f} GB, and {device} "
             f"has {free / 1e9:.1f} GB free. Try --int8, --precision fast or --model mini."
         )
     sizes = sorted({min(size, int(room)) for size in args.conversations})

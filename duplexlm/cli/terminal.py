@@ -20,7 +20,8 @@ def plain(text: str) -> str:
 
 
 def complain(message: str) -> None:
-    errors.print(f"duplexlm: {plain(message)}", style="red")
+    for line in message.split("\n"):
+        errors.print(f"duplexlm: {plain(line)}", style="red")
 
 
 def progress_bar() -> Progress:
@@ -31,7 +32,8 @@ def progress_bar() -> Progress:
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not record.name.startswith("duplexlm.conversation"):  # Those are events' errors too.
-            errors.print(self.format(record), style="dim")
+            style = "yellow" if record.levelno >= logging.WARNING else "dim"
+            errors.print("\n".join(map(plain, self.format(record).splitlines())), style=style)
 
 
 class Transcript:

@@ -51,3 +51,23 @@ def conversations(text: str) -> int:
 
 def minutes(text: str) -> int:
     return _count(text, _LONGEST_S // 60)
+
+
+def steps(text: str) -> int:
+    return _count(text, 10**8)
+
+
+def batch(text: str) -> int:
+    return _count(text, 10**5)
+
+
+def rank(text: str) -> int:
+    return 0 if text == "0" else _count(text, 4096)
+
+
+def seed(text: str) -> int:
+    return 0 if text == "0" else _count(text, 10**9)
+
+
+def temperature(text: str) -> float:
+    return _number(text, 5, "a temperature")

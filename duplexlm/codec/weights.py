@@ -1,4 +1,4 @@
-"""Load `kyutai/mimi` into our layers."""
+"""Load `kyutai/mimi`, or a model's own file of Mimi, into our layers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,10 +7,12 @@ from typing import TypeVar
 
 import torch
 from einops import rearrange
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_file
+from duplexlm.codec.kyutai import read_original
 from duplexlm.codec.mimi import CODEBOOKS, STRIDES, Decoder, Encoder, Quantizer
 
 Weights = dict[str, Tensor]
@@ -26,20 +28,30 @@ def load_quantizer(codebooks: int = CODEBOOKS) -> Quantizer:
     return _load(partial(Quantizer, codebooks), partial(_quantizer, codebooks=codebooks))
 
 
-def load_encoder() -> Encoder:
-    return _load(Encoder, _encoder)
+def load_encoder(path: Path | None = None) -> Encoder:
+    return _load(Encoder, _encoder, path)
 
 
-def load_decoder(codebooks: int = CODEBOOKS) -> Decoder:
-    return _load(partial(Decoder, codebooks), partial(_decoder, codebooks=codebooks))
+def load_decoder(codebooks: int = CODEBOOKS, path: Path | None = None) -> Decoder:
+    return _load(partial(Decoder, codebooks), partial(_decoder, codebooks=codebooks), path)
 
 
-def _load(build: Callable[[], Module], convert: Callable[[Read], Weights]) -> Module:
+def _load(
+    build: Callable[[], Module], convert: Callable[[Read], Weights], path: Path | None = None
+) -> Module:
     with torch.device("meta"):
         module = build()
-    with safe_open(weights_path(), "pt") as file:
-        weights = {name: tensor.contiguous() for name, tensor in convert(file.get_tensor).items()}
-    module.load_state_dict(weights, assign=True)
+    path = path or weights_path()
+    try:
+        with safe_open(path, "pt") as file:
+            names, read = set(file.keys()), file.get_tensor
+            if "downsample.conv.weight" not in names:
+                read = partial(read_original, read=read, names=names)
+            weights = {name: tensor.contiguous() for name, tensor in convert(read).items()}
+        module.load_state_dict(weights, assign=True)
+    except (SafetensorError, RuntimeError) as error:
+        cause = gist(RuntimeError(" ".join(str(error).split())[:200]))
+        raise DuplexError(f"{path}: not Mimi's weights ({cause}). Download it again.") from error
     return module.requires_grad_(False).eval()
 
 

@@ -1,53 +1,175 @@
 """Put a model together from its checkpoint, its engine and its background."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from subprocess import Popen
 
+import torch
+
+from duplexlm import _defaults
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
+from duplexlm._language import default_llm, llm_lacks, name_of
 from duplexlm.background.jobs import Setup
 from duplexlm.background.process import Background
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.conversation.model import Model
 from duplexlm.delegation.desk import Desk, is_embedded
 from duplexlm.delegation.llms import AnswerFunction
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.native.voice import resolve_voice
+from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
+from duplexlm.model.source import Source, find, state_terms
+from duplexlm.native.voice import resolve_voice, spoken_language
 from duplexlm.runtime.engine import Blueprint, Engine
 
+_log = logging.getLogger(__name__)
 
-def assemble(
-    process: Popen[bytes],
-    model: str,
-    voice: str,
-    asr: str,
-    llm: str | AnswerFunction,
-    llm_model: str | None,
-    mcp: Sequence[str],
-    device: str,
-    fast: bool,
-) -> Model:
-    where, folder = choose_device(device), locate(model)
-    checkpoint = load_checkpoint(folder, no_code_vectors)  # The engine reads the audio.
-    if checkpoint.lm.heads is None:
-        raise DuplexError(f"{model}: has no action head, so it cannot take turns. Use `mini`.")
-    setup = Setup(
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """The arguments of `load`."""
+
+    model: str
+    voice: str
+    asr: str
+    llm: str | AnswerFunction
+    llm_model: str | None
+    mcp: Sequence[str]
+    device: str
+    precision: str
+    floor: str | None
+    temperature: float | None
+
+
+def assemble(process: Popen[bytes], order: Order) -> Model:
+    device, source = choose_device(order.device), find(order.model)
+    if source.folder is None:
+        state_terms(source)
+    language = source.config.language
+    if source.config.is_moshi:
+        return _assemble_moshi(process, order, source, device)
+    if order.floor or order.temperature:
+        raise DuplexError(
+            f"{order.model}: takes its own turns, and samples nothing. "
+            "Leave out --floor and --temperature."
+        )
+    folder = locate(order.model)
+    checkpoint, voice = _listener(order.model, folder), resolve_voice(order.voice, folder)
+    if (spoken := spoken_language(voice, folder)) and spoken != language:
+        _log.warning(
+            "The voice speaks %s and lacks %s. Give --voice a Piper voice that has it.",
+            name_of(spoken),
+            name_of(language),
+        )
+    plan = Blueprint(
         checkpoint=folder,
-        voice=resolve_voice(voice, folder),
-        asr=asr,
-        llm=str(llm) if is_embedded(llm) else None,
-        language=checkpoint.lm.config.language,
-        device=str(where),
-        fast=fast,
+        own_voice=voice == "native",
+        device=device,
+        fast=order.precision != "exact",
     )
-    plan = Blueprint(checkpoint=folder, own_voice=setup.voice == "native", device=where, fast=fast)
     # First exports come before the background loads, so that their memory does not add up.
     exported = plan.export()
-    desk = Desk(Background(setup, process), llm, llm_model, mcp)
+    with _desk(process, order, folder, voice, language, device) as desk:
+        return Model(checkpoint, Engine(plan, exported, checkpoint.lm.heads.words), desk)
+
+
+def _assemble_moshi(
+    process: Popen[bytes], order: Order, source: Source, device: torch.device
+) -> Model:
+    from duplexlm.runtime import voice_prompts
+    from duplexlm.runtime.duet import Duet
+    from duplexlm.runtime.large import load_generator, room_for
+
+    config, voice = source.config, None if order.voice in ("auto", "native") else order.voice
+    if voice and not config.takes_prompts:
+        raise DuplexError(
+            f"{order.model}: has its own voice only. Leave out --voice, or use personaplex."
+        )
+    is_steered = bool(order.floor) or config.side_heads
+    if not is_steered:
+        if order.llm not in ("auto", "none", "story") or order.mcp:
+            _log.warning(
+                "%s has no DELEGATE head, so it asks no LLM. --floor mini gives it one.",
+                order.model,
+            )
+        order = replace(order, llm="none", llm_model=None, mcp=())
+    # Where nothing steers, `mini` still tells the recogniser when the user speaks.
+    folder = (
+        locate(order.floor or _defaults.MODEL) if order.floor or not config.side_heads else None
+    )
+    listener = _listener(order.floor or _defaults.MODEL, folder) if folder else None
+    if listener and order.floor and listener.lm.config.language != config.language:
+        _log.warning(
+            "%s reads words in another language, so it will delegate nearly all.", order.floor
+        )
+    room = room_for(source, device, order.precision)
+    plan = Blueprint(
+        checkpoint=folder or Path(), own_voice=False, device=device, fast=order.precision != "exact"
+    )
+    exported = bool(listener) and plan.export()
+    with _desk(process, order, None, "", config.language, device) as desk:
+        engine = Engine(plan, exported, listener.lm.heads.words) if listener else None
+        desk.background.wait_until_loaded()  # Its models take their memory first.
+        room = min(room, room_for(source, device, order.precision, warns=False))
+        generator, own = load_generator(source, device, order.precision, room, order.temperature)
+        packaged = voice_prompts.packaged_voices(source) if config.takes_prompts else {}
+        voice = voice or (voice_prompts.DEFAULT if voice_prompts.DEFAULT in packaged else None)
+        with torch.inference_mode():
+            prompt = (
+                voice_prompts.load_voice_prompt(voice, packaged, own.lm, generator.encoder)
+                if voice
+                else None
+            )
+        # More than its first rows would need the memory of the old and the new at once.
+        duet = Duet(
+            generator,
+            own.tokenizer,
+            engine,
+            room if room >= 3 * _defaults.SLOTS else min(room, _defaults.SLOTS),
+            prompt,
+            packaged,
+        )
+        return Model(listener or own, duet, desk, is_steered)
+
+
+def _listener(name: str, folder: Path) -> Checkpoint:
+    if not find(folder.resolve()).config.duplex_heads:
+        raise DuplexError(f"{name}: has no action head, so it cannot take turns. Use `mini`.")
+    return load_checkpoint(folder, no_code_vectors)  # The engine reads the audio.
+
+
+@contextmanager
+def _desk(
+    process: Popen[bytes],
+    order: Order,
+    checkpoint: Path | None,
+    voice: str,
+    language: str,
+    device: torch.device,
+) -> Iterator[Desk]:
+    """The background loads while the block runs. If either fails, it is closed."""
+    llm = default_llm(language) if order.llm == "auto" else order.llm
+    if isinstance(llm, str) and llm_lacks(llm, language):
+        _log.warning("%s lacks %s. Give --llm one that has it.", llm, name_of(language))
+    if order.asr.endswith(".en") and language != "en":
+        _log.warning(
+            "%s lacks %s. Give --asr a Whisper without `.en`.", order.asr, name_of(language)
+        )
+    setup = Setup(
+        checkpoint=checkpoint,
+        voice=voice,
+        asr=order.asr,
+        llm=str(llm) if is_embedded(llm) else None,
+        language=language,
+        device=str(device),
+        fast=order.precision != "exact",
+    )
+    desk = Desk(Background(setup, process), llm, order.llm_model, order.mcp, language)
     try:
-        engine = Engine(plan, exported, checkpoint.lm.heads.words)
+        yield desk
         desk.background.wait_until_loaded()
     except BaseException:
         desk.close()
         raise
-    return Model(checkpoint, engine, desk)

@@ -69,7 +69,9 @@ class ClauseSplitter:
     def _complete_length(self) -> int:
         words = self._words
         ending = words[-1].rstrip("\"')”’")
-        if ending.endswith((".", "!", "?")) and not _ABBREVIATION.fullmatch(ending):
+        if ending.endswith(("、", "，")) and len("".join(words)) >= 2 * _LEAST_WORDS:
+            return len(words)
+        if ending.endswith(tuple(".!?。！？؟।")) and not _ABBREVIATION.fullmatch(ending):
             return len(words)
         # "May 5, 2024" is read as one.
         if re.search(r"\D[,;:]$", ending) and len(words) >= _LEAST_WORDS:

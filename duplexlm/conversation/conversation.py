@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -16,16 +16,19 @@ from duplexlm._errors import DuplexError
 from duplexlm.background.jobs import Ask, Call, Command, Job, Prime, Render, Result, Transcribe
 from duplexlm.background.mailbox import Mailbox
 from duplexlm.background.process import CRASHED
-from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.ears import Ears
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Decision, Mind
 from duplexlm.conversation.phrase import Sound
 from duplexlm.conversation.tick import checked, tick
+from duplexlm.conversation.turns import Turns
 from duplexlm.delegation.desk import Dispatcher
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.words import word_features
 from duplexlm.runtime.engine import Chances, Engine, Percept
+
+if TYPE_CHECKING:
+    from duplexlm.runtime.duet import Duet
 
 _log = logging.getLogger(__name__)
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
@@ -40,11 +43,11 @@ class Conversation:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: "Engine | Duet",
         mind: Mind,
+        dialogue: Callable[[list[Command]], Turns],
         dispatcher: Dispatcher,
         mailbox: Mailbox,
-        seed: int,
         say: str | None,
         instructions: str | None,
     ) -> None:
@@ -52,9 +55,7 @@ class Conversation:
         self._dispatcher, self._mailbox = dispatcher, mailbox
         self._commands: list[Command] = []
         self._ears = Ears(self._commands)
-        self._dialogue = Dialogue(
-            self._commands, mind.tokenizer, seed, dispatcher.schemas, streams=engine.speaks
-        )
+        self._dialogue = dialogue(self._commands)
         self._orders: deque[Callable[[], Sound | None]] = deque()
         self._stepping, self._changing = threading.Lock(), threading.Lock()
         self._sounding, self._user_text, self._delegated = Sound(), "", False
@@ -62,6 +63,7 @@ class Conversation:
         self._ticks, self._crashes = 0, dispatcher.desk.background.crashes
         self._speakers_so_far: set[str] = set()
         self._instructions = _checked_text("instructions", instructions or "") or None
+        engine.prompt(mind.seat, role=self._instructions or "")
         self._dialogue.requests.instruct(instructions)
         self._dialogue.say(_checked_text("say", say or ""))
         self._post()
@@ -89,12 +91,13 @@ class Conversation:
 
     @property
     def instructions(self) -> str | None:
-        """The LLM's role. New ones hold from the next request on."""
+        """The LLM's role, from the next request on; and PersonaPlex's, if set before any step."""
         return self._instructions
 
     @instructions.setter
     def instructions(self, text: str | None) -> None:
-        self._instructions = _checked_text("instructions", text or "") or None
+        self._engine.prompt(self._mind.seat, role=_checked_text("instructions", text or ""))
+        self._instructions = text or None
         self._orders.append(partial(self._dialogue.requests.instruct, text))
 
     @property
@@ -151,7 +154,8 @@ class Conversation:
         return sound
 
     def _conclude(self, sound: Sound) -> tuple[Audio, Event]:
-        self._sounding = sound
+        with self._changing:
+            self._sounding = self._dialogue.settle(sound)
         return sound.audio.copy(), self._event()
 
     def _act(self, percept: Percept, decision: Decision) -> Sound:
@@ -222,11 +226,11 @@ class Conversation:
         return Event(
             time=round(self._now, 2),
             action=_ACTION_NAMES[dialogue.action],
-            text=self._spaced("agent", " ".join(sound.words)),
+            text=self._spaced("agent", " ".join(sound.words)) or self._first_unspaced(sound.piece),
             delegate=self._delegated,
             user_text=self._spaced("user", self._user_text),
             error=error,
-            source=sound.source if sound.words else None,
+            source=sound.source if sound.words or sound.piece else None,
             requests=copy.deepcopy(tuple(notes.requests)),
             tool_calls=tuple(notes.tool_calls),
             interruption=interruption,
@@ -238,6 +242,11 @@ class Conversation:
         space = " " if speaker in self._speakers_so_far else ""
         self._speakers_so_far.add(speaker)
         return space + text
+
+    def _first_unspaced(self, piece: str) -> str:
+        if "agent" in self._speakers_so_far:
+            return piece
+        return self._spaced("agent", piece.lstrip())
 
 
 def _checked_text(name: str, text: str) -> str:

@@ -19,11 +19,13 @@ def load(
     *,
     voice: str | os.PathLike[str] = _defaults.VOICE,
     asr: str | os.PathLike[str] = _defaults.ASR,
-    llm: "str | os.PathLike[str] | AnswerFunction" = _defaults.LLM,
+    llm: "str | os.PathLike[str] | AnswerFunction" = "auto",
     llm_model: str | None = None,
     device: str = "auto",
     mcp: Sequence[str] = (),
-    precision: Literal["fast", "exact"] = _defaults.PRECISION,
+    precision: Literal["fast", "exact", "int8"] = _defaults.PRECISION,
+    floor: str | os.PathLike[str] | None = None,
+    temperature: float | None = None,
 ) -> "Model":
     """Load a model, downloading what is missing. The arguments are the command line's flags.
 
@@ -35,15 +37,27 @@ def load(
         raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
     if llm_model and not is_url:
         raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
-    if precision not in ("fast", "exact"):
-        raise ValueError(f"precision is 'fast' or 'exact', not {precision!r}")
+    if precision not in ("fast", "exact", "int8"):
+        raise ValueError(f"precision is 'fast', 'exact' or 'int8', not {precision!r}")
+    if temperature is not None and not 0 <= temperature < float("inf"):
+        raise ValueError(f"temperature is a number from 0 up, not {temperature}")
     process = launch()
     try:
-        from duplexlm.conversation.assembly import assemble
+        from duplexlm.conversation.assembly import Order, assemble
 
-        names = os.fspath(model), os.fspath(voice), os.fspath(asr)
-        servers = [mcp] if isinstance(mcp, str) else mcp
-        return assemble(process, *names, llm, llm_model, servers, device, precision == "fast")
+        order = Order(
+            model=os.fspath(model),
+            voice=os.fspath(voice),
+            asr=os.fspath(asr),
+            llm=llm,
+            llm_model=llm_model,
+            mcp=[mcp] if isinstance(mcp, str) else mcp,
+            device=device,
+            precision=precision,
+            floor=None if floor is None else os.fspath(floor),
+            temperature=temperature,
+        )
+        return assemble(process, order)
     except BaseException:
         process.kill()
         process.wait()

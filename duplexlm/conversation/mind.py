@@ -22,11 +22,13 @@ class Decision:
 
 
 class Mind:
-    def __init__(self, checkpoint: Checkpoint, patience: float, backchannels: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, patience: float, backchannels: bool, steers: bool = True
+    ) -> None:
         self._lm, self.tokenizer, self.seat = checkpoint.lm, checkpoint.tokenizer, Seat()
         self.patience, self.user_is_speaking = patience, False
         self.takes_floor = self.yields = True  # unless a server's client keeps these to itself
-        self._backchannels, self._turn = backchannels, LongTurn()
+        self._backchannels, self._turn, self._steers = backchannels, LongTurn(), steers
         self._last_guess: tuple[list[int], bool] = [], False
 
     def would_delegate(self, turn: str, context: Context) -> bool:
@@ -61,7 +63,7 @@ class Mind:
         thresholds, words = self._lm.config.thresholds, percept.words
         may_backchannel = percept.status == Status.UNACKNOWLEDGED_TURN
         is_speaking = percept.action == Action.SPEAK
-        if not (self.yields if is_speaking else self.takes_floor):
+        if not self._steers or not (self.yields if is_speaking else self.takes_floor):
             chosen = Action.SPEAK if is_speaking else Action.SILENCE
         elif chances.speak > (
             1 - thresholds.stop if is_speaking else thresholds.start_at(self.patience)

@@ -2,26 +2,36 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
 from duplexlm._clock import Audio
+from duplexlm.background.jobs import Command
 from duplexlm.background.mailbox import Mailbox
 from duplexlm.conversation.conversation import Conversation
+from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.mind import Mind
 from duplexlm.conversation.tick import checked, tick
+from duplexlm.conversation.turns import Turns
 from duplexlm.delegation.desk import Desk, Dispatcher
 from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from duplexlm.runtime.duet import Duet
 
 
 class Model:
     """Made by `load`. Any number of conversations can share one."""
 
-    def __init__(self, checkpoint: Checkpoint, engine: Engine, desk: Desk) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, engine: "Engine | Duet", desk: Desk, steers: bool = True
+    ) -> None:
+        """`checkpoint` is the model that listens, which is not always the one that speaks."""
+        self._steers = steers
         self._checkpoint, self._engine, self._desk = checkpoint, engine, desk
 
     def conversation(
@@ -46,7 +56,7 @@ class Model:
             waits whenever the audio would get ahead of the background.
         patience: from 0, which answers soonest, to 1, which cuts in least.
         backchannels: whether it may say "yeah" during a long turn.
-        instructions: the LLM's role.
+        instructions: the LLM's role, and PersonaPlex's.
         tools: typed functions, plain or async, that the LLM may call. It reads their docstrings.
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
@@ -55,10 +65,30 @@ class Model:
             raise ValueError(f"patience is a number from 0 to 1, not {patience}")
         if not isinstance(backchannels, bool):
             raise ValueError(f"backchannels is True or False, not {backchannels!r}")
-        mind = Mind(self._checkpoint, patience, backchannels)
-        dispatcher = Dispatcher(self._desk, tools)
+        engine, desk = self._engine, self._desk
+        mind, dispatcher = (
+            Mind(self._checkpoint, patience, backchannels, self._steers),
+            Dispatcher(desk, tools),
+        )
         mailbox = Mailbox(dispatcher.submit, live, llm_delay)
-        return Conversation(self._engine, mind, dispatcher, mailbox, seed, say, instructions)
+
+        def dialogue(commands: list[Command]) -> Turns:
+            schemas, language = dispatcher.schemas, desk.language
+            if isinstance(engine, Engine):
+                return Dialogue(commands, mind.tokenizer, seed, schemas, engine.speaks, language)
+            from duplexlm.conversation.prompter import Prompter
+
+            dispatcher.takes_guesses &= desk.has_llm
+            return Prompter(
+                commands, engine.tokenizer, schemas, language, self._steers, desk.has_llm
+            )
+
+        engine.admit(mind.seat, seed)
+        try:
+            return Conversation(engine, mind, dialogue, dispatcher, mailbox, say, instructions)
+        except BaseException:
+            engine.leave(mind.seat)
+            raise
 
     def step(
         self, frames: Mapping[Conversation, ArrayLike]

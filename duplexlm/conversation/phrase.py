@@ -1,6 +1,7 @@
 """One clause on its way from text to sound."""
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
@@ -11,7 +12,10 @@ from duplexlm.conversation.event import Source
 from duplexlm.model.monologue import PAD, frame_of, lay_out
 from duplexlm.voice.speech import Plan, Planned, Speech
 
-_FADE_OUT = np.linspace(1, -1, FRAME_SAMPLES, dtype=np.float32).clip(0) ** 2
+if TYPE_CHECKING:
+    from duplexlm.runtime.generator import Cue
+
+FADE_OUT = np.linspace(1, -1, FRAME_SAMPLES, dtype=np.float32).clip(0) ** 2
 _FADE_IN = np.linspace(0, 8, FRAME_SAMPLES, dtype=np.float32).clip(max=1)
 _LATE_FADE_OUT = np.linspace(2, 0, FRAME_SAMPLES, dtype=np.float32).clip(max=1) ** 2
 
@@ -24,9 +28,11 @@ class Sound:
     words: tuple[str, ...] = ()
     token: int = PAD
     source: Source | None = None
-    plan: Plan | None = None
+    plan: "Plan | Cue | None" = None
     codes: tuple[int, ...] | None = None
     gain: Audio | None = None  # for each sample, also applied at the end of the tick
+    tokens: tuple[int, ...] = ()  # of a model that writes its own: this frame's and the next
+    piece: str = ""  # of its text, with any space before it
 
     @property
     def fades_out(self) -> bool:
@@ -106,4 +112,4 @@ class Phrase:
         cut = self._sounds[self._next]
         self._next = max((n for n in range(self._next) if self._sounds[n].words), default=0)
         self._resuming = True
-        return Sound(cut.audio, plan=cut.plan, gain=_FADE_OUT)
+        return Sound(cut.audio, plan=cut.plan, gain=FADE_OUT)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+from duplexlm._language import translated
 from duplexlm.background.jobs import Cancel, Command, Draft, Render
 from duplexlm.conversation.event import Note, Source
 from duplexlm.conversation.phrase import Phrase, Sound
@@ -13,7 +14,7 @@ from duplexlm.voice.gaps import COMMA, NO_PAUSE, gap_after
 
 _RENDER_AHEAD = 3
 _RUNNING_OUT = 6  # frames: enough to plan the next words, even behind a recognition
-_APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
+APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,12 @@ class Clause:
 
 class Reply:
     def __init__(
-        self, commands: list[Command], voice_seed: int, streams: bool, request: Request | None
+        self,
+        commands: list[Command],
+        voice_seed: int,
+        streams: bool,
+        request: Request | None,
+        language: str,
     ) -> None:
         """A voice that `streams` joins clauses up, so they can be as short as need be."""
         self._commands, self._voice_seed, self.request = commands, voice_seed, request
@@ -34,7 +40,7 @@ class Reply:
         self._queue: deque[tuple[Clause, Phrase]] = deque()
         self._heard: list[str] = []
         self._taken = 0  # of the request's clauses
-        self._apologised = False
+        self._apologised, self._language = False, language
         self.answer_has_begun = False
 
     @property
@@ -97,7 +103,8 @@ class Reply:
             self._taken = len(request.clauses)
             if request.failed and not self._apologised:
                 self._apologised = True
-                self.add([Clause(_APOLOGIES[bool(self._taken)], "model", remembered=False)])
+                apology = translated(APOLOGIES[bool(self._taken)], self._language)
+                self.add([Clause(apology, "model", remembered=False)])
         while self._queue and self._queue[0][1].finished:
             self._queue.popleft()
         for n, phrase in enumerate(self.phrases):

@@ -40,10 +40,15 @@ class Notes:
 
 class Requests:
     def __init__(
-        self, commands: list[Command], history: History, tools: tuple[ToolSchema, ...]
+        self,
+        commands: list[Command],
+        history: History,
+        tools: tuple[ToolSchema, ...],
+        language: str = "en",
     ) -> None:
         self._commands, self._history, self._tools = commands, history, tools
-        self._system, self._ids, self._notes = system_message(None), itertools.count(1), Notes()
+        self._system, self._language = system_message(None, language), language
+        self._ids, self._notes = itertools.count(1), Notes()
         self._current: Request | None = None
         self._guess: Request | None = None
         self._guess_results: list[Result] = []
@@ -55,7 +60,7 @@ class Requests:
         return bool(self._running)
 
     def instruct(self, instructions: str | None) -> None:
-        self._system = system_message(instructions)
+        self._system = system_message(instructions, self._language)
         self.offer(self._tools)
 
     def offer(self, tools: tuple[ToolSchema, ...]) -> None:

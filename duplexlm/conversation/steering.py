@@ -36,6 +36,10 @@ class Steering:
         if (instructions or None) != self.conversation.instructions:
             self.conversation.instructions = instructions
 
+    def choose_voice(self, name: str) -> None:
+        """One that is packaged with the model, if it takes any; never a file."""
+        self.conversation._engine.prompt(self._mind.seat, voice=name)
+
     def set_manner(self, patience: float, takes_floor: bool = True, yields: bool = True) -> None:
         self._mind.patience = patience
         self._mind.takes_floor, self._mind.yields = takes_floor, yields

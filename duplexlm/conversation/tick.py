@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.conversation.event import Event
 from duplexlm.conversation.phrase import Sound
 from duplexlm.runtime.engine import Engine, Seat, Voiced
-from duplexlm.voice.speech import Plan
 
 if TYPE_CHECKING:
     from duplexlm.conversation.conversation import Conversation
+    from duplexlm.runtime.duet import Duet
 
 
 def tick(
-    engine: Engine, frames: Mapping["Conversation", Audio]
+    engine: "Engine | Duet", frames: Mapping["Conversation", Audio]
 ) -> dict["Conversation", tuple[Audio, Event]]:
     """A phrase's next frame sounds whatever the model decides, since a stop fades it out.
 
@@ -48,13 +48,13 @@ def tick(
         return {c: c._conclude(sound) for c, sound in zip(frames, sounds, strict=True)}
 
 
-def _plans(seats: list[Seat], sounds: list[Sound]) -> dict[Seat, Plan]:
+def _plans(seats: list[Seat], sounds: list[Sound]) -> dict[Seat, Any]:
     return {s: x.plan for s, x in zip(seats, sounds, strict=True) if x.plan is not None}
 
 
-def _finished(engine: Engine, seat: Seat, sound: Sound, made: Voiced) -> Sound:
+def _finished(engine: "Engine | Duet", seat: Seat, sound: Sound, made: Voiced) -> Sound:
     if seat in made:
-        sound = replace(sound, audio=made[seat][0], codes=made[seat][1])
+        sound = replace(sound, audio=made[seat][0], codes=made[seat][1], tokens=made[seat][2])
     if seat not in made or sound.fades_out:
         engine.hush(seat)
     return sound if sound.gain is None else replace(sound, audio=sound.audio * sound.gain)

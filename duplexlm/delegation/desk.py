@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from duplexlm._errors import DuplexError, gist
+from duplexlm._language import translated
 from duplexlm.background.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.background.process import STOPPED, Background
 from duplexlm.delegation import llms
@@ -33,7 +34,9 @@ class Desk:
         llm: str | llms.AnswerFunction,
         model: str | None,
         mcp: Sequence[str],
+        language: str = "en",
     ) -> None:
+        self.language, self.has_llm = language, llm != "none"
         self.background, self.loop = background, asyncio.new_event_loop()
         self.is_embedded, self.is_function = is_embedded(llm), not isinstance(llm, str)
         self._connections: list[Future[None]] = []  # A loop holds its tasks only weakly.
@@ -52,7 +55,7 @@ class Desk:
             elif self.is_embedded:
                 self.llm = llms.embedded(self.background.submit)
             else:
-                self.llm = llms.always(_FIXED_ANSWERS[llm])
+                self.llm = llms.always(translated(_FIXED_ANSWERS[llm], language))
             self.tools = [tool for server in mcp for tool in self._connect(server)]
         except BaseException:
             self.close()

@@ -5,17 +5,21 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
 from duplexlm._errors import DuplexError
-from duplexlm._files import atomic, shipped
+from duplexlm._files import atomic
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
+from duplexlm.model.source import CONFIG, FORMAT_VERSION, TOKENIZER, WEIGHTS, Source, find
+from duplexlm.model.weights import load_lm
 
-FORMAT_VERSION = 1
+_MOSHI_KEYS = ("side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
+_OPTIONAL_FILES = ("voice.json", "voice.safetensors")
 
 
 @dataclass(frozen=True)
@@ -24,45 +28,69 @@ class Checkpoint:
     tokenizer: SentencePieceProcessor
 
     def save(self, folder: Path) -> None:
-        config = {"format_version": FORMAT_VERSION, "model": asdict(self.lm.config)}
-        files = {
-            "tokenizer.model": self.tokenizer.serialized_model_proto(),
-            "model.safetensors": save({k: v.cpu() for k, v in self.lm.state_dict().items()}),
-            "config.json": (json.dumps(config, indent=2) + "\n").encode(),
-        }
-        for name, content in files.items():
-            with atomic(folder / name) as partial:
-                partial.write_bytes(content)
+        save_checkpoint(folder, self.lm.config, self.lm.state_dict(), self.tokenizer)
+
+
+def save_checkpoint(
+    folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: SentencePieceProcessor
+) -> None:
+    """The config comes last, so a folder that has one is whole."""
+    model = {k: v for k, v in asdict(config).items() if config.is_moshi or k not in _MOSHI_KEYS}
+    saved = {"format_version": FORMAT_VERSION if config.is_moshi else 1, "model": model}
+    with atomic(folder / TOKENIZER) as partial:
+        partial.write_bytes(tokenizer.serialized_model_proto())
+    with atomic(folder / WEIGHTS) as partial:
+        save_file({name: weight.cpu().contiguous() for name, weight in weights.items()}, partial)
+    with atomic(folder / CONFIG) as partial:
+        partial.write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
 
 
 def locate(name_or_path: str | Path) -> Path:
-    """A shipped name wins over a folder of that name, which `./NAME` still reaches."""
-    names = {path.parent.name: path.parent for path in shipped("checkpoints").glob("*/config.json")}
-    folder = names.get(str(name_or_path), Path(name_or_path))
-    if not (folder / "config.json").is_file():
-        raise DuplexError(
-            f"{name_or_path}: no such model. Give a shipped name ({', '.join(names)}) or a folder "
-            "with config.json, model.safetensors and tokenizer.model."
-        )
-    return folder
+    """A model's folder. One on the hub is downloaded."""
+    source = find(name_or_path)
+    if source.folder:
+        return source.folder
+    for file in (CONFIG, TOKENIZER, *_OPTIONAL_FILES) if source.is_ours else ():
+        if source.has(file):
+            source.path(file)
+    return source.weights.parent
 
 
 def load_checkpoint(folder: Path, code_vectors: Callable[[], Tensor]) -> Checkpoint:
+    source = Source(str(folder), folder)
+    if source.config.is_moshi:
+        return load_moshi(source, torch.device("cpu"), torch.float32)
     try:
-        saved = json.loads((folder / "config.json").read_bytes())
-        if saved["format_version"] > FORMAT_VERSION:
-            raise DuplexError(
-                f"{folder}: saved in format {saved['format_version']}, but this duplexlm reads "
-                f"up to {FORMAT_VERSION}. Upgrade duplexlm."
-            )
-        config = ModelConfig.from_dict(saved["model"])
-        lm = DuplexLM(config, code_vectors() if config.audio_input == "vectors" else None)
-        lm.load_state_dict(load_file(folder / "model.safetensors"))
-        tokenizer = SentencePieceProcessor(model_proto=(folder / "tokenizer.model").read_bytes())
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise DuplexError(
-            f"{folder}: not a whole duplexlm checkpoint ({type(error).__name__}: {cause}). "
-            "Copy the folder again from where it was trained."
-        ) from error
+        lm = DuplexLM(
+            source.config, code_vectors() if source.config.audio_input == "vectors" else None
+        )
+        lm.load_state_dict(load_file(folder / WEIGHTS))
+        tokenizer = SentencePieceProcessor(model_proto=(folder / TOKENIZER).read_bytes())
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise source.not_whole(error) from error
     return Checkpoint(lm.eval(), tokenizer)
+
+
+def load_moshi(
+    source: Source, device: torch.device, dtype: torch.dtype, eight_bits: bool = False
+) -> Checkpoint:
+    tokenizer, scaling = read_tokenizer(source.tokenizer), source.saved.get("lora_scaling", 2.0)
+    if len(tokenizer) > source.config.text_card:
+        raise DuplexError(
+            f"{source.tokenizer}: has {len(tokenizer)} pieces, but the model has only "
+            f"{source.config.text_card}. Use the tokenizer that came with it."
+        )
+    lora = (source.lora, float(scaling)) if source.lora else None
+    lm = load_lm(source.config, source.weights, lora, device, dtype, eight_bits)
+    return Checkpoint(lm, tokenizer)
+
+
+def read_tokenizer(path: Path) -> SentencePieceProcessor:
+    try:
+        tokenizer = SentencePieceProcessor(model_proto=path.read_bytes())
+        tokenizer.id_to_piece(3)
+    except (OSError, RuntimeError, IndexError) as error:
+        raise DuplexError(
+            f"{path}: not a SentencePiece model. Give the .model file, or copy it again."
+        ) from error
+    return tokenizer

@@ -37,6 +37,16 @@ class Thresholds(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sampling(Checked):
+    """For a model that writes its own text and audio. The names and defaults are Kyutai's."""
+
+    temp: float = 0.8
+    top_k: int = 250
+    temp_text: float = 0.7
+    top_k_text: int = 25
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig(Checked):
     temporal: TransformerConfig
     depth: TransformerConfig | None  # None: the model predicts no audio tokens
@@ -49,6 +59,23 @@ class ModelConfig(Checked):
     duplex_heads: bool = True
     language: str = "en"
     thresholds: Thresholds = field(default_factory=Thresholds)
+    # Heads that read the transformer's output and add nothing to its input, so Moshi stays Moshi.
+    side_heads: bool = False
+    takes_prompts: bool = False  # of a role and a voice, as PersonaPlex does
+    sampling: Sampling = field(default_factory=Sampling)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for shape in filter(None, (self.temporal, self.depth)):
+            if not all((shape.dim, shape.layers, shape.heads, shape.hidden, shape.context)):
+                raise ValueError("a transformer's sizes must be from 1 up")
+            if shape.dim % (shape.heads * (1 + shape.rotary)):
+                raise ValueError(f"a `dim` of {shape.dim} does not divide into {shape.heads} heads")
+
+    @property
+    def is_moshi(self) -> bool:
+        """Whether it writes its own text and audio, with no voice apart from that."""
+        return bool(self.depth) and self.audio_input == "tables" and not self.duplex_heads
 
     @property
     def delays(self) -> list[int]:
@@ -63,5 +90,6 @@ class ModelConfig(Checked):
             "temporal": TransformerConfig(**values["temporal"]),
             "depth": TransformerConfig(**values["depth"]) if values.get("depth") else None,
             "thresholds": Thresholds(**values.get("thresholds", {})),
+            "sampling": Sampling(**values.get("sampling", {})),
         }
         return cls(**values | nested)

@@ -76,7 +76,10 @@ def _text_logits(lm: DuplexLM, outputs: Outputs) -> Tensor:
 @torch.inference_mode()
 def would_delegate(lm: DuplexLM, features: list[int]) -> bool:
     """DELEGATE on the words alone, which leaves a conversation's state as it is."""
-    logit = _step(lm, BOS, Status.DRAFT_REPLY, features).delegate
+    if lm.side:
+        logit = lm.side.delegate(lm.side.words(torch.tensor([features])))
+    else:
+        logit = _step(lm, BOS, Status.DRAFT_REPLY, features).delegate
     assert logit is not None
     return logit.sigmoid().item() > lm.config.thresholds.delegate
 
@@ -84,6 +87,8 @@ def would_delegate(lm: DuplexLM, features: list[int]) -> bool:
 @torch.inference_mode()
 def choose_move(lm: DuplexLM, tokenizer: SentencePieceProcessor, features: list[int]) -> Move:
     """What the model does about words that it does not delegate: a draft's first token."""
+    if lm.side:
+        return list(Move)[lm.side.move(lm.side.words(torch.tensor([features]))).argmax()]
     chances = _text_logits(lm, _step(lm, BOS, Status.DRAFT_REPLY, features)).softmax(-1)
     moves = {move: chances[token].item() for move, token in _move_tokens(tokenizer).items()}
     moves[Move.REPLY] = 1 - sum(moves.values())

@@ -19,7 +19,15 @@ class Int8Linear(nn.Module):
         self.register_buffer("scales", (weight.abs().amax(dim=1).clamp(min=1e-8) / 127).bfloat16())
         steps = (weight / self.scales[:, None]).round_().clamp_(-127, 127)
         self.register_buffer("steps", steps.to(torch.int8))
-        self._has_kernel = _has_x86_kernel(linear)
+        self._has_kernel = _has_x86_kernel(linear.weight)
+
+    @classmethod
+    def of(cls, steps: Tensor, scales: Tensor) -> "Int8Linear":
+        """From weights that are rounded already."""
+        layer = cls(nn.Linear(*steps.shape[::-1], bias=False, device="meta"))
+        layer.steps, layer.scales = steps, scales.bfloat16()
+        layer._has_kernel = _has_x86_kernel(steps)
+        return layer
 
     @property
     def weight(self) -> Tensor:
@@ -41,10 +49,10 @@ def round_to_int8(model: nn.Module, only_if_faster: bool = True) -> None:
     for name, child in model.named_children():
         if type(child) is not nn.Linear:
             round_to_int8(child, only_if_faster)
-        elif _has_x86_kernel(child) or not only_if_faster:
+        elif _has_x86_kernel(child.weight) or not only_if_faster:
             setattr(model, name, Int8Linear(child))
 
 
-def _has_x86_kernel(linear: nn.Linear) -> bool:
+def _has_x86_kernel(matrix: Tensor) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return is_x86 and linear.weight.is_cpu and linear.in_features % _VECTOR == 0
+    return is_x86 and matrix.is_cpu and matrix.shape[1] % _VECTOR == 0

@@ -18,6 +18,7 @@ from duplexlm.model.words import WordEncoder
 
 NOTHING = -1  # A token that embeds to zero and is never a target.
 LATENT_WIDTH = 512
+_SIDE_WIDTH, _MOVES = 256, 5
 # Predicted for these ranges of frames from now: whether the user sounds, then who has the floor.
 ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
 
@@ -148,6 +149,22 @@ class DuplexHeads(nn.Module):
         return F.pad(self.words(inputs.words), (0, 0, 0, 1))[inputs.words_at]
 
 
+class SideHeads(DuplexHeads):
+    """The same decisions, for a model whose own input is to stay as it was trained."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__(_SIDE_WIDTH)
+        self.read = nn.Linear(dim, _SIDE_WIDTH)
+        self.mix = nn.Sequential(nn.GELU(), nn.Linear(_SIDE_WIDTH, _SIDE_WIDTH), nn.GELU())
+        self.move = nn.Linear(_SIDE_WIDTH, _MOVES)
+
+    def forward(self, hidden: Tensor, inputs: Inputs) -> Outputs:
+        x = self.read(hidden) + self.last_action(inputs.last_action) + self.status(inputs.status)
+        thought = self.mix(x if inputs.ending is None else x + self.ending(inputs.ending))
+        delegate = self.delegate(torch.zeros_like(x) + self.word_vectors(inputs))[..., 0]
+        return Outputs(hidden, self.action(thought), delegate, self.activity(thought))
+
+
 class DuplexLM(nn.Module):
     """`code_vectors` [K, card, 512] are Mimi's, and needed when the config reads "vectors"."""
 
@@ -165,6 +182,7 @@ class DuplexLM(nn.Module):
         self.out_norm = RMSNorm(dim)
         self.text_linear = nn.Linear(dim, config.text_card, bias=False)
         self.heads = DuplexHeads(dim) if config.duplex_heads else None
+        self.side = SideHeads(dim) if config.side_heads else None
         if config.depth:
             width = config.depth.dim
             self.depformer_in = nn.ModuleList(
@@ -181,25 +199,28 @@ class DuplexLM(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.text_linear.weight.device
+        return self.text_emb.weight.device
+
+    @property
+    def deciding_heads(self) -> DuplexHeads | None:
+        return self.heads or self.side
 
     def new_state(self, batch: int) -> State:
-        listener = self.text_linear.weight.new_zeros(batch, self.config.temporal.dim)
-        return State(self.transformer.new_ring(batch), self._initial_tokens(batch), listener)
+        listener = self.text_emb.weight.new_zeros(batch, self.config.temporal.dim)
+        return State(self.transformer.new_ring(batch), self.initial_tokens(batch), listener)
 
     def forward(self, inputs: Inputs, state: State | None = None) -> Outputs:
         """Whole sequences; or with a state, which it updates, the next frame of each stream."""
         tokens = self.delayed(inputs.tokens, state)
-        x = _embed(self.text_emb, tokens[..., 0])
-        if self.config.audio_input == "tables":
-            for k, table in enumerate(self.emb, start=1):
-                x = x + _embed(table, tokens[..., k])
-        else:
+        x = self.embed(tokens)
+        if self.config.audio_input == "vectors":
             agent_codes = tokens[..., 1 : 1 + self.config.codebooks]
             x = x + self.audio(agent_codes, inputs.user_latent, state)
         ring = state.ring if state else None
         if self.heads is None:
-            return Outputs(self.out_norm(self.transformer(x, ring)))
+            hidden = self.out_norm(self.transformer(x, ring))
+            decides = inputs.status is not None
+            return self.side(hidden, inputs) if self.side and decides else Outputs(hidden)
 
         words = self.heads.word_vectors(inputs)
         x = x + words + self.heads.last_action(inputs.last_action)
@@ -210,10 +231,17 @@ class DuplexLM(nn.Module):
         delegate = self.heads.delegate(hidden + words)[..., 0]
         return Outputs(hidden, self.heads.action(hidden), delegate, self.heads.activity(hidden))
 
+    def embed(self, tokens: Tensor) -> Tensor:
+        """The sum over the streams that have tables, of tokens that are delayed already."""
+        x = _embed(self.text_emb, tokens[..., 0])
+        for k, table in enumerate(self.emb if self.config.audio_input == "tables" else (), start=1):
+            x = x + _embed(table, tokens[..., k])
+        return x
+
     def delayed(self, tokens: Tensor, state: State | None = None) -> Tensor:
         """Shift each stream by its delay. A stream reads its initial token until then."""
         window = torch.cat(
-            [state.recent if state else self._initial_tokens(tokens.shape[0]), tokens], 1
+            [state.recent if state else self.initial_tokens(tokens.shape[0]), tokens], 1
         )
         frames, longest = tokens.shape[1], self.config.acoustic_delay
         if state:
@@ -246,7 +274,7 @@ class DuplexLM(nn.Module):
         table = self.depformer_emb[k - 1] if k else self.depformer_text_emb
         return self.depformer_in[k](hidden) + _embed(table, previous)
 
-    def _initial_tokens(self, batch: int) -> Tensor:
+    def initial_tokens(self, batch: int) -> Tensor:
         c = self.config
         is_text = torch.arange(1 + 2 * c.codebooks, device=self.device) == 0
         initial = torch.where(is_text, c.text_card, c.card)

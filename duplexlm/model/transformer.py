@@ -1,23 +1,25 @@
 """The transformer that runs over time, and over codebooks. Tensor names follow Moshi's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from duplexlm.model.config import TransformerConfig
 
 
 @dataclass
 class KVRing:
-    """Fixed-size keys and values. Step p lives in slot p % context."""
+    """Fixed-size keys and values. The first `pinned` steps stay; later ones share the rest."""
 
     position: Tensor  # [B]
     entries: Tensor  # [B, layers, 2, H, context, D / H]
+    pinned: Tensor | None = field(default=None, kw_only=True)  # [B]
 
     def store(self, layer: int, slots: Tensor, *pair: Tensor) -> list[Tensor]:
         """Take in a step's key and value, and return all the layer's keys and values."""
@@ -55,6 +57,8 @@ class _Place:
     first_step: int  # picks the weights, where each step has its own
     visible: Tensor  # [B, 1, T, keys]
     rotation: tuple[Tensor, Tensor] | None
+    # Which keys are pinned, and the rotation of the queries that read those.
+    pins: tuple[Tensor, tuple[Tensor, Tensor]] | None = None
 
 
 def _per_step(modules: nn.ModuleList, x: Tensor, first_step: int) -> Tensor:
@@ -79,11 +83,19 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, place: _Place, store: _Store | None) -> Tensor:
         qkv = _per_step(self.in_projs, x, place.first_step)
         q, k, v = rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.heads)
+        unrotated = q
         if place.rotation:
             q, k = _rotate(q, *place.rotation), _rotate(k, *place.rotation)
         if store:
             k, v = store(k, v)
-        heard = F.scaled_dot_product_attention(q, k, v, place.visible)
+        if place.pins:
+            is_pinned, rotation = place.pins
+            both = torch.cat([q, _rotate(unrotated, *rotation)], dim=2) * q.shape[-1] ** -0.5
+            rolling, pinned = (both @ k.mT).float().chunk(2, dim=2)
+            scores = torch.where(is_pinned, pinned, rolling).where(place.visible, -torch.inf)
+            heard = scores.softmax(-1).to(v.dtype) @ v
+        else:
+            heard = F.scaled_dot_product_attention(q, k, v, place.visible)
         return _per_step(self.out_projs, rearrange(heard, "b h t d -> b t (h d)"), place.first_step)
 
 
@@ -107,7 +119,7 @@ class Transformer(nn.Module):
 
     def __init__(self, config: TransformerConfig, steps: int = 1) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.recomputes = config, False  # to save memory in training
         self.layers = nn.ModuleList(Layer(config, steps) for _ in range(config.layers))
 
     def new_ring(self, batch: int) -> KVRing:
@@ -117,23 +129,50 @@ class Transformer(nn.Module):
 
     def forward(self, x: Tensor, ring: KVRing | None = None, first_step: int = 0) -> Tensor:
         """Whole sequences [B, T, D]; or with a ring, which it updates, their next single step."""
-        context = self.config.context
+        context, pins = self.config.context, None
         if ring is None:
-            query_at = torch.arange(x.shape[1], device=x.device)[None]
-            key_at = query_at
+            query_at = key_at = slots = torch.arange(x.shape[1], device=x.device)[None]
         elif x.shape[1] == 1:
-            query_at = ring.position[:, None].clone()
-            key_at = query_at - (query_at - torch.arange(context, device=x.device)) % context
+            query_at, every = ring.position[:, None].clone(), torch.arange(context, device=x.device)
+            kept = 0 if ring.pinned is None else ring.pinned[:, None]
+            key_at = query_at - (query_at - every) % (context - kept)
+            key_at, slots = (
+                key_at.where(key_at >= kept, -1),
+                kept + (query_at - kept) % (context - kept),
+            )
             ring.position += 1
+            # To the pinned steps it stays one context on, since it never learned to look further.
+            if ring.pinned is not None and (
+                rotation := self._rotation(query_at.clamp(max=context - 1))
+            ):
+                key_at, pins = (
+                    key_at.where(every >= kept, query_at),
+                    ((every < kept)[:, None, None], rotation),
+                )
         else:
             raise ValueError(f"a ring takes one step at a time, not {x.shape[1]}")
         age = query_at[:, :, None] - key_at[:, None, :]
         visible = (age >= 0) & (age < context) & (key_at[:, None, :] >= 0)
-        slots = query_at % context
-        place = _Place(first_step, visible[:, None], self._rotation(query_at))
+        place = _Place(first_step, visible[:, None], self._rotation(query_at), pins)
         for index, layer in enumerate(self.layers):
-            x = layer(x, place, partial(ring.store, index, slots) if ring else None)
+            if self.recomputes and torch.is_grad_enabled():
+                x = checkpoint(layer, x, place, None, use_reentrant=False)
+            else:
+                x = layer(x, place, partial(ring.store, index, slots) if ring else None)
         return x
+
+    def read_prefix(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """A whole sequence's outputs, and the entries that it would leave in a ring."""
+        at, entries = torch.arange(x.shape[1], device=x.device), list[Tensor]()
+
+        def keep(*pair: Tensor) -> list[Tensor]:
+            entries.append(torch.stack(pair, dim=1))
+            return list(pair)
+
+        place = _Place(0, (at[:, None] >= at)[None, None], self._rotation(at[None]))
+        for layer in self.layers:
+            x = layer(x, place, keep)
+        return x, torch.stack(entries, dim=1)
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor] | None:
         if not self.config.rotary:

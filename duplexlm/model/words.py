@@ -5,9 +5,12 @@ import zlib
 from itertools import pairwise
 from typing import Literal
 
+import regex
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from duplexlm._language import UNSPACED
 
 BUCKETS = 32_768
 _WIDTH = 24
@@ -18,7 +21,9 @@ Context = Literal["turn", "interruption", "overlap"]
 
 
 def split_words(text: str) -> list[str]:
-    return re.findall(r"\w+", re.sub("['’]", "", text.casefold()))[-_MOST_WORDS:]
+    """In a script without spaces, each letter counts as one."""
+    spaced = regex.sub(rf"{UNSPACED}\p{{M}}*", r" \g<0> ", re.sub("['’]", "", text.casefold()))
+    return regex.findall(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*", spaced)[-_MOST_WORDS:]
 
 
 def hashed(features: list[str]) -> list[int]:

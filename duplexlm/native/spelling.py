@@ -9,14 +9,15 @@ from anyascii import anyascii
 from num2words import num2words
 
 from duplexlm.native.config import VoiceConfig
-from duplexlm.voice.english import spoken
+from duplexlm.voice import english, german
 from duplexlm.voice.gaps import GAPS, NO_PAUSE, gap_after
 from duplexlm.voice.phonemes import phonemizer_for
 
 STRESSES = "ˈˌ"
+_RULES = {"en": english.spoken, "de": german.spoken}
 _LETTER = rf"(?![{STRESSES}])[\p{{L}}\p{{N}}]\p{{M}}*[ːʰʲ]?"
 # Diphthongs and affricates have no border inside them that could be found.
-_SOUND = regex.compile(rf"[{STRESSES}]?(?:[aeoɔ][ɪʊ]|tʃ|dʒ|{_LETTER})|\s+")
+_SOUND = regex.compile(rf"[{STRESSES}]?(?:[aeoɔ][ɪʊ]|ɔø|tʃ|dʒ|{_LETTER})|\s+")
 
 
 class Speller:
@@ -28,7 +29,8 @@ class Speller:
     def spell(self, words: list[str]) -> list[list[str]]:
         """Each word's units. One with nothing to say has none, and passes its mark back."""
         spelled: list[list[str]] = []
-        for reading in spoken(words) if self._language == "en" else map(self._read_out, words):
+        rules = _RULES.get(self._language)
+        for reading in rules(words) if rules else map(self._read_out, words):
             units, gap = self._units(reading), gap_after(reading)
             if not units and gap != NO_PAUSE and (said := [word for word in spelled if word]):
                 said[-1][-1] = gap

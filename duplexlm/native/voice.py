@@ -1,7 +1,6 @@
 """A native voice, and its two files in a checkpoint: voice.json and voice.safetensors."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from duplexlm._errors import DuplexError, gist
-from duplexlm._files import atomic
+from duplexlm._files import atomic, copy_file
 from duplexlm.codec.weights import load_quantizer
 from duplexlm.native.config import VoiceConfig
 from duplexlm.native.depth import Depth
@@ -42,8 +41,7 @@ def has_voice(folder: Path) -> bool:
 
 def copy_voice(source: Path, out: Path) -> None:
     for name in FILES[::-1]:
-        with atomic(out / name) as partial:
-            shutil.copyfile(source / name, partial)
+        copy_file(source / name, out / name)
 
 
 def resolve_voice(voice: str, folder: Path) -> str:
@@ -53,6 +51,13 @@ def resolve_voice(voice: str, folder: Path) -> str:
     if voice == "native":
         _read(folder)  # A fault shows here, and not inside a child process.
     return voice
+
+
+def spoken_language(voice: str, folder: Path) -> str | None:
+    """Of a resolved voice. A file of the user's is taken on trust."""
+    if voice == "native":
+        return str(json.loads((folder / CONFIG_FILE).read_bytes())["voice"].get("language", "en"))
+    return "en" if voice == "piper" else None
 
 
 def load_voice(folder: Path) -> Voice:

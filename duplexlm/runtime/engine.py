@@ -36,7 +36,7 @@ class Seat:
         self.user, self.agent = Stream(), Stream()
 
 
-Voiced = dict[Seat, tuple[Audio, Codes]]
+Voiced = dict[Seat, tuple[Audio, Codes, tuple[int, ...]]]  # with any text tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +100,12 @@ class Engine:
             for part in plan.parts
         }
 
+    def admit(self, seat: Seat, seed: int) -> None:
+        """A seat takes its rows when it first steps."""
+
+    def prompt(self, seat: Seat, role: str | None = None, voice: str | None = None) -> None:
+        """Its networks take no prompts."""
+
     @torch.inference_mode()
     def listen(self, percepts: Sequence[Percept]) -> list[Chances]:
         encoder, users = self.stages["encoder"], [p.seat.user for p in percepts]
@@ -128,7 +134,7 @@ class Engine:
             (codes,) = self.stages["depth"](streams, torch.from_numpy(rows)[:, None])
             (audio,) = self.stages["decoder"](streams, codes)
             frames = zip(audio.cpu().numpy().clip(-1, 1), codes[:, 0].tolist(), strict=True)
-            return {seat: (x, tuple(its)) for seat, (x, its) in zip(plans, frames, strict=True)}
+            return {seat: (x, tuple(its), ()) for seat, (x, its) in zip(plans, frames, strict=True)}
 
     def begin_speaking(self, plans: Mapping[Seat, Plan]) -> Future[Voiced]:
         """On a CPU this takes a second core. If that is busy, it costs no more than `speak`."""

@@ -35,6 +35,10 @@ class Stage:
         self.release = self._pool.release
         self.weight_bytes, self.state_bytes = weight_bytes, sum(t.nbytes for t in fresh)
 
+    def state_of(self, stream: Stream) -> list[Tensor]:
+        """To be changed in place."""
+        return self._pool.take([stream])[1]
+
     def __call__(self, streams: Sequence[Stream], *inputs: Tensor) -> list[Tensor]:
         """Inputs and outputs have a row for each stream. Outputs hold until the next call."""
         rows, state = self._pool.take(streams)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from duplexlm.codec.mimi import Step, Streaming
 from duplexlm.model.endings import ENDING_FEATURES
-from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, Inputs, State
+from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, Inputs, Outputs, State
 from duplexlm.model.transformer import KVRing
 
 
@@ -25,6 +25,13 @@ class _UnwrittenRing(KVRing):
         return [
             torch.where(is_new[:, None, :, None], *both) for both in zip(pair, old, strict=True)
         ]
+
+
+def chances_of(outputs: Outputs) -> Tensor:
+    assert outputs.action is not None and outputs.activity is not None
+    assert outputs.delegate is not None
+    others = torch.cat([outputs.activity[..., :1], outputs.delegate[..., None]], dim=-1)
+    return torch.cat([outputs.action.softmax(-1)[..., 1:], others.sigmoid()], dim=-1)
 
 
 class Temporal(Streaming, nn.Module):
@@ -58,9 +65,5 @@ class Temporal(Streaming, nn.Module):
         # Tails start as zeros, so the delayed tokens are kept as differences from the initial ones.
         recent, listener = tails or (0 * fresh.recent.float(), fresh.listener[:, None])
         state = State(ring, fresh.recent + recent.long(), listener[:, 0].clone())
-        outputs = self.lm(inputs, state)
-        assert outputs.action is not None and outputs.activity is not None
-        assert outputs.delegate is not None
-        others = torch.cat([outputs.activity[..., :1], outputs.delegate[..., None]], dim=-1)
-        chances = torch.cat([outputs.action.softmax(-1)[..., 1:], others.sigmoid()], dim=-1)
+        chances = chances_of(self.lm(inputs, state))
         return [chances], [(state.recent - fresh.recent).float(), state.listener[:, None]], ring.new

@@ -21,7 +21,7 @@ class Chat(Connection):
     fills_gaps = False
 
     async def start(self) -> None:
-        """`voice_prompt` and the sampling parameters have no meaning here, so they are not read."""
+        """As in PersonaPlex's own server, the sampling parameters are not read."""
         query = self.socket.query_params
         role = query.get("text_prompt", "").replace("<system>", "").strip()
         if len(role) > TEXT_LETTERS:
@@ -35,6 +35,8 @@ class Chat(Connection):
         self._pending = np.zeros(0, np.float32)
         seed = query.get("seed", "")  # PersonaPlex's clients send -1 for none.
         await self.join(int(seed) if seed.isdecimal() and len(seed) <= _SEED_DIGITS else None)
+        if voice := query.get("voice_prompt", "").removesuffix(".pt"):
+            self.steer(lambda steering: steering.choose_voice(voice))
         if role:
             self.steer(lambda steering: steering.instruct(role))
         self.send(HANDSHAKE)

@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from duplexlm._clock import TICK_S, Audio
-from duplexlm._errors import DuplexError
+from duplexlm._errors import DuplexError, PromptError
 from duplexlm.conversation.event import Event
 from duplexlm.serve.backlog import Backlog, Frame
-from duplexlm.serve.faults import BROKEN, GOING_AWAY, Hangup
+from duplexlm.serve.faults import BROKEN, GOING_AWAY, PAST_A_LIMIT, Hangup
 from duplexlm.serve.metrics import Metrics
 from duplexlm.serve.settings import Settings
 
@@ -58,6 +58,7 @@ class Hub:
         self._changed = threading.Condition()  # Guards the lines, and their backlogs.
         self._lines: list[Line] = []
         self._left: list[Line] = []
+        self._slots = settings.slots
         self._taken, self._closes_at = 0, float("inf")
         self.metrics.open.set_function(lambda: self._taken)
         self.metrics.free.set_function(lambda: self.free_slots)
@@ -70,7 +71,7 @@ class Hub:
 
     @property
     def free_slots(self) -> int:
-        return self.settings.slots - self._taken if self.status == "ready" else 0
+        return self._slots - self._taken if self.status == "ready" else 0
 
     def take_slot(self) -> bool:
         with self._changed:
@@ -117,6 +118,7 @@ class Hub:
     def run(self, model: "Model", on_ready: Callable[[], object]) -> None:
         """Raises DuplexError if the model can serve nobody any more."""
         self._open(model, None).conversation.close()  # Bad settings fail here, not at each caller.
+        self._slots = min(self._slots, getattr(model._engine, "room", self._slots))
         self._model = model
         on_ready()
         try:
@@ -188,6 +190,9 @@ class Hub:
     def _guarded(self, work: Callable[[], None], lines: list[Line]) -> bool:
         try:
             work()
+        except PromptError as error:
+            self._end(lines[0], Hangup(PAST_A_LIMIT, "invalid_prompt", str(error)))
+            return False
         except DuplexError:  # The background is gone for good.
             raise
         except Exception:  # A bug that some callers reach must not end the others' calls.

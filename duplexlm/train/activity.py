@@ -8,6 +8,7 @@ from duplexlm._clock import SAMPLE_RATE, Audio
 
 Span = tuple[float, float]
 HOP = SAMPLE_RATE // 100
+_CROSSTALK_DB = 12  # below the other channel
 
 
 def levels_db(audio: Audio) -> Audio:
@@ -42,3 +43,13 @@ def join(spans: Iterable[Span], bridge_s: float) -> list[Span]:
         else:
             joined.append((start, end))
     return joined
+
+
+def own_speech(own: Audio, other: Audio) -> list[Span]:
+    """Where a channel sounds, and not because the other side leaks into it."""
+    margin = levels_db(own) - levels_db(other)
+    leaks = np.repeat(margin < -_CROSSTALK_DB, HOP)
+    # A leak is replaced by the channel's floor, so that the floor is still measured rightly.
+    floor = 10 ** (np.percentile(levels_db(own), 8) / 20) if len(margin) else 0
+    hiss = np.random.default_rng(0).standard_normal(len(leaks), np.float32) * np.float32(floor)
+    return active_spans(np.where(leaks, hiss, own[: len(leaks)]))

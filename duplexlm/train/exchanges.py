@@ -3,12 +3,14 @@
 One JSON object per line; docs/training.md gives the fields.
 """
 
+import gzip
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
 from duplexlm._errors import DuplexError, gist
+from duplexlm._files import atomic
 from duplexlm.model.drafts import StockKind, stock_prompt
 from duplexlm.model.endings import Ending
 from duplexlm.model.lm import Status
@@ -44,17 +46,29 @@ class Exchange:
 def read_exchanges(path: Path) -> list[Exchange]:
     exchanges, number = [], 0
     try:
-        for number, line in enumerate(path.read_bytes().splitlines(), start=1):  # noqa: B007
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        for number, line in enumerate(content.splitlines(), start=1):  # noqa: B007
             if line.strip():
                 exchanges.append(_checked(Exchange(**json.loads(line))))
         if not exchanges:
             raise ValueError("it is empty")
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, EOFError, ValueError, TypeError) as error:
         raise DuplexError(
             f"{path}:{number}: not an exchange ({gist(error)}). Each line is an object with "
             "any of `user`, `agent`, `kind`, `delegate` and `context`."
         ) from error
     return exchanges
+
+
+def write_exchanges(exchanges: list[Exchange], path: Path) -> None:
+    defaults = asdict(Exchange()).items()
+    lines = "".join(
+        json.dumps(dict(sorted(asdict(each).items() - defaults))) + "\n" for each in exchanges
+    )
+    with atomic(path) as partial:
+        partial.write_bytes(
+            gzip.compress(lines.encode(), mtime=0) if path.suffix == ".gz" else lines.encode()
+        )
 
 
 def _checked(exchange: Exchange) -> Exchange:

@@ -1,35 +1,71 @@
-"""Start from a trained model: keep how it hears, and learn its words anew."""
+"""Start from a trained model, with another tokenizer or with heads that it lacked."""
 
 from dataclasses import replace
 
+import torch
 from sentencepiece import SentencePieceProcessor
+from torch import Tensor, nn
 
-from duplexlm._errors import DuplexError
 from duplexlm.model.checkpoint import Checkpoint
-from duplexlm.model.lm import DuplexLM
+from duplexlm.model.config import ModelConfig
+from duplexlm.model.lm import DuplexLM, SideHeads
 
-_BY_PIECE = ("text_emb.weight", "text_linear.weight", "depformer_text_emb.weight")
-# Kept, these would go on reading words as exchanges that are gone had labelled them.
-_HASHED_WORDS = ("heads.words.table", "heads.ending.table")
+TEXT_LAYERS = ("text_emb", "text_linear", "depformer_text_emb")
 
 
-def inherit(lm: DuplexLM, tokenizer: SentencePieceProcessor, parent: Checkpoint) -> None:
-    old = parent.lm.config
-    if replace(lm.config, text_card=old.text_card, thresholds=old.thresholds) != old:
-        raise DuplexError(
-            "The model to start from has another shape than the config. "
-            "Copy the [model] table from the config that trained it."
-        )
-    old_rows = {parent.tokenizer.id_to_piece(row): row for row in range(len(parent.tokenizer))}
-    pieces = [tokenizer.id_to_piece(row) for row in range(len(tokenizer))]
-    rows = {row: old_rows[piece] for row, piece in enumerate(pieces) if piece in old_rows}
-    weights = lm.state_dict()
-    for name, inherited in parent.lm.state_dict().items():
-        if name in _BY_PIECE:
-            weights[name][list(rows)] = inherited[list(rows.values())]
-            # An embedding has the initial token after the pieces.
-            weights[name][len(tokenizer) :] = inherited[old.text_card :]
-        elif name not in _HASHED_WORDS:
-            weights[name].copy_(inherited)
-    if lm.config.audio_input == "vectors":
+def same_shape(one: ModelConfig, other: ModelConfig) -> bool:
+    names = (
+        "temporal",
+        "depth",
+        "card",
+        "codebooks",
+        "acoustic_delay",
+        "audio_input",
+        "duplex_heads",
+    )
+    return all(getattr(one, name) == getattr(other, name) for name in names)
+
+
+@torch.no_grad()
+def inherit(parent: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProcessor) -> DuplexLM:
+    """The parent's own model, changed in place, since a large one may not fit twice."""
+    lm = parent.lm
+    if tokenizer is not parent.tokenizer:
+        origins = _origins(tokenizer, parent.tokenizer)
+        for layer in filter(None, (getattr(lm, name, None) for name in TEXT_LAYERS)):
+            _rebuild(layer, origins, lm.config.text_card)
+    if config.side_heads and not lm.side:
+        lm.side = SideHeads(config.temporal.dim)
+    if (heads := lm.deciding_heads) and config.language != lm.config.language:
+        # The new language's words would find the old one's meanings in their buckets.
+        heads.words.table.normal_(std=0.01)
+        heads.ending.table.zero_()
+    lm.config = replace(config)
+    lm.requires_grad_(True)
+    if config.audio_input == "vectors":
         lm.audio.requires_grad_(False)  # A small corpus would teach it that corpus's voices.
+    return lm
+
+
+def _origins(new: SentencePieceProcessor, old: SentencePieceProcessor) -> list[list[int]]:
+    """For each new piece, the old ones that spell it."""
+    rows = {old.id_to_piece(row): row for row in range(len(old))}
+    pieces = map(new.id_to_piece, range(len(new)))
+    return [
+        [row] if row <= 3 else [rows[piece]] if piece in rows else old.encode(piece) or [0]
+        for row, piece in enumerate(pieces)
+    ]
+
+
+def _rebuild(layer: nn.Embedding | nn.Linear, origins: list[list[int]], old_size: int) -> None:
+    old: Tensor = layer.weight
+    rows = torch.stack([old[rows].float().mean(0) for rows in origins])
+    # Pieces with the same origins must not start out the same.
+    is_new = torch.tensor([len(rows) > 1 for rows in origins])[:, None]
+    rows += is_new * 0.1 * rows.std() * torch.randn_like(rows)
+    # An embedding has the initial token after the pieces.
+    layer.weight = nn.Parameter(torch.cat([rows.to(old.dtype), old[old_size:]]))
+    if isinstance(layer, nn.Linear):
+        layer.out_features = len(origins)
+    else:
+        layer.num_embeddings = len(layer.weight)

@@ -1,142 +1,135 @@
 """The training loop. Step n's batch depends on the seed and n alone, so a run resumes exactly."""
 
-import io
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sentencepiece
 import torch
 from sentencepiece import SentencePieceProcessor
+from torch import Tensor
 
-from duplexlm._errors import DuplexError
-from duplexlm.codec.vectors import code_vectors
-from duplexlm.model import monologue
-from duplexlm.model.checkpoint import Checkpoint
-from duplexlm.model.config import ModelConfig
+from duplexlm.model.checkpoint import save_checkpoint
 from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.lm import DuplexLM
-from duplexlm.train.corpus import AGENT, list_recordings, read_words
+from duplexlm.model.transformer import Transformer
+from duplexlm.train import losses
 from duplexlm.train.dataset import Dataset
-from duplexlm.train.exchanges import Exchange
-from duplexlm.train.inheritance import inherit
-from duplexlm.train.losses import WEIGHTS, conversation_losses, ending_loss, exchange_losses
-from duplexlm.train.prepare import Encoder
+from duplexlm.train.listening import turn_figures
+from duplexlm.train.lora import merged
 from duplexlm.train.progress import Progress
 from duplexlm.train.settings import Settings
+from duplexlm.train.stage import Workplace
+from duplexlm.train.team import Spread, mean_of_all, whole
 
-_RESUME_FILE = "resume.safetensors"
-
-
-def train(
-    corpus: Path,
-    exchanges: list[Exchange],
-    out: Path,
-    config: ModelConfig,
-    settings: Settings,
-    device: torch.device,
-    bfloat16_encoding: bool = False,
-    parent: Checkpoint | None = None,
-) -> None:
-    """Train into the checkpoint folder `out`, going on from where an earlier call stopped."""
-    paths = list_recordings(corpus)
-    spoken = [word.text for path in paths for word in read_words(path) if word.speaker == AGENT]
-    phrases = [e.agent for e in exchanges if e.agent not in CONTROL_MOVES]
-    try:
-        tokenizer = _fit_tokenizer([*spoken, *phrases], config.text_card)
-    except RuntimeError as error:
-        if "required_chars" not in str(error):
-            raise
-        raise DuplexError(
-            f"{corpus}: has more different characters than a text_card of {config.text_card} "
-            "can hold. Raise text_card in the config."
-        ) from error
-    data = Dataset(paths, exchanges, tokenizer, Encoder(device, bfloat16_encoding), settings)
-    run = Run(config, settings, data, tokenizer, device, parent)
-    if (out / _RESUME_FILE).exists():
-        run.progress.resume(out / _RESUME_FILE)
-    elif (out / "model.safetensors").exists():
-        raise DuplexError(f"{out}: already holds a model. Train into a new folder.")
-    run.progress.run(run.take_step, settings.steps, settings.save_every, partial(run.save, out))
-
-
-def _fit_tokenizer(texts: list[str], size: int) -> SentencePieceProcessor:
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([*filter(None, texts), "a"]),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=size,
-        hard_vocab_limit=False,
-        byte_fallback=True,
-        control_symbols=[move.value for move in CONTROL_MOVES],
-        unk_id=monologue.EPAD,
-        bos_id=monologue.BOS,
-        eos_id=monologue.EOS,
-        pad_id=monologue.PAD,
-        minloglevel=2,
-    )
-    return SentencePieceProcessor(model_proto=model.getvalue())
+STAGE = "Conversation"
+_WHOLE_DRAFTS, _ENDINGS_PER_STEP, _WARM_UP_STEPS = 32, 256, 60
+_VALIDATION_WINDOWS, _VALIDATION_TURNS = 48, 100
 
 
 class Run:
     def __init__(
         self,
-        config: ModelConfig,
-        settings: Settings,
-        data: Dataset,
+        lm: DuplexLM,
         tokenizer: SentencePieceProcessor,
-        device: torch.device,
-        parent: Checkpoint | None,
+        data: tuple[Dataset, Dataset],
+        settings: Settings,
+        place: Workplace,
+        shards: bool,
     ) -> None:
-        self._settings, self._data, self._tokenizer = settings, data, tokenizer
-        torch.manual_seed(settings.seed)
-        self.lm = DuplexLM(replace(config, text_card=len(tokenizer)), code_vectors())
-        latents = torch.cat([recording.latents[:400] for recording in data.recordings[:100]])
-        self._spread = latents.float().std(dim=0)
-        if config.audio_input == "vectors":
-            self.lm.audio.mean, self.lm.audio.scale = latents.float().mean(dim=0), self._spread
-        if parent:
-            inherit(self.lm, tokenizer, parent)
-        self.lm.to(device)
+        """`data` is what it learns from, and what it is validated on."""
+        self._lm, self._tokenizer, self._settings, self._place = lm, tokenizer, settings, place
+        self._data, self._held_out = data
+        reads_latents = lm.config.audio_input == "vectors"
+        self._noise = lm.audio.scale * settings.latent_noise if reads_latents else torch.zeros(())
+        self._saved_as = lm.text_emb.weight.dtype
+        for module in lm.modules():
+            if isinstance(module, Transformer):
+                module.recomputes = settings.activation_checkpointing
+        self._spread = Spread(
+            lm, place.team, shards, place.bfloat16 and lm.config.temporal.dim >= 256
+        )
+        trained = [weight for weight in lm.parameters() if weight.requires_grad]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.lm.parameters() if p.ndim == 2]},
-            {"params": [p for p in self.lm.parameters() if p.ndim != 2], "weight_decay": 0.0},
+            {"params": [p for p in trained if p.ndim == 2]},
+            {"params": [p for p in trained if p.ndim != 2], "weight_decay": 0.0},
         ]
         optimizer = torch.optim.AdamW(
             groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
         )
-        sizes = len(data.recordings), len(data.exchanges), len(tokenizer)
-        described = (config, settings, *sizes, parent is None)
-        self.progress = Progress(self.lm, [optimizer], described)
+        self.progress = Progress(
+            lm,
+            [optimizer],
+            settings.average_over_steps,
+            place.stem(STAGE),
+            place.team,
+            self._spread.is_sharded,
+        )
+
+    def train(self) -> None:
+        steps, save_every = self._settings.steps, self._settings.save_every
+        self._place.run(
+            STAGE, self.progress, steps, save_every, self.take_step, self._validate, self._save
+        )
 
     def take_step(self) -> dict[str, float]:
-        settings = self._settings
-        rng = np.random.default_rng([settings.seed, self.progress.step])
-        batch = self._data.batch(rng)
-        latent = batch.inputs.user_latent
-        assert latent is not None
-        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-        noise = torch.randn(latent.shape, generator=generator)
-        # The steady part stands for another microphone or voice.
-        latent += (noise + noise[:, :1]) * self._spread * settings.latent_noise
-        losses = conversation_losses(self.lm, batch)
-        if self._data.exchanges and self.lm.heads:
-            exchanges = self._data.sample_exchanges(settings.exchanges_per_step, rng)
-            losses |= exchange_losses(self.lm, exchanges, self._tokenizer)
-        if len(self._data.endings) and self.lm.heads:
-            losses["ending"] = ending_loss(self.lm.heads.ending, self._data, rng)
-        total = torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
-        step = self.progress.step + 1
-        warm_up = min(1, step / min(60, settings.steps))
+        settings, step = self._settings, self.progress.step + 1
+        work = partial(self._losses, self._data, (settings.seed, step), self._place.team.share)
+        named = self._spread.train(work)
+        total = torch.stack([losses.WEIGHTS[name] * loss for name, loss in named.items()]).sum()
+        warm_up = min(1, step / min(_WARM_UP_STEPS, settings.steps))
         decay = 0.525 + 0.475 * math.cos(math.pi * step / settings.steps)
-        rate = settings.learning_rate * warm_up * decay
-        self.progress.learn(total, rate, settings.average_over_steps)
-        return {name: loss.item() for name, loss in losses.items()}
+        self.progress.learn(total, settings.learning_rate * warm_up * decay)
+        return _means(named)
 
-    def save(self, out: Path) -> None:
-        Checkpoint(self.progress.average, self._tokenizer).save(out)
-        self.progress.save(out / _RESUME_FILE)
+    def _losses(
+        self, data: Dataset, seed: tuple[int, int], share: Callable[[Any], Any], lm: DuplexLM
+    ) -> dict[str, Tensor]:
+        """`share` picks this process's part of a batch that all of them draw alike."""
+        settings, named = self._settings, dict[str, Tensor]()
+        rng = np.random.default_rng(seed)
+        rngs, length = share(rng.spawn(settings.batch)), settings.window_frames
+        if lm.config.is_moshi:
+            named |= losses.speech_losses(lm, *data.recorded(rngs, length))
+        if lm.config.is_moshi and not lm.side:
+            return named
+        batch = data.rehearsed(rngs, length, self._noise, masks=not lm.side)
+        named |= losses.conversation_losses(lm, batch)
+        if (heads := lm.deciding_heads) and data.texts.exchanges:
+            exchanges = data.texts.sample(settings.exchanges_per_step, rng)
+            exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
+            drafts = len(share(range(_WHOLE_DRAFTS)))
+            named |= losses.exchange_losses(lm, share(exchanges), drafts, self._tokenizer)
+        if heads and len(data.texts.endings):
+            rows = share(rng.integers(len(data.texts.endings), size=_ENDINGS_PER_STEP))
+            named["ending"] = losses.ending_loss(heads.ending, data.texts, rows)
+        return named
+
+    def _validate(self) -> dict[str, float]:
+        share, count = self._place.team.share, max(1, _VALIDATION_WINDOWS // self._settings.batch)
+        work = (partial(self._losses, self._held_out, (n, 0), share) for n in range(min(count, 4)))
+        batches = [_means(self._spread.evaluate(each)) for each in work]
+        figures = {
+            f"{name} loss": float(np.mean([b[name] for b in batches])) for name in batches[0]
+        }
+        if self._lm.deciding_heads:
+            figures |= self._spread.evaluate(
+                partial(turn_figures, data=self._held_out, most=_VALIDATION_TURNS)
+            )
+        return figures
+
+    def _save(self, out: Path) -> None:
+        weights = {}
+        for name, weight in self._lm.state_dict().items():
+            gathered = whole(weight)
+            if self._place.team.leads:
+                is_small = name.startswith("side.") or name.endswith((".down", ".up"))
+                weights[name] = gathered.to("cpu", torch.float32 if is_small else self._saved_as)
+        if self._place.team.leads:
+            save_checkpoint(out, self._lm.config, merged(weights), self._tokenizer)
+
+
+def _means(named: dict[str, Tensor]) -> dict[str, float]:
+    return dict(zip(named, mean_of_all(torch.stack(list(named.values()))).tolist(), strict=True))

@@ -1,7 +1,7 @@
 """Words to the eSpeak phonemes that Piper voices were trained on.
 
-eSpeak is GPL, so English comes from gruut's lexicon and other languages call an eSpeak that the
-user has installed.
+eSpeak is GPL, so English and German come from gruut's lexicons, and other languages call an eSpeak
+that the user has installed.
 """
 
 import re
@@ -10,12 +10,13 @@ import subprocess
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-import gruut
 from anyascii import anyascii
 
 from duplexlm._errors import DuplexError
+from duplexlm.voice.lexicon import look_up
 
 Phonemizer = Callable[[str], str]
+BUILT_IN = ("en", "de")
 
 _BREAKS = str.maketrans({"/": " ", "–": " ", "—": ", "})
 # The lexicon gives these as they sound before a vowel, or as letters.
@@ -32,13 +33,15 @@ _TO_BRITISH = [
 ]  # fmt: skip
 
 
-def phonemizer_for(espeak_voice: str) -> Phonemizer:
+def phonemizer_for(espeak_voice: str, prefers_espeak: bool = False) -> Phonemizer:
     """A function from a word or a few to their phonemes, without punctuation."""
     if espeak_voice.split("-")[0] == "en":
         return partial(_english, british=espeak_voice != "en-us")
+    if espeak_voice == "de" and not (prefers_espeak and shutil.which("espeak-ng")):
+        return _german
     if not shutil.which("espeak-ng"):
         raise DuplexError(
-            f"this voice speaks '{espeak_voice}', and only English is built in. "
+            f"this voice speaks '{espeak_voice}', and only English and German are built in. "
             "Install espeak-ng and put it on PATH."
         )
     return partial(_espeak, voice=espeak_voice)
@@ -60,12 +63,7 @@ def _english_word(word: str) -> str:
         return stem + ("ɪz" if stem[-1] in "sʃ" else "s" if stem[-1] == "f" else "z")
     if len(halves := re.split(r"(?<=[a-z]{3})(?=[A-Z])", word)) > 1:  # "OpenAI"
         return " ".join(map(_english_word, halves))
-    parts = [
-        _english_part(part.text, "".join(part.phonemes or []))
-        for sentence in gruut.sentences(word, lang="en-us", espeak=True, pos=False)
-        for part in sentence
-        if part.is_spoken
-    ]
+    parts = [_IN_ISOLATION.get(text.lower(), sounds) for text, sounds in look_up(word, "en-us")]
     phonemes = " ".join(filter(None, parts))
     if re.search(r"\b[A-Z]{2,}", word):
         return re.sub(r"(?<!\S)ɐ(?!\S)", "ˈeɪ", phonemes)  # The letter in "USA", not the article.
@@ -79,8 +77,13 @@ def _as_a_word_if_it_is_one(capitals: re.Match[str]) -> str:
     return capitals[0].lower() if is_word else capitals[0]
 
 
-def _english_part(text: str, phonemes: str) -> str:
-    return _IN_ISOLATION.get(text.lower(), phonemes)
+@lru_cache(maxsize=10_000)
+def _german(text: str) -> str:
+    letters = "".join(c if c in "äöüÄÖÜß" else anyascii(c) for c in text.translate(_BREAKS))
+    spelled = re.sub(r"\b[A-Z]{2,3}\b", lambda capitals: " ".join(capitals[0]), letters)
+    # Without its marks, so that gruut sees no abbreviation in the last word of a sentence.
+    words = re.findall(r"[^\W_]+", spelled.replace("'", ""))
+    return " ".join(sounds for word in words for _, sounds in look_up(word, "de-de") if sounds)
 
 
 @lru_cache(maxsize=10_000)

@@ -34,9 +34,8 @@ class Piper:
             self._rate: int = config["audio"]["sample_rate"]
             scales = [config["inference"][k] for k in ("noise_scale", "length_scale", "noise_w")]
             reads_letters = config.get("phoneme_type") == "text"
-            self._phonemize = (
-                _letters if reads_letters else phonemizer_for(config["espeak"]["voice"])
-            )
+            accent = "" if reads_letters else config["espeak"]["voice"]
+            self._phonemize = phonemizer_for(accent, prefers_espeak=True) if accent else _letters
             self._is_english = config.get("espeak", {}).get("voice", "").split("-")[0] == "en"
             graph = _with_durations_and_noise_input(path)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -85,7 +84,10 @@ class Piper:
 
 def piper_voice(voice: str) -> str:
     """The Piper voice that goes with a value of --voice."""
-    return "piper" if voice in ("auto", "native") else voice
+    is_personaplex = Path(voice).suffix.lower() in (".pt", ".wav", ".flac", ".ogg", ".opus", ".mp3")
+    return (
+        "piper" if is_personaplex or re.fullmatch(r"auto|native|(NAT|VAR)[FM]\d", voice) else voice
+    )
 
 
 def _locate(voice: str) -> Path:

@@ -14,6 +14,7 @@ _OPENING = re.compile("|".join(map(re.escape, _HIDDEN)), re.IGNORECASE)
 _LONGEST_MARK = 12
 _LONGEST_WORD = 400
 _LINE_MARKER = re.compile(r"#{1,6}|[-*+•>|]|>+|\d{1,2}[.)]|\[[ xX]?\]")
+_UNSPACED_MARK = re.compile("[。！？、，；：]")  # Nothing else shows where such text can be cut.
 _RULE = re.compile(r"[-=_*|:]{3,}")
 _TAG = r"</?[A-Za-z][\w-]*(?: [^<>\n]{0,120})?/?>|<\|[\w]+\|>"
 _UNFINISHED_TAG = re.compile(r"<[A-Za-z][\w-]* [^<>\n]{0,120}$")
@@ -43,7 +44,7 @@ class Prose:
 
     def add(self, text: str, last: bool = False) -> str:
         """The words that `text` completes, each followed by a space."""
-        self._shown += self._without_hidden(self._raw + text, last)
+        self._shown += _UNSPACED_MARK.sub(r"\g<0> ", self._without_hidden(self._raw + text, last))
         whole = len(self._shown) if last else _whole_words(self._shown)
         ready, self._shown = re.sub(_TAG, "", self._shown[:whole]), self._shown[whole:]
         return "".join(map(self._word, re.findall(r"\n|\S+", ready)))

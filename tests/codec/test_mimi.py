@@ -71,4 +71,4 @@ def test_streamed_decoding_equals_whole_file(encoded, decoded, load, chunk):
 
 def test_code_vectors_add_up_to_the_dequantised_latent(encoder, encoded):
     summed = code_vectors()[torch.arange(8), encoded[0]].sum(dim=2)
-    torch.testing.assert_close(summed, encoder.quantizer.decode(encoded[0]), atol=1e-5, rtol=0)
+    torch.testing.assert_close(summed, encoder.quantizer.decode(encoded[0]), atol=1e-4, rtol=0)

@@ -5,7 +5,7 @@ import torch
 
 from duplexlm.model.config import ModelConfig, TransformerConfig
 from duplexlm.model.lm import DuplexLM, Inputs
-from duplexlm.train.settings import read_config
+from duplexlm.train.settings import read_shape
 
 TINY = ModelConfig(
     temporal=TransformerConfig(dim=16, layers=2, heads=2, hidden=24, context=5),
@@ -88,7 +88,7 @@ def test_depth_decoding_sees_the_logits_that_training_does(lm):
 
 def test_the_7b_config_has_moshis_tensors():
     with torch.device("meta"):
-        tensors = DuplexLM(read_config("moshi-7b")[0]).state_dict()
+        tensors = DuplexLM(read_shape("moshi-7b")).state_dict()
     expected = {
         "text_emb.weight": (32001, 4096),
         "emb.15.weight": (2049, 4096),

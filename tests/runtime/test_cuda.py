@@ -13,7 +13,7 @@ from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, streaming_step
 from duplexlm.runtime.temporal import Temporal
-from duplexlm.train.settings import read_config
+from duplexlm.train.settings import read_shape
 from tests.runtime.tiny import TINY_MOSHI
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
@@ -42,7 +42,7 @@ def test_graphs_equal_plain_steps(part):
     depth = Depth(VoiceConfig()).eval()
     depth.use_codebooks(torch.randn(8, 2048, 256))
     encoder, decoder = shapes.random_codec(CUDA, bfloat16=False)
-    temporal = Temporal(DuplexLM(read_config("mini")[0], torch.randn(8, 2048, 512))).eval()
+    temporal = Temporal(DuplexLM(read_shape("mini"), torch.randn(8, 2048, 512))).eval()
     module, make = {
         "temporal": (temporal.to(CUDA), lambda n: [3 * torch.rand(n, 1, sum(temporal.widths))]),
         "encoder": (encoder, lambda n: [torch.randn(n, 1920)]),
@@ -61,7 +61,7 @@ def test_a_whole_tick_is_one_graph_with_one_synchronisation(eight_bits):
     batch.step(talkers, frames)
     torch.cuda.set_sync_debug_mode("warn")
     with pytest.warns(UserWarning, match="synchronizing") as waits:
-        audio, _ = batch.step(talkers, frames)
+        audio = batch.step(talkers, frames)[0].audio
     torch.cuda.set_sync_debug_mode("default")
     assert len(waits) == 1
     assert np.isfinite(audio).all()

@@ -91,7 +91,10 @@ def _load(path: Path, outcome: Callable[..., Answered]) -> Answered:
 def _typed_answer(model: Model, question: str) -> str:
     """From the same LLM with the same role, but with no speech on the way in or out."""
     mailbox = Mailbox(Dispatcher(model._desk, ()).submit, live=False, llm_delay=None)
-    mailbox.send(Ask([system_message(None), {"role": "user", "content": question}]), now=0)
+    mailbox.send(
+        Ask([system_message(None, model._desk.language), {"role": "user", "content": question}]),
+        now=0,
+    )
     results = [result for _, result in mailbox.finish_all()]
     if error := results[-1].error:
         raise DuplexError(error)

@@ -26,7 +26,7 @@ from duplexlm.codec.state import CONTEXT
 from duplexlm.model.config import ModelConfig
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import streaming_stage
-from duplexlm.train.settings import read_config
+from duplexlm.train.settings import read_shape
 
 CODECS = ("duplexlm", "moshi", "transformers", "rustymimi")
 INSTALL = "pip install --no-deps moshi rustymimi sphn"
@@ -68,7 +68,7 @@ def _time(name: str, device: str, count: str, option: str) -> None:
         elif name == "rustymimi":
             tick = _rustymimi(frame, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         else:
-            tick = _moshi(frame, read_config(option)[0] if name == "moshi-lm" else None)
+            tick = _moshi(frame, read_shape(option) if name == "moshi-lm" else None)
         print(json.dumps(asdict(Timing.of(list(paced(tick, int(count), _WARM_UP))))))
 
 

@@ -17,6 +17,7 @@ from duplexlm.model.config import ModelConfig
 from duplexlm.model.int8 import round_to_int8
 from duplexlm.model.lm import DuplexLM
 from duplexlm.model.transformer import Layer
+from duplexlm.model.weights import empty_lm
 from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.stage import to_bfloat16
@@ -40,8 +41,7 @@ def random_lm(
     config: ModelConfig, device: torch.device, dtype: torch.dtype, eight_bits: bool
 ) -> DuplexLM:
     """A layer at a time, so that it never needs more memory than it ends up with."""
-    with torch.device("meta"):
-        lm = DuplexLM(config).to(dtype).requires_grad_(False).eval()
+    lm = empty_lm(config, dtype)
     for layer in [module for module in lm.modules() if isinstance(module, Layer)]:
         _randomise(layer, device)
         if eight_bits:
@@ -65,13 +65,6 @@ def _randomise(model: nn.Module, device: torch.device) -> None:
         if any(weight.is_meta for weight in module.parameters(recurse=False)):
             for weight in module.to_empty(device=device, recurse=False).parameters(recurse=False):
                 weight.normal_(std=weight.shape[-1] ** -0.5)
-
-
-def needed_bytes(config: ModelConfig, dtype: torch.dtype, eight_bits: bool) -> tuple[int, int]:
-    """For the weights, and for each conversation."""
-    lm = random_lm(config, torch.device("meta"), dtype, eight_bits)
-    weights = sum(tensor.nbytes for tensor in lm.state_dict().values())
-    return weights, sum(tensor.nbytes for tensor in lm.new_state(1).tensors)
 
 
 def loads(lm: DuplexLM, sizes: list[int], count: int, bandwidth: float) -> Iterator[Load]:

@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from duplexlm._clock import TICK_S
-
-_BANDWIDTH_BYTES = 1 << 29  # far more than any cache holds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +36,3 @@ def paced(step: Callable[[], object], count: int, warm_up: int = 0) -> Iterator[
         step()
         yield (seconds := time.perf_counter() - start)
         time.sleep(max(0, TICK_S - seconds))
-
-
-def memory_bandwidth(device: torch.device) -> float:
-    """Bytes a second, read by one thread of a CPU or by the whole of a GPU."""
-    values = torch.ones(_BANDWIDTH_BYTES // 4, device=device)
-    read = values.numpy().max if device.type == "cpu" else lambda: values.sum().item()
-    return _BANDWIDTH_BYTES / min(paced(read, 8, warm_up=1))

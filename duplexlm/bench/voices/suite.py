@@ -13,6 +13,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic, sha256_of
@@ -23,6 +24,7 @@ from duplexlm.bench.voices.dnsmos import DNSMOS
 from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import find
 from duplexlm.native.voice import has_voice
 from duplexlm.voice.piper import piper_voice
 
@@ -52,8 +54,10 @@ class VoiceSuite:
 
     def __init__(self, checkpoints: list[str], lineup: Lineup, limit: int | None) -> None:
         self._texts, self._lineup = read_texts(limit), lineup
-        self._voices = [(name, "native") for name in checkpoints if has_voice(locate(name))]
-        self._voices.append((checkpoints[0], piper_voice(lineup.loading["voice"])))
+        large = [name for name in checkpoints if find(name).config.is_moshi]
+        self._voices = [(n, "native") for n in checkpoints if n in large or has_voice(locate(n))]
+        small = next((name for name in checkpoints if name not in large), _defaults.MODEL)
+        self._voices.append((small, piper_voice(lineup.loading["voice"])))
 
     def __len__(self) -> int:
         return len(self._texts) * (len(self._voices) + 1)

@@ -3,6 +3,7 @@
 It starts from words divided evenly, so it needs no dictionary or model of the language.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,8 +72,9 @@ def _states(unit: str) -> list[str]:
 class Aligner:
     """Each state is a Gaussian over the spectrum and its slope. They share one covariance."""
 
-    def __init__(self, scripts: list[Script]) -> None:
-        names = sorted({"", *(sound for script in scripts for sound in script.sounds)})
+    def __init__(self, scripts: list[Script], others: Sequence[Script] = ()) -> None:
+        """It is fitted to `scripts`, and can align the `others` too."""
+        names = sorted({"", *(sound for script in (*scripts, *others) for sound in script.sounds)})
         self._numbers = {name: number for number, name in enumerate(names)}
         sample = scripts[:: max(1, len(scripts) // _FITTED_ON)]
         features = torch.cat([_features(script) for script in sample])

@@ -1,103 +1,83 @@
 """The voice's training loop. Step n depends on the seed and n alone, so a run resumes exactly."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from duplexlm._checked import Checked
 from duplexlm._clock import TICK_S
 from duplexlm._errors import DuplexError
 from duplexlm.codec.weights import load_quantizer
 from duplexlm.native.config import VoiceConfig
 from duplexlm.native.depth import HALF
 from duplexlm.native.spelling import Speller, symbols_of
-from duplexlm.native.voice import Voice, has_voice
-from duplexlm.train.corpus import AGENT, list_recordings
+from duplexlm.native.voice import Voice
 from duplexlm.train.muon import Muon
 from duplexlm.train.progress import Progress
+from duplexlm.train.settings import VoiceSettings
+from duplexlm.train.stage import Workplace
 from duplexlm.train.voice.aligner import Aligner, script_of
 from duplexlm.train.voice.dataset import Timeline
 from duplexlm.train.voice.losses import WEIGHTS, voice_losses
-from duplexlm.train.voice.utterances import Utterances
+from duplexlm.train.voice.utterances import Utterance
 
 _log = logging.getLogger(__name__)
-_RESUME_FILE = "voice-resume.safetensors"
+STAGE = "Voice"
 _WARM_UP_STEPS = 30
 _SMALLEST_MATRIX = 64
-
-
-@dataclass(frozen=True, kw_only=True)
-class VoiceSettings(Checked):
-    steps: int = 3000
-    batch: int = 64  # windows of four seconds
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.1
-    average_over_steps: int = 100
-    save_every: int = 100
-    seed: int = 0
+_VALIDATION_WINDOWS = 96
 
 
 def train_voice(
     corpus: Path,
-    out: Path,
+    utterances: tuple[list[Utterance], list[Utterance]],
     config: VoiceConfig,
     settings: VoiceSettings,
-    device: torch.device,
-    bfloat16: bool = False,
-    parent: Voice | None = None,
+    parent: Voice | None,
+    place: Workplace,
 ) -> None:
-    """Learn the voice of the corpus's agent into the checkpoint folder `out`, or go on doing so.
-
-    A `parent` to start from has the config's widths.
-    """
-    resume = out / _RESUME_FILE
-    if has_voice(out) and not resume.exists():
-        raise DuplexError(f"{out}: already holds a voice. Train into a new folder.")
-    timeline, symbols = read_timeline(corpus, config, Utterances(device, bfloat16))
+    """`utterances` are those to learn from, and those held out. `parent` has the same widths."""
+    device, speller = place.team.device, Speller(replace(config, symbols=""))
+    scripts, held_out = (
+        [s for each in some if (s := script_of(each, speller))] for some in utterances
+    )
+    if not scripts:
+        raise DuplexError(f"{corpus}: has no speech to learn a voice from. Check --speaker.")
+    symbols = symbols_of(unit for script in scripts + held_out for unit in script.units)
+    aligner = Aligner(scripts, held_out)
+    timeline = Timeline(scripts, aligner, symbols)
+    validation = Timeline(held_out, aligner, symbols) if held_out else timeline
+    _log.info("Aligned %.0f minutes of the voice.", timeline.frames * TICK_S / 60)
     torch.manual_seed(settings.seed)
     voice = _new_voice(replace(config, symbols=symbols), timeline, parent).to(device)
-    described = voice.config, settings, timeline.frames, parent is None
-    progress = Progress(voice, _optimizers(voice, settings, bfloat16), described)
-    if resume.exists():
-        progress.resume(resume)
+    optimizers = _optimizers(voice, settings, place.bfloat16)
+    progress = Progress(
+        voice, optimizers, settings.average_over_steps, place.stem(STAGE), place.team
+    )
+
+    def losses_on(some: Timeline, size: int, seed: int) -> dict[str, torch.Tensor]:
+        torch.manual_seed(seed)
+        with torch.autocast(device.type, torch.bfloat16, enabled=place.bfloat16):
+            return voice_losses(voice, some.batch(size, device))
 
     def take_step() -> dict[str, float]:
-        torch.manual_seed(settings.seed * settings.steps + progress.step)
-        batch = timeline.batch(settings.batch, device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            losses = voice_losses(voice, batch)
+        losses = losses_on(timeline, settings.batch, settings.seed * settings.steps + progress.step)
         total = torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
         left = 1 - progress.step / settings.steps
         share = min((progress.step + 1) / _WARM_UP_STEPS, 1, left / 0.7)
-        progress.learn(total, settings.learning_rate * share, settings.average_over_steps)
+        progress.learn(total, settings.learning_rate * share)
         return {name: loss.item() for name, loss in losses.items()}
 
-    def save() -> None:
-        progress.save(resume)
-        progress.average.save(out)
+    @torch.no_grad()
+    def validate() -> dict[str, float]:
+        voice.eval()
+        losses = losses_on(validation, _VALIDATION_WINDOWS, seed=0)
+        voice.train()
+        return {f"{name} loss": loss.item() for name, loss in losses.items()}
 
-    progress.run(take_step, settings.steps, settings.save_every, save)
-    progress.average.save(out)  # An earlier call may have been killed between its two files.
-
-
-def read_timeline(corpus: Path, config: VoiceConfig, reader: Utterances) -> tuple[Timeline, str]:
-    """Also returns the symbols that the corpus is spelled with."""
-    speller = Speller(replace(config, symbols=""))
-    utterances = [each for path in list_recordings(corpus) for each in reader.of(path)]
-    scripts = [script for each in utterances if (script := script_of(each, speller))]
-    if not scripts:
-        raise DuplexError(
-            f"{corpus}: has no speech to learn a voice from. The agent goes on the left channel, "
-            f"with its words marked {AGENT}."
-        )
-    symbols = symbols_of(unit for script in scripts for unit in script.units)
-    timeline = Timeline(scripts, Aligner(scripts), symbols)
-    minutes, unused = timeline.frames * TICK_S / 60, len(utterances) - len(scripts)
-    _log.info("Aligned %.0f minutes of the voice; left out %d utterances.", minutes, unused)
-    return timeline, symbols
+    place.run(STAGE, progress, settings.steps, settings.save_every, take_step, validate, voice.save)
 
 
 def _new_voice(config: VoiceConfig, timeline: Timeline, parent: Voice | None) -> Voice:

@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +11,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES, samples
-from duplexlm._files import atomic, cache_folder, sha256_of
+from duplexlm._files import atomic, cache_folder
 from duplexlm.codec.mimi import Step, Streaming
 from duplexlm.codec.state import Carry
 from duplexlm.codec.weights import load_encoder
-from duplexlm.train.corpus import AGENT, Word, read_stereo, read_words
+from duplexlm.train.corpus import read_stereo
+from duplexlm.train.prepared import Prepared
+from duplexlm.train.transcripts import AGENT, Word
 from duplexlm.train.voice.acoustics import pitch_octaves, spectrum_db
 
 PHASES = 4  # A frame starts every 20 ms, and each start is new to the voice.
@@ -53,13 +54,14 @@ class Utterances:
     def _encoder(self) -> _HalfFrames:
         return _HalfFrames(self._device)
 
-    def of(self, recording: Path) -> list[Utterance]:
-        runs = _runs([word for word in read_words(recording) if word.speaker == AGENT])
+    def of(self, recording: Prepared) -> list[Utterance]:
+        runs = [run for run in _runs(recording.labels().said(AGENT)) if all(w.text for w in run)]
         spans = [(max(0, run[0].start - _MARGIN_S), run[-1].end + _MARGIN_S) for run in runs]
-        key = hashlib.sha256(repr((sha256_of(recording), spans, self._bfloat16)).encode())
+        source = recording.digest + "-right" * recording.agent_channel
+        key = hashlib.sha256(repr((source, spans, self._bfloat16)).encode())
         path = cache_folder() / f"utterances-v{_FORMAT_VERSION}" / f"{key.hexdigest()[:32]}.st"
         if not path.exists():
-            audio = torch.from_numpy(read_stereo(recording)[0].copy())
+            audio = torch.from_numpy(read_stereo(recording.path)[recording.agent_channel].copy())
             measured = [self._measure(audio[samples(a) : samples(b)]) for a, b in spans]
             tensors = {f"{n}/{k}": v for n, each in enumerate(measured) for k, v in each.items()}
             with atomic(path) as partial:

@@ -1,0 +1,130 @@
+"""Settle what a run is to do from its options, and refuse quickly what it cannot."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from duplexlm import _language
+from duplexlm._errors import DuplexError
+from duplexlm.model.config import ModelConfig
+from duplexlm.model.source import EXCHANGES, Source, find, shipped_models, state_terms
+from duplexlm.train.exchanges import Exchange, read_exchanges
+from duplexlm.train.inheritance import same_shape
+from duplexlm.train.settings import Settings, VoiceSettings, read_config
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The flags of `duplexlm finetune`."""
+
+    corpus: str
+    output: str
+    model: str | None
+    config: str | None
+    from_scratch: bool
+    steps: int | None
+    batch: int | None
+    seed: int | None
+    lora: int | None
+    heads: bool
+    language: str | None
+    tokenizer: str | None
+    speaker: str | None
+    exchanges: str | None
+    agent_channel: str
+    asr: str
+    aligner: str
+    device: str
+    precision: str
+    fsdp: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    parent: Source
+    inherits: bool  # its weights. Its voice and its exchanges are taken either way.
+    model: ModelConfig
+    settings: Settings
+    voice: VoiceSettings
+    tokenizer: str  # `keep`, `new` or a file
+    given: list[Exchange]
+    inherited: list[Exchange]
+
+    @property
+    def has_heads(self) -> bool:
+        return self.model.duplex_heads or self.model.side_heads
+
+
+def make_plan(options: Options) -> Plan:
+    language = options.language and _language.code_of(options.language)
+    config = read_config(options.config) if options.config else None
+    parent = find(options.model or _shipped_for(language))
+    state_terms(parent)
+    shape = config.model if config and config.model else parent.config
+    inherits = same_shape(shape, parent.config) and not options.from_scratch
+    if not inherits and not options.from_scratch and options.model:
+        raise DuplexError(
+            f"{options.model}: has another shape than the config's [model]. "
+            "Remove that table, or add --from-scratch."
+        )
+    language = language or (
+        parent.config.language if inherits or shape.language == "en" else shape.language
+    )
+    model = replace(parent.config if inherits else shape, language=language)
+    if config and config.model and inherits and not model.is_moshi:
+        model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
+    model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
+    is_same_language = language == parent.config.language
+    default = "finetune" if is_same_language else "new-language"
+    config = config or read_config(
+        "moshi-7b" if model.is_moshi else default if inherits else "mini"
+    )
+    flags = {"steps": options.steps, "batch": options.batch, "seed": options.seed}
+    shared = {name: value for name, value in flags.items() if value is not None}
+    lora = config.training.lora_rank * inherits if options.lora is None else options.lora
+    if lora and not inherits:
+        raise DuplexError(
+            "--lora adapts a trained model, but this run starts from scratch. Leave it out."
+        )
+    tokenizer = options.tokenizer or ("keep" if inherits and is_same_language else "new")
+    if tokenizer == "keep" and not inherits:
+        raise DuplexError(
+            "--tokenizer keep needs a model to start from. Give the tokenizer's file instead."
+        )
+    _warn(options, model, inherits)
+    # A Moshi that is given heads starts with what `mini` knows of words.
+    teacher = (
+        parent if parent.has(EXCHANGES) or not model.is_moshi else find(_shipped_for(language))
+    )
+    knows_words = teacher.config.language == language and teacher.has(EXCHANGES)
+    passes = 0 if options.steps else config.training.passes
+    return Plan(
+        parent=parent,
+        inherits=inherits,
+        model=model,
+        settings=replace(config.training, lora_rank=lora, passes=passes, **shared),  # type: ignore[arg-type]
+        voice=replace(config.voice, **shared),  # type: ignore[arg-type]
+        tokenizer=tokenizer,
+        given=read_exchanges(Path(options.exchanges)) if options.exchanges else [],
+        inherited=read_exchanges(teacher.path(EXCHANGES)) if knows_words else [],
+    )
+
+
+def _shipped_for(language: str | None) -> str:
+    return name if (name := f"mini-{language}") in shipped_models() else "mini"
+
+
+def _warn(options: Options, model: ModelConfig, inherits: bool) -> None:
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    name, llm = _language.name_of(model.language), _language.default_llm(model.language)
+    if model.language not in LANGUAGES or (options.asr.endswith(".en") and model.language != "en"):
+        _log.warning(
+            "%s does not know %s, so the model will not understand its users.", options.asr, name
+        )
+    if _language.llm_lacks(llm, model.language):
+        _log.warning("The embedded LLM lacks %s. Run the model with an --llm that has it.", name)
+    if not inherits:
+        _log.info("The model is trained from scratch.")

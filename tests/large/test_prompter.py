@@ -1,0 +1,90 @@
+from itertools import cycle
+
+import pytest
+
+from duplexlm.background.jobs import Ask, Result
+from duplexlm.conversation.phrase import Sound
+from duplexlm.conversation.prompter import Prompter
+from duplexlm.model.drafts import Move
+from duplexlm.model.lm import NOTHING, Action, Status
+from duplexlm.model.monologue import EPAD, PAD, Reader
+
+
+class Rig:
+    """A stand-in for the model, which would like to say `wishes` over and over."""
+
+    def __init__(self, tokenizer, wishes, is_steered=True, has_llm=True):
+        self.commands, self.wishes, self.tokens, self.text = [], cycle(wishes), [PAD], ""
+        self.prompter = Prompter(self.commands, tokenizer, (), "en", is_steered, has_llm)
+
+    def run(self, ticks):
+        for _ in range(ticks):
+            self.prompter.advance()
+            if self.prompter.action == Action.SPEAK and self.prompter.status != Status.REPLYING:
+                self.prompter.yield_floor()
+            cue, token = self.prompter.play().plan, next(self.wishes)
+            if cue.offer != NOTHING and (token > PAD or self.tokens[-1] == EPAD):
+                token = cue.offer
+            self.tokens.append(token if cue.text == NOTHING else cue.text)
+            self.text += self.prompter.settle(Sound(plan=cue, tokens=tuple(self.tokens[-2:]))).piece
+
+    def hear(self, text, move=Move.REPLY, delegate=False):
+        self.prompter.add_user_words(text)
+        self.prompter.take_floor(words_are_late=False)
+        self.prompter.respond(move, delegate)
+
+
+@pytest.mark.parametrize("gap", [2, 6, 500])
+def test_words_are_fed_at_the_models_pace_but_it_cannot_stall(tokenizer, gap):
+    rig, (word,) = Rig(tokenizer, [PAD] * gap + [400]), tokenizer.encode("the")
+    rig.prompter.say("the the the the")
+    rig.run(60)
+    starts = [n for n, token in enumerate(rig.tokens) if token == word]
+    assert rig.text == " the the the the"
+    assert starts[3] - starts[2] == min(gap + 1, 11)
+    assert rig.prompter.action == Action.SILENCE
+
+
+def test_a_lead_in_is_its_own_and_ends_with_its_clause(tokenizer):
+    rig = Rig(tokenizer, [PAD, *tokenizer.encode("Let me see. It is")])
+    rig.hear("Why?", delegate=True)
+    rig.run(40)
+    assert (rig.text, rig.prompter.action) == (" Let me see.", Action.SPEAK)
+    ask = next(job for job in rig.commands if isinstance(job, Ask))
+    rig.prompter.requests.receive(ask, Result(text="Grüße 世界!"))
+    rig.run(40)
+    assert rig.text == " Let me see. Grüße 世界!"
+    assert [m["content"] for m in rig.prompter.history.messages] == ["Why?", "Grüße 世界!"]
+
+
+@pytest.mark.parametrize(("delegate", "has_llm"), [(False, True), (True, False)])
+def test_what_is_not_handed_on_it_answers_itself(tokenizer, delegate, has_llm):
+    rig = Rig(tokenizer, [PAD, *tokenizer.encode("Hello there."), *[PAD] * 99], has_llm=has_llm)
+    rig.hear("Hi.", delegate=delegate)
+    rig.run(40)
+    assert (rig.tokens[1], rig.prompter.action, rig.commands) == (EPAD, Action.SILENCE, [])
+    assert [m["content"] for m in rig.prompter.history.messages] == ["Hi.", "Hello there."]
+
+
+def test_it_stops_goes_on_and_repeats(tokenizer):
+    rig = Rig(tokenizer, [400])
+    rig.prompter.say("the sun and the sea")
+    rig.run(2)
+    for move in (Move.STOP, Move.RESUME, Move.REPEAT):
+        rig.prompter.yield_floor()
+        rig.hear("...", move)
+        rig.run(40)
+        assert rig.prompter.action == Action.SILENCE
+    assert rig.text.strip() == "the sun and the sea the sun and the sea"
+
+
+def test_unsteered_it_is_left_alone(tokenizer):
+    rig = Rig(tokenizer, [*tokenizer.encode("Hello there."), *[PAD] * 30], is_steered=False)
+    rig.run(30)
+    assert rig.tokens[1:] == (tokenizer.encode("Hello there.") + [PAD] * 30)[:30]
+    assert rig.prompter.history.messages == [{"role": "assistant", "content": "Hello there."}]
+    assert rig.prompter.action == Action.SILENCE
+
+
+def test_bytes_wait_for_their_character(tokenizer):
+    assert list(map(Reader(tokenizer).read, tokenizer.encode("世")))[-3:] == ["", "", "世"]

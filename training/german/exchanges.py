@@ -1,0 +1,34 @@
+"""Write German exchanges, for what a composed corpus cannot show. They are model-labelled."""
+
+import argparse
+import random
+from pathlib import Path
+
+from duplexlm.train.exchanges import write_exchanges
+from training.endings import compose_endings
+from training.exchanges import compose
+from training.german import texts, wording
+from training.german.patterns import PATTERNS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pack", type=Path)
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    rng, (requests, chat) = random.Random(0), texts.written(args.pack, "train")
+    # Copies keep the few real sentences from being drowned by the made-up ones.
+    sentences = [*requests * 8, *(texts.made_up(rng) for _ in range(5000))]
+    others = [*chat * 20, *(texts.word_salad(rng) for _ in range(10_000))]
+    collected = sentences, others, {kind: list[str]() for kind in wording.SMALL_TALK}
+    exchanges = compose(wording, PATTERNS, collected, 60_000)
+    whole = compose(
+        wording, PATTERNS, (sentences, chat, collected[2]), 20_000
+    )  # A salad has no end.
+    exchanges += compose_endings(wording, whole, [*sentences, *chat * 8], 60_000)
+    # These two are left for the trainer to find in the corpus.
+    write_exchanges([e for e in exchanges if e.kind not in ("lead-in", "backchannel")], args.out)
+
+
+if __name__ == "__main__":
+    main()
