@@ -77,6 +77,8 @@ def read_excerpt(path: Path, start_s: float, end_s: float | None, longest_s: flo
     with _opened(path) as file:
         rate, seconds = file.samplerate, file.frames / file.samplerate
         end_s = seconds if end_s is None else end_s
+        if not seconds:
+            raise DuplexError(f"{path}: the file is empty: it holds no samples. Record it again.")
         if not 0 <= start_s < min(end_s, seconds) or end_s > seconds + 0.05:
             raise DuplexError(
                 f"{path}: lasts {seconds:.2f} s, so it has no part from {start_s} to {end_s} s. "

@@ -1,7 +1,9 @@
 import logging
+import os
 
 import numpy as np
 import pytest
+import torch
 
 import duplexlm
 from duplexlm._audio import read_channels
@@ -9,6 +11,19 @@ from duplexlm.cli.plan import SAMPLE
 from duplexlm.model.checkpoint import locate
 from duplexlm.voice.piper import Piper
 from tests.llm_server import LLMServer
+
+
+# Each of the two workers loads a model once at most, and keeps to one core.
+_WITHOUT_THE_MODEL = {"background", "bench", "codec", "large", "model", "runtime", "train", "voice"}
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(item.path.parent.name in _WITHOUT_THE_MODEL)))
 
 
 @pytest.fixture(autouse=True)

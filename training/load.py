@@ -51,7 +51,8 @@ def make_and_break(url: str, rng: random.Random) -> None:
         with suppress(InvalidStatus), connect(address, close_timeout=0.1) as client:
             start = json.dumps({"type": "session.start", "session": {}})
             with suppress(ConnectionClosed, TimeoutError, OSError):
-                client.send(rng.choice([start, start, "{", b"\x01" + rng.randbytes(500)]))
+                messages: list[str | bytes] = [start, start, "{", b"\x01" + rng.randbytes(500)]
+                client.send(rng.choice(messages))
                 client.recv(rng.choice([0, 0.1]))
                 if rng.random() < 0.5:
                     client.socket.shutdown(socket.SHUT_RDWR)

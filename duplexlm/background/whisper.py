@@ -32,7 +32,9 @@ class Whisper:
         if fast and device.type == "cpu":
             self._round_decoder()
         multilingual = getattr(self._model.generation_config, "is_multilingual", False)
-        self._options = {"language": language, "task": "transcribe"} if multilingual else {}
+        self._options = {"task": "transcribe"} if multilingual else {}
+        if multilingual and f"<|{language}|>" in self._model.generation_config.lang_to_id:
+            self._options["language"] = language
 
     @torch.inference_mode()
     def transcribe(self, audio: Audio, shorten: bool = True) -> str:

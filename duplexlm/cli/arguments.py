@@ -84,7 +84,11 @@ def make_parser() -> argparse.ArgumentParser:
     add = commands.add_parser(
         "run", parents=[_model_flags()], help=about, description=about
     ).add_argument
-    add("input", metavar="IN", help="an audio file, a folder, or `sample` for the shipped question")
+    add(
+        "input",
+        metavar="IN",
+        help="an audio file, a folder, or `sample` or `sample-de` for a shipped question",
+    )
     add("-o", "--output", metavar="OUT", required=True, help="a .wav file or a folder")
     add(
         "--tail",

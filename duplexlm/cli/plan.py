@@ -31,8 +31,8 @@ class Task:
 
 def plan(source_name: str, output_name: str, plot: bool) -> list[Task]:
     source, output = Path(source_name), Path(output_name)
-    if source_name == "sample" and not source.exists():
-        source = SAMPLE
+    if source_name in ("sample", "sample-de") and not source.exists():
+        source = SAMPLE.with_stem(source_name)
     if not source.exists():
         raise DuplexError(f"{source}: no such file or folder. Check the path.")
     sources = audio_files(source) if source.is_dir() else [source]

@@ -72,15 +72,13 @@ def assemble(process: Popen[bytes], order: Order) -> Model:
     # First exports come before the background loads, so that their memory does not add up.
     exported = plan.export()
     with _desk(process, order, folder, voice, language, device) as desk:
-        return Model(checkpoint, Engine(plan, exported, checkpoint.lm.heads.words), desk)
+        return Model(checkpoint, Engine(plan, exported, checkpoint.lm), desk)
 
 
 def _assemble_moshi(
     process: Popen[bytes], order: Order, source: Source, device: torch.device
 ) -> Model:
-    from duplexlm.runtime import voice_prompts
-    from duplexlm.runtime.duet import Duet
-    from duplexlm.runtime.large import load_generator, room_for
+    from duplexlm.runtime.large import load_duet, room_for
 
     config, voice = source.config, None if order.voice in ("auto", "native") else order.voice
     if voice and not config.takes_prompts:
@@ -104,33 +102,15 @@ def _assemble_moshi(
         _log.warning(
             "%s reads words in another language, so it will delegate nearly all.", order.floor
         )
-    room = room_for(source, device, order.precision)
+    room_for(source, device, order.precision)
     plan = Blueprint(
         checkpoint=folder or Path(), own_voice=False, device=device, fast=order.precision != "exact"
     )
     exported = bool(listener) and plan.export()
     with _desk(process, order, None, "", config.language, device) as desk:
-        engine = Engine(plan, exported, listener.lm.heads.words) if listener else None
+        engine = Engine(plan, exported, listener.lm) if listener else None
         desk.background.wait_until_loaded()  # Its models take their memory first.
-        room = min(room, room_for(source, device, order.precision, warns=False))
-        generator, own = load_generator(source, device, order.precision, room, order.temperature)
-        packaged = voice_prompts.packaged_voices(source) if config.takes_prompts else {}
-        voice = voice or (voice_prompts.DEFAULT if voice_prompts.DEFAULT in packaged else None)
-        with torch.inference_mode():
-            prompt = (
-                voice_prompts.load_voice_prompt(voice, packaged, own.lm, generator.encoder)
-                if voice
-                else None
-            )
-        # More than its first rows would need the memory of the old and the new at once.
-        duet = Duet(
-            generator,
-            own.tokenizer,
-            engine,
-            room if room >= 3 * _defaults.SLOTS else min(room, _defaults.SLOTS),
-            prompt,
-            packaged,
-        )
+        duet, own = load_duet(source, device, order.precision, order.temperature, voice, engine)
         return Model(listener or own, duet, desk, is_steered)
 
 

@@ -51,9 +51,10 @@ class Prompter(Turns):
         self._request: Request | None = None
         self._taken = 0  # of its clauses
         self._free = not is_steered  # to choose its own words
-        self._starts = self._is_put_aside = self._was_hushed = self._just_fed = False
+        self._starts = self._is_put_aside = self._just_fed = False
+        self._was_hushed = is_steered
         self._quiet = self._held = self._since_start = self._stopped = 0
-        self._own_words, self._source = "", "model"
+        self._own_words = ""
         self._next_source: Source = "model"
 
     def words_to_consider(
@@ -92,6 +93,10 @@ class Prompter(Turns):
         resumes = self._interrupted and not words_are_late and not self._turn
         self._begin()
         self._needs_response, self._free = True, not (resumes and self._has_fed_reply)
+
+    def respond(self, move: Move, delegate: bool) -> Sound | None:
+        self._is_put_aside &= move != Move.RESUME or delegate
+        return super().respond(move, delegate)
 
     def backchannel(self) -> None:
         self._begin()
@@ -158,9 +163,11 @@ class Prompter(Turns):
             self.action = self.action if self._quiet < _FED_END else Action.SILENCE
         elif self._is_steered and self._request and self._free:
             # Its lead-in ends with a clause, or it would go on to answer by itself.
-            self._free = self._since_start < _LONGEST_LEAD_IN and not (
-                piece and gap_after(piece) != NO_PAUSE
+            ends = (
+                chosen < len(self._tokenizer)
+                and gap_after(self._tokenizer.decode([chosen])) != NO_PAUSE
             )
+            self._free = self._since_start < _LONGEST_LEAD_IN and not (chosen > PAD and ends)
         # The listener has a tokenizer of its own, and has learned to do without the text.
         token = PAD if self.action == Action.SILENCE else NOTHING
         return replace(sound, piece=piece, source=source, token=token)
@@ -244,8 +251,6 @@ class Prompter(Turns):
         if delegate and self._has_llm:
             self._forget()
             self._request, self._own_words, self._since_start = self.requests.ask(), "", 0
-        elif move == Move.RESUME and not delegate and (self._queue or self._request):
-            self._is_put_aside = False
         elif move == Move.REPEAT and not delegate and self._fed:
             self._queue.extendleft(reversed(self._fed))
             self._fed, self._is_put_aside = [], False
@@ -254,5 +259,5 @@ class Prompter(Turns):
         else:
             self.requests.cancel()
             self._forget()
-            self._free, self._starts = True, self._quiet > _FED_END
+            self._free, self._starts = True, self._starts or self._quiet > _FED_END
             self._quiet = 0

@@ -74,14 +74,14 @@ def load_checkpoint(folder: Path, code_vectors: Callable[[], Tensor]) -> Checkpo
 def load_moshi(
     source: Source, device: torch.device, dtype: torch.dtype, eight_bits: bool = False
 ) -> Checkpoint:
-    tokenizer, scaling = read_tokenizer(source.tokenizer), source.saved.get("lora_scaling", 2.0)
-    if len(tokenizer) > source.config.text_card:
+    config, scaling = source.config, source.saved.get("lora_scaling", 2.0)
+    if len(tokenizer := read_tokenizer(source.tokenizer)) > config.text_card:
         raise DuplexError(
             f"{source.tokenizer}: has {len(tokenizer)} pieces, but the model has only "
-            f"{source.config.text_card}. Use the tokenizer that came with it."
+            f"{config.text_card}. Use the tokenizer that came with it."
         )
     lora = (source.lora, float(scaling)) if source.lora else None
-    lm = load_lm(source.config, source.weights, lora, device, dtype, eight_bits)
+    lm = load_lm(config, source.weights, lora, device, dtype, eight_bits)
     return Checkpoint(lm, tokenizer)
 
 

@@ -24,8 +24,9 @@ class Int8Linear(nn.Module):
     @classmethod
     def of(cls, steps: Tensor, scales: Tensor) -> "Int8Linear":
         """From weights that are rounded already."""
-        layer = cls(nn.Linear(*steps.shape[::-1], bias=False, device="meta"))
-        layer.steps, layer.scales = steps, scales.bfloat16()
+        layer = cls(nn.Linear(steps.shape[1], len(steps), bias=False, device="meta"))
+        # The kernel needs aligned memory, which a view into a file is not.
+        layer.steps, layer.scales = steps.clone(), scales.bfloat16()
         layer._has_kernel = _has_x86_kernel(steps)
         return layer
 

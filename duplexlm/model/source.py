@@ -77,6 +77,8 @@ class Source:
                 return ModelConfig.from_dict(self.saved["model"])
             except (ValueError, KeyError, TypeError) as error:
                 raise self.not_whole(error) from error
+        if not self.saved and self.has(TOKENIZER) and not self.has(kyutai.TOKENIZER):
+            raise self.not_whole(FileNotFoundError(f"it has no {CONFIG}"))
         name = Path(self.name).name.lower()
         prompted = self.saved.get("model_type") == "personaplex" or self.has(kyutai.VOICES)
         language = "ja" if "j-moshi" in name else "en"

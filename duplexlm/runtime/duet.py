@@ -71,8 +71,8 @@ class Duet:
 
     def prompt(self, seat: Seat, role: str | None = None, voice: str | None = None) -> None:
         """It holds if the model takes prompts, and has yet to step."""
-        place = self._places[seat]
-        if not self.config.takes_prompts or place.talker.has_begun:
+        place = self._places.get(seat)
+        if not place or not self.config.takes_prompts or place.talker.has_begun:
             return
         if voice and self._packaged and voice not in self._packaged:
             raise PromptError(f"no such voice. Choose one of {', '.join(sorted(self._packaged))}.")
@@ -86,6 +86,8 @@ class Duet:
 
     @torch.inference_mode()
     def listen(self, percepts: Sequence[Percept]) -> list[Chances]:
+        if any(percept.seat not in self._places for percept in percepts):
+            raise ValueError("the conversation is closed")
         for percept in percepts:
             self._places[percept.seat].heard = percept.user
         return (

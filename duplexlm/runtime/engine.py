@@ -16,8 +16,7 @@ from torch import Tensor
 from duplexlm._clock import Audio
 from duplexlm._errors import DuplexError
 from duplexlm.codec.mimi import SILENCE
-from duplexlm.model.lm import Action, Status
-from duplexlm.model.words import WordEncoder
+from duplexlm.model.lm import Action, DuplexLM, Status
 from duplexlm.runtime.exported import graph_file
 from duplexlm.runtime.parts import Part
 from duplexlm.runtime.pool import Stream
@@ -89,9 +88,11 @@ class Blueprint:
 
 
 class Engine:
-    """`words` is the checkpoint's encoder of recognised words, on the CPU."""
+    """`lm` is the checkpoint on the CPU, of which it takes the encoder of recognised words."""
 
-    def __init__(self, plan: Blueprint, exported: bool, words: WordEncoder) -> None:
+    def __init__(self, plan: Blueprint, exported: bool, lm: DuplexLM) -> None:
+        assert lm.heads
+        words = lm.heads.words
         self._words, self._device, self.speaks = words, plan.device, plan.own_voice
         self._listening, self._speaking = threading.Lock(), threading.Lock()
         self._no_words, self._second_core = torch.zeros(words.dim), ThreadPoolExecutor(1)

@@ -14,11 +14,15 @@ from duplexlm.codec.weights import load_decoder, load_encoder
 from duplexlm.model.checkpoint import Checkpoint, load_moshi
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.int8 import round_to_int8
+from duplexlm.model.kyutai import Q8_WEIGHTS, WEIGHTS
 from duplexlm.model.source import Source
 from duplexlm.model.weights import empty_lm
+from duplexlm.runtime.duet import Duet
+from duplexlm.runtime.engine import Engine
 from duplexlm.runtime.generator import Generator
 from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.stage import to_bfloat16
+from duplexlm.runtime.voice_prompts import DEFAULT_VOICE, load_voice_prompt, packaged_voices
 
 SPARE_BYTES = 1.5e9  # for the codec, a step's own work and the libraries
 _SURELY_FAST_BYTES = 2e8
@@ -57,7 +61,29 @@ def room_for(source: Source, device: torch.device, precision: str, warns: bool =
             "It can answer files; to talk, use a GPU or --model mini.",
             source.name, device, 1000 * floor_s,
         )  # fmt: skip
-    return room
+    return max(1, room - 1)  # Two conversations change places through the room of a third.
+
+
+def load_duet(
+    source: Source,
+    device: torch.device,
+    precision: str,
+    temperature: float | None,
+    voice: str | None,
+    listener: Engine | None,
+) -> tuple[Duet, Checkpoint]:
+    packaged = packaged_voices(source) if source.config.takes_prompts else {}
+    voice = voice or (DEFAULT_VOICE if DEFAULT_VOICE in packaged else None)
+    fitting = room_for(source, device, precision, warns=False)
+    room = min(fitting, _defaults.SLOTS)
+    generator, checkpoint = load_generator(source, device, precision, room, temperature)
+    while 3 * room <= fitting:  # The rows double as they fill, and old and new exist at once.
+        room *= 2
+    with torch.inference_mode():
+        prompt = (
+            load_voice_prompt(voice, packaged, generator.lm, generator.encoder) if voice else None
+        )
+    return Duet(generator, checkpoint.tokenizer, listener, room, prompt, packaged), checkpoint
 
 
 def load_generator(
@@ -85,14 +111,16 @@ def load_generator(
         if temperature is None
         else replace(config.sampling, temp=temperature, temp_text=temperature)
     )
-    capacity, accelerator = min(capacity, _defaults.SLOTS), accelerator_for(device)
+    accelerator = accelerator_for(device)
     return Generator(
         checkpoint.lm, encoder, decoder, capacity, accelerator, sampling, starts_word
     ), checkpoint
 
 
 def _storage(source: Source, precision: str) -> tuple[torch.dtype, bool]:
-    is_rounded = source.saved.get("quantize") or (source.folder and "q8" in source.weights.name)
-    return torch.float32 if precision == "exact" else torch.bfloat16, precision == "int8" or (
-        bool(is_rounded) and precision != "exact"
+    if precision == "exact":
+        return torch.float32, False
+    is_rounded = source.saved.get("quantize") or (
+        source.has(Q8_WEIGHTS) and not source.has(WEIGHTS)
     )
+    return torch.bfloat16, precision == "int8" or bool(is_rounded)

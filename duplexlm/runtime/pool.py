@@ -39,6 +39,12 @@ class Pool:
             self._span, self._views = span, [tensor[span] for tensor in self._tensors]
         return [self._rows[stream] - first for stream in streams], self._views
 
+    def row_of(self, stream: Stream) -> list[Tensor]:
+        """One stream's state, to be changed in place. No other is moved for it."""
+        if stream not in self._rows:
+            self._join(stream)
+        return [tensor[self._rows[stream]][None] for tensor in self._tensors]
+
     def release(self, stream: Stream) -> None:
         """If it steps again, it starts afresh."""
         self._rows.pop(stream, None)
@@ -62,10 +68,10 @@ class Pool:
         old = self._rows[stream]
         displaced = next((other for other, its in self._rows.items() if its == row), None)
         for tensor in self._tensors:
-            if displaced:
-                tensor[[row, old]] = tensor[[old, row]]
-            else:
-                tensor[row] = tensor[old]
+            held = tensor[row].clone() if displaced else None
+            tensor[row] = tensor[old]
+            if held is not None:
+                tensor[old] = held
         self._rows[stream] = row
         if displaced:
             self._rows[displaced] = old

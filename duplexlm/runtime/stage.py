@@ -32,12 +32,8 @@ class Stage:
         self._step = Graphed(step, accelerator) if accelerator else step
         self._pool = Pool(fresh, capacity, from_front=bool(accelerator))
         self._device = None if accelerator else fresh[0].device
-        self.release = self._pool.release
+        self.release, self.state_of = self._pool.release, self._pool.row_of
         self.weight_bytes, self.state_bytes = weight_bytes, sum(t.nbytes for t in fresh)
-
-    def state_of(self, stream: Stream) -> list[Tensor]:
-        """To be changed in place."""
-        return self._pool.take([stream])[1]
 
     def __call__(self, streams: Sequence[Stream], *inputs: Tensor) -> list[Tensor]:
         """Inputs and outputs have a row for each stream. Outputs hold until the next call."""

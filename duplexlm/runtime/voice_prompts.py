@@ -17,7 +17,7 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.model.source import Source
 from duplexlm.runtime.prefix import VoicePrompt, voice_prompt_of
 
-DEFAULT = "NATF2"
+DEFAULT_VOICE = "NATF2"
 _SHORTEST_S, _LONGEST_S, _LOUDNESS = 0.5, 30, -24
 _LARGEST_BYTES = 20_000_000
 

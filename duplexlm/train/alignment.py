@@ -75,5 +75,5 @@ class ForcedAligner:
         )
         values = self._processor(clip, sampling_rate=_RATE, return_tensors="pt").input_values
         logits = self._model(values.to(self._model.device, self._model.dtype)).logits[0]
-        times = start + np.arange(len(logits), dtype=np.float32) * len(clip) / _RATE / len(logits)
-        return logits.float().log_softmax(-1).cpu(), times
+        times = start + np.arange(len(logits)) * len(clip) / _RATE / len(logits)
+        return logits.float().log_softmax(-1).cpu(), times.astype(np.float32)

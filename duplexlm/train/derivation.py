@@ -4,6 +4,7 @@ What several conversations say in the same few words is small talk, which the mo
 delegates the rest.
 """
 
+import math
 import random
 import re
 from collections import Counter, defaultdict
@@ -23,6 +24,7 @@ _RECURS = 3  # in this many conversations
 _LEAST_SHARE, _MOST_PHRASES = 0.005, 8
 _LONGEST_SMALL_TALK = 12  # words
 _CLAUSE_PAUSE_S, _PAUSE_S, _HELD_S = 0.25, 0.3, 2.1
+_SETTLED_S = 2
 _LONGEST_OPENER_S, _LONGEST_LEAD_IN_S = 0.6, 1.6
 
 
@@ -42,7 +44,9 @@ def derive(corpus: Iterable[Labels], openers: list[str]) -> list[Exchange]:
     exchanges: list[Exchange] = []
     for number, labels in enumerate(corpus):
         turns += _turns(labels, number)
-        spans = labels.floor.agent_backchannels
+        # Earlier in a turn, it is more likely a short reply.
+        begun = [(start + _SETTLED_S, end) for start, end in labels.floor.user_turns]
+        spans = (s for s in labels.floor.agent_backchannels if any(a < s[0] < b for a, b in begun))
         backchannels += [(number, _text(labels.said(AGENT, span))) for span in spans]
         exchanges += _listening(labels, random.Random(number))
         if len(turns) > _MOST_TURNS:
@@ -55,7 +59,7 @@ def derive(corpus: Iterable[Labels], openers: list[str]) -> list[Exchange]:
         is_small = max(map(len, (_key(turn.user), _key(turn.agent)))) <= _LONGEST_SMALL_TALK
         kept = is_stock and is_small and not re.search(r"\d", turn.user + turn.agent)
         delegate = (not kept if turn.label is None else turn.label) or not turn.agent
-        handed_on += [turn] * delegate
+        handed_on += [turn] * (delegate and _key(turn.agent) not in stock_replies)
         if turn.user:
             exchanges.append(
                 Exchange(user=turn.user, agent=turn.agent * (not delegate), delegate=delegate)
@@ -66,7 +70,8 @@ def derive(corpus: Iterable[Labels], openers: list[str]) -> list[Exchange]:
 def _turns(labels: Labels, number: int) -> list[_Turn]:
     turns = []
     for (start, end), reply in labels.floor.answered:
-        words = labels.said(AGENT, reply)
+        until = next((later for later, _ in labels.floor.user_turns if later > end), math.inf)
+        words = labels.said(AGENT, (reply[0], max(reply[1], until)))
         given = (flag for flag, (a, b) in labels.delegate if a < end and start < b)
         ends = [
             n
@@ -78,7 +83,7 @@ def _turns(labels: Labels, number: int) -> list[_Turn]:
             for a, b in pairwise([0, *ends[:2]])
         ]
         is_greeting = (
-            reply == labels.floor.agent_turns[0] and start < 2
+            reply == labels.floor.agent_turns[0] and end - start < 1
         )  # It comes round every time.
         said = _text(labels.said(USER, (start, end)))
         turns.append(
@@ -142,7 +147,8 @@ def _commonest(said: list[tuple[int, str]], most: int = _MOST_PHRASES) -> list[s
     spellings = {
         _key(text): text for text, _ in Counter(text for _, text in said).most_common()[::-1]
     }
-    return [spellings[key] for key, n in counts.most_common(most) if n >= _LEAST_SHARE * len(said)]
+    least = max(_LEAST_SHARE * len(said), max(counts.values(), default=0) / 4)
+    return [spellings[key] for key, count in counts.most_common(most) if count >= least]
 
 
 def _recurring(said: Iterable[tuple[int, str]]) -> set[tuple[str, ...]]:

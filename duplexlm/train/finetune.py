@@ -19,11 +19,10 @@ from duplexlm._language import name_of
 from duplexlm.model.checkpoint import locate, read_tokenizer
 from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.kyutai import VOICES
-from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS, find
+from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
 from duplexlm.native.config import VoiceConfig
 from duplexlm.native.voice import copy_voice, has_voice, load_voice
 from duplexlm.train import samples, syllabus, trainer
-from duplexlm.train.corpus import read_stereo
 from duplexlm.train.dataset import Agent, Dataset, Recording, Texts
 from duplexlm.train.derivation import derive
 from duplexlm.train.exchanges import Exchange, write_exchanges
@@ -41,12 +40,12 @@ from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.train.voice import trainer as voice_trainer
 from duplexlm.voice.phonemes import BUILT_IN
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Table = dict[str, tuple[dict[str, float], dict[str, float]]]  # each stage's before and after
 _log = logging.getLogger(__name__)
 _FEWEST_STEPS = 100
 _TOKENIZER_WORDS = 2_000_000
-_SAMPLES, _SAMPLE_WORDS = 3, 20
 
 
 def finetune(options: Options, recordings: list[Path], complain: Callable[[str], None]) -> Table:
@@ -139,7 +138,11 @@ class _Job:
         if place.team.leads and learns_voice and not place.is_done(voice_trainer.STAGE):
             self._train_voice(chosen)
         if place.team.leads:
-            self._make_samples(chosen, learns_voice)
+            parent = plan.parent.folder if learns_voice else None
+            for name, audio in samples.make(
+                self._out, parent, chosen.held_out or chosen.training, place.team.device
+            ):
+                place.monitor.note_sample(name, audio)
 
     @property
     def _tokenizer_file(self) -> Path | None:
@@ -288,29 +291,3 @@ class _Job:
             parent,
             self._place,
         )
-
-    def _make_samples(self, chosen: Selection, has_new_voice: bool) -> None:
-        note, recordings = self._place.monitor.note_sample, chosen.held_out or chosen.training
-        if self._plan.model.is_moshi:
-            user = read_stereo(recordings[0].path, recordings[0].agent_channel)[1]
-            note(
-                "after-1",
-                samples.conversed(find(self._out.resolve()), user, self._place.team.device),
-            )
-            return
-        turns = (
-            labels.said(AGENT, span)
-            for each in recordings
-            for labels in [each.labels()]
-            for span in labels.floor.agent_turns
-        )
-        texts = [
-            " ".join(word.text for word in words[:_SAMPLE_WORDS])
-            for words, _ in zip(turns, range(_SAMPLES), strict=False)
-        ]
-        folders = {"after": self._out} | (
-            {"before": self._plan.parent.folder} if has_new_voice else {}
-        )
-        for when, folder in folders.items():
-            for n, text in enumerate(texts if folder and has_voice(folder) else (), start=1):
-                note(f"{when}-{n}", samples.said(load_voice(folder), text))  # type: ignore[arg-type]

@@ -1,8 +1,10 @@
 """Work out who holds the floor when."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from duplexlm.train.activity import Span, join
 from duplexlm.train.transcripts import AGENT, USER, Word
@@ -57,8 +59,10 @@ def find_floor(
     agent, user = join(agent_speech, 0.5), join(user_speech, 0.2)
     agent_backchannels = [
         (start, end)
-        for start, end in agent
-        if end - start < LONGEST_BACKCHANNEL_S and any(a < end + 1 and b > end for a, b in user)
+        for (start, end), (again, until) in pairwise([*agent, (math.inf, math.inf)])
+        if end - start < LONGEST_BACKCHANNEL_S
+        and any(a < end + 1 and b > end for a, b in user)
+        and not (again < end + 1 and until - again > LONGEST_BACKCHANNEL_S)  # It opens a reply.
     ]
     agent_turns = [span for span in agent if span not in agent_backchannels]
     if spans_of(given, AGENT):

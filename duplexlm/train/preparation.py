@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from duplexlm.train.alignment import ForcedAligner
     from duplexlm.train.recognition import Recogniser
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _MOST_CPU_WORKERS = 8
 _loading = threading.Lock()  # `transformers` changes global settings while it loads.
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
@@ -39,7 +40,10 @@ class Labels:
 
     def said(self, speaker: str, span: Span = (0, np.inf)) -> list[Word]:
         """The words whose middles lie in the span."""
-        own = (word for word in self.words if word.speaker == speaker)
+        first, last = (
+            bisect(self.words, t, key=lambda w: w.start) for t in (span[0] - 30, span[1] + 1)
+        )
+        own = (word for word in self.words[first:last] if word.speaker == speaker)
         return [w for w in own if span[0] - 0.01 <= (w.start + w.end) / 2 <= span[1] + 0.01]
 
 

@@ -39,8 +39,9 @@ class Recogniser:
                 at = max((start + end) / 2, end - 0.25)
                 n = min(len(parts), max(1, int(np.searchsorted(edges, at)))) - 1
                 shift = max(0, parts[n][0] - _MARGIN_S) - edges[n]
-                times = np.clip([start + shift, end + shift], *parts[n])
-                words.append(Word(text, *times.round(3).tolist(), speaker))
+                start, end = np.clip([start + shift, end + shift], *parts[n]).tolist()
+                start = max([start, *(a for a, _ in speech if start < a < (start + 3 * end) / 4)])
+                words.append(Word(text, round(start, 3), round(end, 3), speaker))
         return words
 
 

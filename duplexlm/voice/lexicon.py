@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gruut
 
@@ -24,7 +25,7 @@ def look_up(text: str, language: str) -> list[tuple[str, str]]:
 def _processor(language: str, _thread: int) -> gruut.TextProcessor:
     """A connection to SQLite belongs to one thread."""
     processor = gruut.TextProcessor(default_lang=language, model_prefix="espeak")
-    lexicon = processor.get_settings(language).lookup_phonemes
+    lexicon: Any = processor.get_settings(language).lookup_phonemes
     lexicon.db_path = _indexed(lexicon.db_path, language)
     return processor
 

@@ -60,5 +60,5 @@ def test_another_models_conversation_is_refused(model, piper_model):
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(ValueError, match="'fast' or 'exact'"):
+    with pytest.raises(ValueError, match="'fast', 'exact' or 'int8'"):
         duplexlm.load(precision="int4")

@@ -115,7 +115,7 @@ def test_a_model_that_will_not_fit_or_keep_up_says_so_before_any_download(monkey
     with pytest.raises(DuplexError, match=r"needs 18.\d GB, and cpu has 14.0 GB free.*int8.*mini"):
         duplexlm.load("j-moshi", device="cpu")
     assert "forbids commercial use" in caplog.text
-    assert large.room_for(source.find("moshika"), CPU, "int8") == 2
+    assert large.room_for(source.find("moshika"), CPU, "int8") == 1
     assert "will not keep up" in caplog.text
 
 

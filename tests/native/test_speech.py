@@ -29,7 +29,12 @@ def hear():
 
 @pytest.mark.parametrize(
     ("text", "seconds", "most_wrong"),
-    [(LONG, 18, 0.1), ("Yes.", 2, 0), ("The number is 40772.", 5, 0), ("Meet Gwendolyn.", 3, 0.5)],
+    [
+        (LONG, 18, 0.1),
+        ("Yes.", 2, 0),
+        ("The number is 40772.", 5, 0),
+        ("Her name is Gwendolyn, and she is here.", 5, 0.2),
+    ],
 )
 def test_it_says_each_word_once_and_is_then_silent(play, hear, text, seconds, most_wrong):
     audio, events = play(seconds, say=text)

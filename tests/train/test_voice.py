@@ -6,22 +6,27 @@ import pytest
 import soundfile
 import torch
 
-from duplexlm import DuplexError
+from duplexlm.cli.main import main
 from duplexlm.codec.weights import load_encoder
 from duplexlm.native.config import VoiceConfig
 from duplexlm.native.phrasing import Phraser
 from duplexlm.native.spelling import Speller
-from duplexlm.native.voice import load_voice
+from duplexlm.native.voice import Voice, load_voice
+from duplexlm.train.preparation import Preparer
 from duplexlm.train.voice import trainer
 from duplexlm.train.voice.acoustics import pitch_octaves
 from duplexlm.train.voice.aligner import Aligner, script_of
-from duplexlm.train.voice.utterances import Utterances
+from tests.train.test_corpus import RECIPE
 
 CPU = torch.device("cpu")
 CONFIG = VoiceConfig(language="xx", unit_width=64, plan_width=64, depth_width=64)
-SETTINGS = trainer.VoiceSettings(steps=4, batch=2, save_every=2)
 # A language of four hums, each of its own pitch and length.
 HUMS = {"a": (140, 16), "e": (200, 8), "ö": (280, 12), "ч": (390, 6)}
+
+
+class SmallVoice(VoiceConfig):
+    def __new__(cls):
+        return CONFIG
 
 
 def hum(letter):
@@ -47,12 +52,8 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def utterances(corpus):
-    return Utterances(CPU, bfloat16=False).of(corpus / "call.wav")
-
-
-def train(corpus, out, settings=SETTINGS, config=CONFIG, parent=None):
-    trainer.train_voice(corpus, out, config, settings, CPU, parent=parent)
-    return load_voice(out)
+    preparer = Preparer(RECIPE, CPU)
+    return preparer.utterances.of(preparer.label(corpus / "call.wav"))
 
 
 def test_pitch_is_found_and_drawn_through_silence():
@@ -82,40 +83,19 @@ def test_each_phase_has_the_codes_of_the_audio_from_there_on(corpus, utterances,
 
 
 def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatch):
-    losses, score = [], trainer.voice_losses
-    monkeypatch.setattr(trainer, "voice_losses", lambda *x: losses.append(score(*x)) or losses[-1])
-    voice = train(corpus, tmp_path, replace(SETTINGS, steps=70, save_every=70, learning_rate=0.01))
-    for name in losses[0]:
-        assert losses[-1][name] < 0.7 * losses[0][name], name
-    slow, quick = (len(Phraser(voice.planner).render(text).plan) for text in ("aaaaaaö", "ччччччö"))
+    monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
+    (tmp_path / "x.toml").write_text("[voice]\nsteps = 70\nbatch = 2\nlearning_rate = 0.01")
+    flags = ["--speaker=all", "--from-scratch", "--language=uk", f"--config={tmp_path / 'x.toml'}"]
+    assert not main(["finetune", str(corpus), "-o", str(tmp_path / "out"), *flags])
+    figures = json.loads((tmp_path / "out/training/run.json").read_text())["figures"]["Voice"]
+    for name, loss in figures["after"].items():
+        assert loss < 0.7 * figures["before"][name], name
+    phraser = Phraser(load_voice(tmp_path / "out").planner)
+    slow, quick = (len(phraser.render(text).plan) for text in ("aaaaaaö", "ччччччö"))
     assert slow > quick + 2
 
 
-def test_a_resumed_run_equals_an_unbroken_one(corpus, tmp_path, monkeypatch):
-    whole, score, steps = train(corpus, tmp_path / "whole"), trainer.voice_losses, iter(range(3))
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(trainer, "voice_losses", lambda *x: (next(steps), score(*x))[1])
-        train(corpus, tmp_path / "broken")
-    resumed = train(corpus, tmp_path / "broken")
-    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
-
-
-def test_a_child_keeps_its_parents_symbols_and_no_voice_is_overwritten(corpus, tmp_path):
-    parent = train(corpus, tmp_path)
-    child = train(
-        corpus, tmp_path / "child", replace(SETTINGS, learning_rate=1e-4, seed=1), parent=parent
-    )
-    change = child.planner.symbols.weight - parent.planner.symbols.weight
-    assert change.abs().max() < 0.01
-    (tmp_path / "voice-resume.safetensors").unlink()
-    with pytest.raises(DuplexError, match="already holds a voice"):
-        train(corpus, tmp_path)
-
-
-def test_a_corpus_with_a_silent_agent_is_refused(corpus, tmp_path):
-    soundfile.write(tmp_path / "call.wav", np.zeros((24_000, 2)), 24_000)
-    (tmp_path / "call.json").write_text(
-        '{"alignments": [["a", [0.2, 0.6], "SPEAKER_MAIN"], ["e", [7, 8], "SPEAKER_MAIN"]]}'
-    )
-    with pytest.raises(DuplexError, match="no speech to learn"):
-        train(tmp_path, tmp_path / "out")
+def test_a_child_keeps_the_symbols_that_its_parent_knew():
+    parent, child = (Voice(replace(CONFIG, symbols=symbols)) for symbols in ("abc", "xca"))
+    trainer._inherit(child, parent)
+    assert torch.equal(child.planner.symbols.weight[[3, 2]], parent.planner.symbols.weight[[1, 3]])

@@ -62,4 +62,4 @@ def test_phonemes_follow_the_voices_accent(voice, word, phonemes):
 def test_other_languages_ask_for_espeak(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(DuplexError, match="Install espeak-ng"):
-        phonemizer_for("de")
+        phonemizer_for("fr")

@@ -1,0 +1,187 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.model.checkpoint import load_checkpoint, locate
+from duplexlm.model.drafts import Move, choose_move, draft, stock_prompt, would_delegate
+from duplexlm.model.words import word_features
+from duplexlm.train import trainer
+from duplexlm.train.exchanges import read_exchanges
+from duplexlm.train.voice import trainer as voice_trainer
+from tests.train.conftest import TINY, write_call
+
+
+def weights(folder, name="model.safetensors"):
+    return load_file(folder / name)
+
+
+def test_every_loss_falls_and_bad_files_are_skipped(finetune, corpus, tmp_path):
+    source = shutil.copytree(corpus, tmp_path / "corpus")
+    write_call(source / "mono.wav", np.ones(48_000) / 9)
+    status, printed = finetune(
+        "out", "--config", source / "tiny.toml", steps=60, source=source, tiny=False
+    )
+    assert status == 0
+    assert "mono.wav: has 1 channel" in printed and "skipped 1 bad" in printed
+    assert "1 held out" in printed and "Before After" in printed
+    logs = EventAccumulator(str(tmp_path / "out/logs")).Reload()
+    for name in ("action", "activity", "text", "draft", "draft_delegate", "ending"):
+        first, *_, last = logs.Scalars(f"Conversation/{name}")
+        assert last.value < 0.95 * first.value, name
+    assert logs.Tags()["audio"] == ["samples/after-1"]
+    assert np.abs(soundfile.read(tmp_path / "out/samples/after-1.wav")[0]).max() > 0.05
+
+
+def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(finetune, tmp_path):
+    status, printed = finetune("out", steps=20, tiny=False)
+    assert (status, "lead-ins: One moment. " in printed) == (0, True)
+    for name in ("voice.safetensors", "tokenizer.model"):
+        assert (tmp_path / "out" / name).read_bytes() == (locate("mini") / name).read_bytes()
+    old, new = (
+        load_checkpoint(path, no_code_vectors) for path in (locate("mini"), tmp_path / "out")
+    )
+    torch.testing.assert_close(old.lm.audio.state_dict(), new.lm.audio.state_dict(), atol=0, rtol=0)
+    assert not torch.equal(old.lm.heads.action.weight, new.lm.heads.action.weight)
+    assert would_delegate(new.lm, word_features("Why is the sky blue?"))
+    assert choose_move(new.lm, new.tokenizer, word_features("Say that again.")) == Move.REPEAT
+    passed_on = read_exchanges(tmp_path / "out/exchanges.jsonl.gz")
+    assert not any("no money" in each.user for each in passed_on)
+
+
+def test_a_new_language_gets_new_text_layers_and_its_warnings(finetune, tmp_path):
+    exchanges = [{"kind": "opener", "agent": "はい。"}, {"user": "ありがとう", "agent": "どうも。"}]
+    (tmp_path / "x.jsonl").write_text("\n".join(map(json.dumps, exchanges)))
+    status, printed = finetune(
+        "ja", "--language", "ja-JP", "--exchanges", tmp_path / "x.jsonl", steps=150
+    )
+    assert (status, "lacks Japanese" in printed, "text layers are rebuilt" in printed) == (
+        0,
+        True,
+        True,
+    )
+    model = load_checkpoint(tmp_path / "ja", no_code_vectors)
+    assert (model.lm.config.language, model.lm.config.text_card) == ("ja", len(model.tokenizer))
+    assert draft(model.lm, model.tokenizer, *stock_prompt("opener"), seed=0) == "はい。"
+    assert "LLM lacks Welsh" in finetune("cy", "--language", "cy", steps=1)[1]
+    assert "unknown language 'qq'" in finetune("qq", "--language", "qq")[1]
+
+
+def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune, tmp_path):
+    finetune("first", steps=1)
+    flags = "--tokenizer", tmp_path / "first/tokenizer.model", "--lora", 2
+    assert finetune("second", *flags, steps=1, tiny=False)[0] == 0
+    old, new = (
+        load_checkpoint(path, no_code_vectors) for path in (locate("mini"), tmp_path / "second")
+    )
+    was, now = (model.tokenizer.piece_to_id("O") for model in (old, new))
+    assert was != now
+    assert (new.lm.text_emb.weight[now] - old.lm.text_emb.weight[was]).abs().max() < 1e-3
+    changes = [a.transformer.layers[0] for a in (old.lm, new.lm)]
+    assert torch.equal(*(layer.norm1.alpha for layer in changes))
+    change = torch.sub(*(layer.gating.linear_in.weight for layer in changes))
+    assert torch.linalg.matrix_rank(change, rtol=0.02) == 2
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "calls_left"),
+    [(trainer.Run, "take_step", 4), (voice_trainer, "voice_losses", 6)],
+)
+def test_a_killed_run_resumes_to_the_same_weights(
+    finetune, tmp_path, monkeypatch, owner, name, calls_left
+):
+    flags = ("--speaker", "ann") * (owner is voice_trainer)
+    finetune("whole", *flags, steps=5)
+    work, count = getattr(owner, name), iter(range(calls_left))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            owner, name, lambda *x: work(*x) if next(count, None) is not None else sys.exit()
+        )
+        with pytest.raises(SystemExit):
+            finetune("killed", *flags, steps=5)
+    assert list(tmp_path.glob("killed/training/*.safetensors"))
+    assert finetune("killed", *flags, steps=5)[0] == 0
+    for file in ("model.safetensors", "voice.safetensors"):
+        torch.testing.assert_close(
+            *(weights(tmp_path / run, file) for run in ("whole", "killed")), atol=0, rtol=0
+        )
+
+
+def test_a_batch_that_is_not_finite_changes_nothing(finetune, monkeypatch):
+    losses, seen = trainer.Run._losses, []
+
+    def poisoned(run, data, seed, share, lm):
+        seen.append(lm.heads.action.weight.detach().clone()) if torch.is_grad_enabled() else None
+        return {
+            name: loss * (torch.nan if seed[1] == 2 else 1)
+            for name, loss in losses(run, data, seed, share, lm).items()
+        }
+
+    monkeypatch.setattr(trainer.Run, "_losses", poisoned)
+    assert "1 batches had losses that were not finite" in finetune("out", steps=4)[1]
+    assert [torch.equal(*seen[n : n + 2]) for n in range(3)] == [False, True, False]
+
+
+def test_nothing_is_overwritten(finetune, tmp_path):
+    finetune("out", steps=1)
+    saved = (tmp_path / "out/model.safetensors").stat().st_mtime_ns
+    assert finetune("out", steps=1)[0] == 0
+    status, printed = finetune("out", "--seed", 1, steps=1)
+    assert (status, "another corpus, model or settings" in printed) == (1, True)
+    assert (tmp_path / "out/model.safetensors").stat().st_mtime_ns == saved
+    shutil.rmtree(tmp_path / "out/training")
+    assert "already holds other files" in finetune("out", steps=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--speaker", "cy"], "no speech of a speaker 'cy'. Give `all`"),
+        (["--agent-channel", "right"], "no recording that can be used"),
+        (["--model", "mini"], "another shape"),
+        (["--lora", "4"], "starts from scratch"),
+    ],
+)
+def test_a_refusal_leaves_nothing_behind(finetune, tmp_path, flags, message):
+    status, printed = finetune("out", *flags)
+    assert (status, message in printed, (tmp_path / "out").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp"])
+def test_two_processes_equal_one(finetune, corpus, tmp_path, flags):
+    (tmp_path / "x.toml").write_text(
+        TINY.replace("[voice]", "activation_checkpointing = true\n[voice]")
+    )
+    finetune("one", "--config", tmp_path / "x.toml", tiny=False)
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    arguments = [
+        corpus,
+        "-o",
+        tmp_path / "two",
+        "--steps=6",
+        "--device=cpu",
+        "--config",
+        tmp_path / "x.toml",
+    ]
+    run = subprocess.run(
+        [*launch, "-m", "duplexlm", "finetune", *arguments, *flags], capture_output=True, text=True
+    )
+    assert (run.returncode, run.stdout.count("Wrote")) == (0, 1), run.stderr
+    torch.testing.assert_close(
+        weights(tmp_path / "one"), weights(tmp_path / "two"), atol=3e-4, rtol=0
+    )
