@@ -190,9 +190,8 @@ class _Job:
         tokenizer = self._tokenizer(chosen.training, exchanges)
         training, held_out = self._encode(chosen)
         agent, texts = Agent(training, tokenizer), Texts(exchanges)
-        unseen = (
-            derive((each.labels() for each in chosen.held_out), ["known"]) if plan.has_heads else []
-        )
+        derived = derive((each.labels() for each in chosen.held_out), ["known"])
+        unseen = syllabus.without(derived, exchanges) if exchanges else []
         data = (
             Dataset(training, agent, texts),
             Dataset(held_out, agent, Texts(unseen) if unseen else texts),

@@ -31,8 +31,8 @@ def blend(
     inherited, derived, given = (
         [e for e in each if e.kind not in stock] for each in (inherited, derived, given)
     )
-    inherited = _without(inherited, given)
-    derived = _without(derived, given + inherited)
+    inherited = without(inherited, given)
+    derived = without(derived, given + inherited)
     pool = [*inherited, *_repeated(derived + given, int(_LEAST_NEW_SHARE * len(inherited)))]
     if not inherited and not given:
         pool += _basics(derived)
@@ -50,7 +50,7 @@ def to_pass_on(
 ) -> list[Exchange]:
     """What a model trained from this one rehearses. The words of the corpus's users stay out."""
     rng, groups = random.Random(0), defaultdict(list)
-    for each in [*_without(inherited, given), *given]:
+    for each in [*without(inherited, given), *given]:
         if each.kind not in get_args(StockKind):
             groups[_KEPT_REPLIES if each.ending is None else _KEPT_ENDINGS].append(each)
     sample = [e for most, some in groups.items() for e in rng.sample(some, min(most, len(some)))]
@@ -59,7 +59,9 @@ def to_pass_on(
     ]
 
 
-def _without(exchanges: list[Exchange], others: list[Exchange]) -> list[Exchange]:
+def without(exchanges: list[Exchange], others: list[Exchange]) -> list[Exchange]:
+    """Those that ask nothing that the others answer."""
+
     def question(each: Exchange) -> object:
         return each.ending is None, *each.features
 

@@ -73,9 +73,12 @@ def read_transcript(path: Path, agent_channel: int = 0) -> Transcript:
             (_text(text), times, speaker_of(who)) for text, times, who in saved["alignments"]
         ]
         untimed = [(text, who) for text, times, who in entries if times is None]
-        if 0 < len(untimed) < len(entries):
-            raise ValueError("only some of its words have times")
-        timed = [] if untimed else [Word(t, *span_of(t, times), who) for t, times, who in entries]
+        timed: list[Word] = []
+        if len(untimed) <= len(entries) / 2:  # WhisperX gives numbers no times.
+            untimed = []
+            for text, times, who in entries:
+                last_end = timed[-1].end if timed else 0
+                timed.append(Word(text, *span_of(text, times or [last_end] * 2), who))
         actions = [
             Word(
                 _ACTIONS[_ACTIONS.index(name)], *span_of(name, times), speaker_of([*who, AGENT][0])

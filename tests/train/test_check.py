@@ -64,6 +64,7 @@ def test_what_is_harmless_is_forgiven(check, calls, tmp_path):
     untidy = [
         *words[::-1],
         ["", [4, 4], "SPEAKER_MAIN"],
+        ["12", None, "SPEAKER_MAIN"],
         ["[noise]", [-0.01, 7.3], "SPEAKER_OTHER"],
     ]
     for name, (kept, encoding) in {"a": (untidy, "utf-16"), "b": (words[1:], "utf-8-sig")}.items():
