@@ -1,6 +1,7 @@
 """A checkpoint is a folder: config.json, model.safetensors and tokenizer.model."""
 
 import json
+import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -41,6 +42,7 @@ def save_checkpoint(
         partial.write_bytes(tokenizer.serialized_model_proto())
     with atomic(folder / WEIGHTS) as partial:
         save_file({name: weight.cpu().contiguous() for name, weight in weights.items()}, partial)
+        shutil.copymode(folder / TOKENIZER, partial)  # safetensors leaves it to its owner alone.
     with atomic(folder / CONFIG) as partial:
         partial.write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
 

@@ -59,6 +59,8 @@ def _write(source: Source, saved: dict[str, object], folder: Path) -> None:
     mimi = load_file(source.mimi or weights_path())
     save_file(as_original(mimi) if "downsample.conv.weight" in mimi else mimi, folder / kyutai.MIMI)
     shutil.copyfile(source.tokenizer, folder / kyutai.TOKENIZER)
+    for name in (kyutai.WEIGHTS, kyutai.MIMI):  # safetensors leaves them to their owner alone.
+        shutil.copymode(folder / kyutai.TOKENIZER, folder / name)
     if source.has(kyutai.VOICES):
         shutil.copyfile(source.path(kyutai.VOICES), folder / kyutai.VOICES)
     (folder / CONFIG).write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
