@@ -12,7 +12,6 @@ from duplexlm.model.checkpoint import locate
 from duplexlm.voice.piper import Piper
 from tests.llm_server import LLMServer
 
-
 # Each of the two workers loads a model once at most, and keeps to one core.
 _WITHOUT_THE_MODEL = {"background", "bench", "codec", "large", "model", "runtime", "train", "voice"}
 if "PYTEST_XDIST_WORKER" in os.environ:

@@ -2,10 +2,12 @@
 
 import logging
 import subprocess
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import onnxruntime
 import torch
+from filelock import FileLock
 from torch import Tensor
 
 from duplexlm._child import python_command
@@ -24,8 +26,16 @@ def graph_file(part: Part, fast: bool, checkpoint: Path, frames: int = 1) -> Pat
     if fast and part != "temporal":
         rounding = f"{sha256_of(Path(int8.__file__))[:8]}-{int8.largest_weight()}"
         path = exact.with_stem(f"{exact.stem}-{rounding}")
-    if path.exists():
-        return path
+    if not path.exists():
+        with ExitStack() as stack:
+            with suppress(OSError):  # The export names a folder that cannot be written to.
+                stack.enter_context(FileLock(exact.with_suffix(".lock")))
+            if not path.exists():  # Another process may have made it meanwhile.
+                _export(part, checkpoint, frames, exact, path)
+    return path
+
+
+def _export(part: Part, checkpoint: Path, frames: int, exact: Path, path: Path) -> None:
     _log.info("Preparing the %s step for this machine. This takes half a minute, once.", part)
     # In a child, since the exporter keeps half a gigabyte after it has finished.
     arguments = map(str, (part, checkpoint, frames, exact, path))
@@ -37,7 +47,6 @@ def graph_file(part: Part, fast: bool, checkpoint: Path, frames: int = 1) -> Pat
             f"{path}: the export failed ({cause}). It needs 3 GB of memory and 600 MB of disk; "
             "set DUPLEXLM_CACHE to use another folder."
         )
-    return path
 
 
 class Exported(Streaming):

@@ -18,6 +18,7 @@ from duplexlm.train import trainer
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.voice import trainer as voice_trainer
 from tests.train.conftest import TINY, write_call
+from tests.train.test_voice import SmallVoice
 
 
 def weights(folder, name="model.safetensors"):
@@ -98,7 +99,8 @@ def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune,
 def test_a_killed_run_resumes_to_the_same_weights(
     finetune, tmp_path, monkeypatch, owner, name, calls_left
 ):
-    flags = ("--speaker", "ann") * (owner is voice_trainer)
+    flags = ("--speaker", "ann", "--from-scratch") * (owner is voice_trainer)
+    monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
     finetune("whole", *flags, steps=5)
     work, count = getattr(owner, name), iter(range(calls_left))
     with monkeypatch.context() as patch:
