@@ -124,6 +124,12 @@ def _stock(
         else _commonest([(n, text) for n, text, s in firsts if s < _LONGEST_OPENER_S], 4)
     )
     known = set(map(_key, openers + found))
+    # One that is always followed by the same word is part of a fixed reply.
+    sequels = defaultdict(set)
+    for turn in turns:
+        for text, _ in turn.first_clauses:
+            sequels[_key(text)].add(_key(turn.agent.partition(text)[2][:30])[:1])
+    known |= {clause for clause, words in sequels.items() if len(words) < _RECURS}
     leads = [
         (turn.conversation, text)
         for turn in turns

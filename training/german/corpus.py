@@ -112,9 +112,9 @@ class Conversation:
         parts = [rng.choice(wording.OPENERS)] * (rng.random() < 0.35)
         parts += [rng.choice([*wording.LEAD_INS, *wording.FILLERS])] * (rng.random() < 0.15)
         for _ in range(rng.choice([1, 2, 2])):
-            written = rng.choice(texts.written(self._pack, "train")[rng.randrange(2)])
+            real = rng.choice(texts.written(self._pack, "train")[rng.randrange(2)])
             number = f"{rng.randint(0, 10 ** rng.randint(1, 4))} {texts.word_salad(rng).lower()}"
-            choices = [texts.word_salad(rng), written, texts.made_up(rng), number]
+            choices = [texts.word_salad(rng), real, texts.made_up(rng), number]
             parts += rng.choices(choices, [55, 30, 8, 7])
         return " ".join(parts)
 
