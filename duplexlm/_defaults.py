@@ -12,4 +12,6 @@ SLOTS = 8
 IDLE_S = 30.0
 CLIENT_WAIT_S = 20.0
 SUITES = ("turns", "delegation", "corrections", "waits", "voice")
+CONDUCT_SUITES = ("groups", "asides", "orders", "speaking-up", "long")
+NAME_LETTERS, SPEAK_UP_LETTERS = 40, 2000
 LINES = ("clean", "phone", "light-noise", "heavy-noise", "echo", "dropouts")

@@ -13,7 +13,17 @@ from duplexlm.voice.piper import Piper
 from tests.llm_server import LLMServer
 
 # Each of the two workers loads a model once at most, and keeps to one core.
-_WITHOUT_THE_MODEL = {"background", "bench", "codec", "large", "model", "runtime", "train", "voice"}
+_WITHOUT_THE_MODEL = {
+    "attention",
+    "background",
+    "bench",
+    "codec",
+    "large",
+    "model",
+    "runtime",
+    "train",
+    "voice",
+}
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""Write the prompts of the bench's answers suite, in voices and wording that `mini` never saw."""
+"""Write the prompts of the bench's suites, in voices and wording that `mini` never saw."""
 
 import argparse
 import json
@@ -18,6 +18,7 @@ from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import FORMAT_VERSION, SHIPPED, Prompt
 from duplexlm.voice.english import spoken
 from training import bench_wording
+from training.bench_conduct import conduct_prompts
 from training.bench_set import VOICES
 from training.clips import Clip
 from training.exchanges import collect
@@ -104,7 +105,7 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     pack = parser.parse_args().pack
     kokoro, rows = Kokoro(pack), []
-    for prompt in tqdm([*bookings(), *small_talk(pack), *hard(pack)]):
+    for prompt in tqdm([*bookings(), *small_talk(pack), *hard(pack), *conduct_prompts()]):
         if not prompt.audio.exists():
             render(prompt, kokoro)
         speech = [(round(a, 2), round(b, 2)) for a, b in Clip.of(read_audio(prompt.audio)).spans]

@@ -23,6 +23,7 @@ from training.pack import read_audio, read_rows, speech_rows, split_of
 from training.synthetic import Kokoro, read_queries
 
 VOICES = ("bf_alice", "jf_alpha", "zf_xiaoxiao")  # the test split's
+ROOM = "ranch_house_open_living_room"
 BACKCHANNELS = ["Mm-hmm.", "Uh-huh.", "Yeah.", "Okay.", "Right.", "I see."]
 ASIDES = [
     "Honey, can you get the door?",
@@ -217,6 +218,9 @@ def main() -> None:
     assert all(split_of(name) == "test" for name in (*VOICES, *map(noises.__getitem__, NOISES)))
     for name in ("city", "train"):
         (out / f"{name}.opus").write_bytes((pack / noises[name]).read_bytes())
+
+    assert split_of(ROOM) == "test"
+    (out / "room.flac").write_bytes((pack / f"rooms/{ROOM}.flac").read_bytes())
 
     writer = Writer(pack, out)
     overlaps = writer.overlaps()

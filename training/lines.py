@@ -53,7 +53,7 @@ class Lines:
             mix += noise
         mix *= 10 ** (rng.uniform(-42, -15) / 20)
         if rng.random() < 0.3:
-            mix = _phone(mix, rng)
+            mix = phone(mix, rng)
         elif rng.random() < 0.6:
             mix = _resampled(soxr.resample(mix, SAMPLE_RATE, 16_000), 16_000, length)
         if rng.random() < 0.2:
@@ -113,7 +113,7 @@ def _resampled(audio: Audio, rate: int, length: int) -> Audio:
     return np.pad(soxr.resample(audio.astype(np.float32), rate, SAMPLE_RATE), (0, 8))[:length]
 
 
-def _phone(audio: Audio, rng: Generator) -> Audio:
+def phone(audio: Audio, rng: Generator) -> Audio:
     narrow = soxr.resample(audio, SAMPLE_RATE, 8000)
     if rng.random() < 0.6:
         narrow = signal.sosfilt(_PHONE_BAND, narrow).clip(-1, 1)

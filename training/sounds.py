@@ -55,6 +55,11 @@ def coloured(audio: Audio, rng: Generator, depth_db: float, tilt_db: float = 0) 
     return _filtered(audio, hertz, (10 ** (gains_db / 20)).astype(np.float32))
 
 
+def dulled(audio: Audio, above_hz: float, by_db: float) -> Audio:
+    hertz = np.array([0.6, 1.4], np.float32) * above_hz
+    return _filtered(audio, hertz, np.array([1, 10 ** (-by_db / 20)], np.float32))
+
+
 def hiss(length: int, rng: Generator) -> Audio:
     return coloured(rng.standard_normal(length, np.float32), rng, 4, rng.uniform(0, 45))
 

@@ -12,26 +12,17 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from duplexlm._errors import DuplexError
+from duplexlm.background.examples import examples_for
 from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
 from duplexlm.background.pretrained import load_pretrained
-from duplexlm.background.prompt import system_message
+from duplexlm.background.prompt import CUTS_IN, KEEPS_QUIET, ON_THE_LOOKOUT, RECALLED
 from duplexlm.model.int8 import round_to_int8
 
-# Without a role or examples, a small model reads a statement back or writes an essay.
-_EXAMPLES = [
-    {"role": "user", "content": "I went for a walk this morning."},
-    {"role": "assistant", "content": "That sounds nice. Where did you go?"},
-    {"role": "user", "content": "How many days are in a week?"},
-    {"role": "assistant", "content": "There are seven days in a week."},
-    {"role": "user", "content": "The other one over there maybe."},
-    {"role": "assistant", "content": "I am not sure what you mean. Could you say more?"},
-    {"role": "user", "content": "What sound does a cow make?\nNo, a duck."},
-    {"role": "assistant", "content": "A duck quacks."},
-]
 _PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
 _REPETITION_PENALTY = 1.15
 _CALL_TAG = "<tool_call>"
+_SURE_TO_CUT_IN = 1.0  # in log odds
 
 
 class EmbeddedLLM:
@@ -51,19 +42,23 @@ class EmbeddedLLM:
             *(stops if isinstance(stops, list) else [stops]),
         }
         self._ellipses = [n for token, n in self._tokenizer.get_vocab().items() if "..." in token]
-        self._latest: tuple[list[int], DynamicCache] | None = None
+        # The lookout's requests come between the answers', and must not cost those their cache.
+        self._latest: dict[bool, tuple[list[int], DynamicCache]] = {}
 
     def run(self, job: Ask | Prime) -> Generator[Result, None, None]:
         prompt = self._prompt(job)
         if len(prompt) > getattr(self._model.config, "max_position_embeddings", len(prompt)):
             raise DuplexError(f"{self._name}: cannot read {len(prompt)} tokens. Send it less.")
-        seen, cache = self._latest = self._shared_prefix(prompt)
+        looks_out = ON_THE_LOOKOUT in job.messages[0]["content"]
+        seen, cache = self._latest[looks_out] = self._shared_prefix(prompt, looks_out)
         while len(seen) < len(prompt):
             logits = self._feed(prompt[len(seen) : len(seen) + _PREFILL_CHUNK], seen, cache)
             yield Result(done=False)
         if isinstance(job, Prime):
             yield Result()
             return
+        if looks_out:
+            self._settle_verdict(logits, job.alarm)
         # Earlier answers count as repetition too, or a small model gives one of them for ever.
         earlier = " ".join(m["content"] for m in job.messages if m["role"] == "assistant")
         earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
@@ -79,6 +74,7 @@ class EmbeddedLLM:
                 break
             text = self._tokenizer.decode([*answer, token])
             wraps_up = count > _WRAP_UP_TOKENS and _sentence_ended(said, text[len(said) :])
+            wraps_up |= looks_out and said.endswith((KEEPS_QUIET, ".", "!"))
             if not calling and (wraps_up or count >= _MOST_TOKENS):
                 break
             if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
@@ -87,6 +83,15 @@ class EmbeddedLLM:
             logits = self._feed([token], seen, cache)
         yield Result(calls=self._calls_in(said) if job.tools else ())
 
+    def _settle_verdict(self, logits: torch.Tensor, alarm: float) -> None:
+        """Alone, a small LLM cuts in on half of all harmless talk. So the reader has a say."""
+        cuts_in, keeps_quiet = (
+            self._tokenizer.encode(word, add_special_tokens=False)[0]
+            for word in (CUTS_IN, KEEPS_QUIET)
+        )
+        odds = logits[cuts_in] - logits[keeps_quiet] + max(alarm, -0.5)
+        logits[cuts_in if odds > _SURE_TO_CUT_IN else keeps_quiet] = torch.inf
+
     def _prompt(self, job: Ask | Prime) -> list[int]:
         if job.tools and _CALL_TAG not in str(self._tokenizer.chat_template):
             raise DuplexError(
@@ -94,8 +99,13 @@ class EmbeddedLLM:
                 "can, such as ibm-granite/granite-4.0-350m."
             )
         system, *history = job.messages
-        examples = _EXAMPLES if system == system_message(None) and not job.tools else []
+        role, _, recalled = system["content"].partition(RECALLED)
+        system, examples = system | {"content": role}, [] if job.tools else examples_for(role)
         history = history or [{"role": "user", "content": "Hello"}]
+        if recalled:  # Ahead of the history, they would make it read all of that again.
+            last = max(n for n, message in enumerate(history) if message["role"] == "user")
+            reminder = "I told you earlier: " + " ".join(recalled.splitlines())
+            history[last] = {"role": "user", "content": f"{reminder}\n{history[last]['content']}"}
         if job.tools:
             history = [turn for message in history for turn in _separate_turns(message)]
         return self._tokenizer.apply_chat_template(
@@ -119,10 +129,10 @@ class EmbeddedLLM:
                 "Use a larger --llm, or a server that knows this model's format."
             ) from error
 
-    def _shared_prefix(self, prompt: list[int]) -> tuple[list[int], DynamicCache]:
+    def _shared_prefix(self, prompt: list[int], looks_out: bool) -> tuple[list[int], DynamicCache]:
         """The latest request's keys and values, as far as its tokens match this prompt's."""
-        if self._latest:
-            seen, cache = self._latest
+        if looks_out in self._latest:
+            seen, cache = self._latest[looks_out]
             shared = sum(takewhile(bool, map(operator.eq, seen, prompt[:-1])))
             if shared and cache.get_seq_length() == len(seen) and not any(cache.is_sliding):
                 cache = copy.deepcopy(cache)  # That request may still be running.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from duplexlm._clock import Audio
+from duplexlm.attention.reading import Reading
 from duplexlm.model.lm import Status
 from duplexlm.voice.gaps import NO_PAUSE, gap_after
 from duplexlm.voice.speech import Planned, Speech
@@ -17,6 +18,7 @@ ToolSchema = dict[str, Any]  # the same
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     checkpoint: Path | None  # None: the model needs no phrases or voice from here
+    attention: Path | None  # the checkpoint whose reader is to be loaded
     voice: str  # `native`, `piper` or a file
     asr: str
     llm: str | None  # to embed
@@ -60,17 +62,26 @@ class Render:
 @dataclass(frozen=True, eq=False)
 class Transcribe:
     audio: Audio
+    name: str | None = None  # the model's, if it has one
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """Find any orders about turn-taking in a role."""
+
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
 class Ask:
     messages: list[Message]
     tools: tuple[ToolSchema, ...] = ()
+    alarm: float = 0.0  # the reader's, of what the lookout asks about
 
 
 @dataclass(frozen=True, eq=False)
 class Prime:
-    """Let an embedded LLM read a role and its tools before the first question."""
+    """Let an embedded LLM read a role, its tools and the talk so far before the next question."""
 
     messages: list[Message]
     tools: tuple[ToolSchema, ...] = ()
@@ -85,7 +96,7 @@ class Call:
     arguments: str  # JSON
 
 
-Job = Render | Transcribe | Ask | Prime | Call
+Job = Render | Transcribe | Read | Ask | Prime | Call
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,7 @@ class Result:
     """`Ask` gives many; the others give one. A job's last result is `done`, also when it failed."""
 
     text: str = ""
+    readings: tuple[Reading, ...] = ()
     speech: Speech | Planned | None = None
     calls: tuple[Call, ...] = ()
     done: bool = True

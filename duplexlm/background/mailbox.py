@@ -14,6 +14,7 @@ from duplexlm.background.jobs import (
     Command,
     Job,
     Prime,
+    Read,
     Render,
     Result,
     Submit,
@@ -22,7 +23,7 @@ from duplexlm.background.jobs import (
 from duplexlm.background.process import STOPPED
 
 # With a fixed LLM delay the other jobs take fixed times too: about what a laptop needs.
-_FIXED_S = {Render: 0.16, Transcribe: 0.48, Prime: 0.0}
+_FIXED_S = {Render: 0.16, Transcribe: 0.48, Read: 0.0, Prime: 0.0}
 
 Arrival = tuple[float, Result]  # with the seconds since its job was sent
 

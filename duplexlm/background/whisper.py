@@ -20,6 +20,7 @@ _FULL_S = 30
 _SHORTEST_S = 10
 _MARGIN_S = 4
 _TOKENS_PER_S = 7
+_HINT = "Thanks, {}."
 
 
 class Whisper:
@@ -37,21 +38,29 @@ class Whisper:
             self._options["language"] = language
 
     @torch.inference_mode()
-    def transcribe(self, audio: Audio, shorten: bool = True) -> str:
-        """At most 30 s. A shortened window is faster, and is redone in full if it loops."""
+    def transcribe(self, audio: Audio, shorten: bool = True, name: str | None = None) -> str:
+        """At most 30 s. A shortened window is faster, and is redone in full if it loops.
+
+        A `name` is put before it as earlier speech, so that it is likelier to be spelled that way.
+        """
         seconds = len(audio) / SAMPLE_RATE
         samples = soxr.resample(audio, SAMPLE_RATE, _RATE)
         features = self._processor(samples, sampling_rate=_RATE, return_tensors="pt").input_features
         window_s = min(_FULL_S, max(_SHORTEST_S, int(seconds) + _MARGIN_S)) if shorten else _FULL_S
         most_tokens = 8 + int(_TOKENS_PER_S * seconds)
+        hint = {"prompt_ids": self._hint(name)} if name else {}
         tokens = self._model.generate(
             encoder_outputs=self._encode(features[..., : window_s * 100]),
             max_new_tokens=most_tokens,
-            **self._options,
+            **self._options | hint,
         )[0]
         text = self._processor.decode(tokens, skip_special_tokens=True)
         if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
             return self.transcribe(audio, shorten=False)
+        if (
+            name and text and _words(text) <= _words(_HINT.format(name))
+        ):  # A noise gets the hint back.
+            return self.transcribe(audio, shorten)
         return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
 
     def word_timer(self) -> Callable[[Audio], list[tuple[str, float, float]]]:
@@ -77,6 +86,10 @@ class Whisper:
 
         return timed
 
+    def _hint(self, name: str) -> torch.Tensor:
+        words = " ".join(re.findall(r"[\w'-]+", name))
+        return self._processor.get_prompt_ids(_HINT.format(words), "pt").to(self._model.device)
+
     def _round_decoder(self) -> None:
         """Only the matrices that take one token at a time, which 8 bits make faster."""
         decoder = self._model.get_decoder()
@@ -101,6 +114,10 @@ class Whisper:
             output = layer(x, None)
             x = output[0] if isinstance(output, tuple) else output
         return BaseModelOutput(last_hidden_state=encoder.layer_norm(x))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
 
 
 def _repeats(text: str) -> bool:

@@ -16,10 +16,15 @@ from typing import BinaryIO
 import numpy as np
 import torch
 import transformers
+from transformers import AutoModel, AutoTokenizer
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError, gist
-from duplexlm.background.jobs import Ask, Draft, Job, Prime, Render, Result, Setup, Transcribe
+from duplexlm.attention.files import not_whole, read_part
+from duplexlm.attention.reader import Reader
+from duplexlm.attention.reading import Reading
+from duplexlm.background.jobs import Ask, Draft, Job, Prime, Read, Render, Result, Setup, Transcribe
+from duplexlm.background.pretrained import load_pretrained
 from duplexlm.background.whisper import Whisper
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
@@ -28,7 +33,7 @@ from duplexlm.native.phrasing import Phraser
 from duplexlm.native.voice import load_planner
 from duplexlm.voice.speech import Planned, Speech
 
-_PRIORITY = {Render: 0, Transcribe: 1, Prime: 2, Ask: 2}
+_PRIORITY = {Render: 0, Transcribe: 1, Read: 1, Prime: 2, Ask: 2}
 _REMEMBERED_CLAUSES = 48
 _DRAFT_TRIES = 6
 Steps = Generator[Result, None, None]
@@ -51,6 +56,7 @@ class Worker:
             self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
             self._render("Ready in 1 second.")
         self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
+        self._reader = load_reader(setup.attention) if setup.attention else None
         self._llm = None
         if setup.llm:
             from duplexlm.background.embedded import EmbeddedLLM  # Slow, so only if it is needed.
@@ -81,10 +87,16 @@ class Worker:
             around = (job.before, job.after) if job.before or job.after else ()
             yield Result(speech=self._render(text, job.seed, *around))
         elif isinstance(job, Transcribe):
-            yield Result(text=self._whisper.transcribe(job.audio))
+            text = self._whisper.transcribe(job.audio, name=job.name)
+            yield Result(text=text, readings=self._read(text, job.name))
+        elif isinstance(job, Read):
+            yield Result(readings=self._read(job.text, None))
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
+
+    def _read(self, text: str, name: str | None) -> tuple[Reading, ...]:
+        return self._reader.read(text, name) if self._reader else ()
 
     def _draft(self, job: Draft) -> str:
         lm, tokenizer = self._checkpoint.lm, self._checkpoint.tokenizer
@@ -93,6 +105,17 @@ class Worker:
             if text not in job.unlike:
                 break
         return text
+
+
+def load_reader(folder: Path) -> Reader:
+    encoder, weights = read_part(folder, "reader")
+    reader = Reader(*load_pretrained(encoder, torch.device("cpu"), AutoModel, AutoTokenizer))
+    try:
+        reader.adapt(weights)
+    except (KeyError, RuntimeError) as error:
+        raise not_whole(folder, error) from error
+    reader.read("Ready.")
+    return reader
 
 
 def _voice(voice: str, checkpoint: Path, threads: int) -> Callable[..., Speech | Planned]:

@@ -10,6 +10,7 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm._language import default_llm
+from duplexlm.attention.files import FILES as ATTENTION_FILES
 from duplexlm.bench import baselines
 from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.scripted import CONTROLS, control
@@ -70,7 +71,7 @@ class Lineup:
                 folder / "config.json",
                 source.weights,
                 source.lora,
-                *map(folder.joinpath, own_voice),
+                *map(folder.joinpath, (*own_voice, *ATTENTION_FILES)),
             ]
             hashes = {path.name: sha256_of(path) for path in files if path and path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}

@@ -10,6 +10,7 @@ from typing import Any
 from duplexlm._files import atomic
 from duplexlm.bench.answers.suite import Answered
 from duplexlm.bench.answers.tables import tabulate_answers
+from duplexlm.bench.conduct.suite import tabulate_conduct
 from duplexlm.bench.results import Figure, Outcome, measure, void_reasons
 from duplexlm.bench.system import System
 from duplexlm.bench.tables import Table, tabulate
@@ -79,7 +80,10 @@ def summarise(
         settings=settings
         | ({"curve": f"{origin} speech, {outcomes[0].line} line"} if curve else {}),
         systems={system.name: system.settings for system in everyone},
-        tables=tabulate(outcomes, main) + tabulate_answers(answers) + tabulate_voices(voices),
+        tables=tabulate(outcomes, main)
+        + tabulate_answers(answers)
+        + tabulate_conduct(answers)
+        + tabulate_voices(voices),
         curve=curve,
         voids={n: void_reasons(o for o in (*outcomes, *answers) if o.system == n) for n in main},
         conversations=outcomes,

@@ -55,6 +55,18 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
             metavar="URL|COMMAND",
             help="offer the LLM this MCP server's tools; may be repeated",
         )
+        add("--name", type=values.name, help="follow a group, and speak only when spoken to")
+        add(
+            "--listening",
+            choices=["normal", "patient", "hold"],
+            help="`patient` sits out pauses; `hold` waits until it is spoken to; default: normal",
+        )
+        add(
+            "--speak-up",
+            type=values.instruction,
+            metavar="TEXT",
+            help='when to cut in, such as "Warn me of any danger"',
+        )
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
     add(
@@ -124,9 +136,9 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--suites",
         nargs="+",
-        choices=_defaults.SUITES,
+        choices=_defaults.SUITES + _defaults.CONDUCT_SUITES,
         metavar="SUITE",
-        help="of: %(choices)s; default: all, or `turns` alone if SCENES are given",
+        help="of: %(choices)s; default: the first five, or `turns` alone if SCENES are given",
     )
     add(
         "--systems",

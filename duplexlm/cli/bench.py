@@ -16,6 +16,7 @@ from duplexlm.bench import baselines, tables
 from duplexlm.bench.answers.suite import answered, choose_probes
 from duplexlm.bench.archive import fingerprint, outcome_of
 from duplexlm.bench.calls import scenes_of_call
+from duplexlm.bench.conduct import suite as conduct
 from duplexlm.bench.lineup import BASELINES, Lineup
 from duplexlm.bench.manifest import SHIPPED, read_manifest
 from duplexlm.bench.remote import is_address
@@ -66,6 +67,7 @@ def main(args: Namespace) -> int:
 def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> Summary:
     lines = [line for line in _defaults.LINES if line in args.lines]
     names, probes = _names(args), choose_probes(suites, args.limit, args.seed)
+    probes += conduct.choose_probes(suites, args.limit, args.split)
     checkpoints = [n for n in names if n not in (*BASELINES, *CONTROLS) and not is_address(n)]
     if not scenes and not checkpoints:
         raise DuplexError(
@@ -94,14 +96,20 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
     outcomes, answers, voices = [], [], []
     with progress_bar() as progress:
         bar = progress.add_task("Playing", total=len(calls) + len(questions) + len(readings or ()))
+
+        def ask(lineup: Lineup, wants_story: bool) -> None:
+            for probe, name in questions:
+                if probe.wants_story == wants_story:
+                    answers.append(answered(probe, name, lineup, folder))
+                    progress.advance(bar)
+
         with closing(talking):
             for call in calls:
                 outcomes.append(outcome_of(*call, folder))
                 progress.advance(bar)
+            ask(talking, wants_story=True)
         with closing(answering):
-            for question in questions:
-                answers.append(answered(*question, answering, folder))
-                progress.advance(bar)
+            ask(answering, wants_story=False)
         for said in readings.run(folder) if readings else ():
             voices.append(said)
             progress.advance(bar)

@@ -18,7 +18,13 @@ def parts(args: Namespace) -> dict[str, Any]:
 
 def manner(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `Model.conversation`."""
-    return {"seed": args.seed, "patience": args.patience, "backchannels": args.backchannels == "on"}
+    always = {
+        "seed": args.seed,
+        "patience": args.patience,
+        "backchannels": args.backchannels == "on",
+    }
+    given = {name: getattr(args, name, None) for name in ("name", "listening", "speak_up")}
+    return always | {name: value for name, value in given.items() if value}
 
 
 def described(args: Namespace) -> dict[str, Any]:

@@ -58,5 +58,9 @@ def _settings(args: Namespace) -> Settings:
         client_wait_s=args.client_wait,
         token=token and token.strip(),
         origins=tuple(origin.lower().rstrip("/") for origin in args.allow_origin),
-        **manner(args),
+        seed=args.seed,
+        patience=args.patience,
+        manner={
+            key: value for key, value in manner(args).items() if key not in ("seed", "patience")
+        },
     )

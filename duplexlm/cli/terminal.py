@@ -53,7 +53,11 @@ class Transcript:
             self.failed = True
             complain(event.error)
         if event.user_text:
-            console.print(_line(None, "user", event.user_text, "green"))
+            line = _line(None, "user", event.user_text, "green")
+            is_overheard = event.overheard == event.user_text.strip()
+            console.print(line.append("  [not for it]" * is_overheard, "dim"))
+        for setting, value in (event.settings or {}).items():
+            console.print(_line(event.time, "set", f"{setting} = {value}", "yellow"))
         for call in event.tool_calls:
             what = f"({json.dumps(call['arguments'])})" if "arguments" in call else ""
             line = f"{call['name']}{what or ' -> ' + call['result']}"[:_TOOL_LETTERS]

@@ -3,6 +3,8 @@
 import argparse
 import math
 
+from duplexlm._defaults import NAME_LETTERS, SPEAK_UP_LETTERS
+
 _LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
 _MOST_CONVERSATIONS = 256
 
@@ -31,6 +33,20 @@ def port(text: str) -> int:
 
 def patience(text: str) -> float:
     return _number(text, 1, "a number")
+
+
+def _words(text: str, most: int) -> str:
+    if not any(map(str.isalpha, text)) or len(text) > most:
+        raise argparse.ArgumentTypeError(f"give words, of at most {most} characters")
+    return text.strip()
+
+
+def name(text: str) -> str:
+    return _words(text, NAME_LETTERS)
+
+
+def instruction(text: str) -> str:
+    return _words(text, SPEAK_UP_LETTERS)
 
 
 def _count(text: str, most: int) -> int:

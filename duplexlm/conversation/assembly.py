@@ -13,6 +13,8 @@ from duplexlm import _defaults
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm._language import default_llm, llm_lacks, name_of
+from duplexlm.attention.bearing import load_bearing
+from duplexlm.attention.files import has_attention
 from duplexlm.background.jobs import Setup
 from duplexlm.background.process import Background
 from duplexlm.codec.vectors import no_code_vectors
@@ -69,10 +71,12 @@ def assemble(process: Popen[bytes], order: Order) -> Model:
         device=device,
         fast=order.precision != "exact",
     )
+    attention = folder if has_attention(folder) else None
+    bearing = load_bearing(attention) if attention else None
     # First exports come before the background loads, so that their memory does not add up.
     exported = plan.export()
-    with _desk(process, order, folder, voice, language, device) as desk:
-        return Model(checkpoint, Engine(plan, exported, checkpoint.lm), desk)
+    with _desk(process, order, folder, attention, voice, language, device) as desk:
+        return Model(checkpoint, Engine(plan, exported, checkpoint.lm), desk, bearing=bearing)
 
 
 def _assemble_moshi(
@@ -102,16 +106,18 @@ def _assemble_moshi(
         _log.warning(
             "%s reads words in another language, so it will delegate nearly all.", order.floor
         )
+    attention = folder if order.floor and folder and has_attention(folder) else None
+    bearing = load_bearing(attention) if attention else None
     room_for(source, device, order.precision)
     plan = Blueprint(
         checkpoint=folder or Path(), own_voice=False, device=device, fast=order.precision != "exact"
     )
     exported = bool(listener) and plan.export()
-    with _desk(process, order, None, "", config.language, device) as desk:
+    with _desk(process, order, None, attention, "", config.language, device) as desk:
         engine = Engine(plan, exported, listener.lm) if listener else None
         desk.background.wait_until_loaded()  # Its models take their memory first.
         duet, own = load_duet(source, device, order.precision, order.temperature, voice, engine)
-        return Model(listener or own, duet, desk, is_steered)
+        return Model(listener or own, duet, desk, is_steered, bearing)
 
 
 def _listener(name: str, folder: Path) -> Checkpoint:
@@ -125,6 +131,7 @@ def _desk(
     process: Popen[bytes],
     order: Order,
     checkpoint: Path | None,
+    attention: Path | None,
     voice: str,
     language: str,
     device: torch.device,
@@ -139,6 +146,7 @@ def _desk(
         )
     setup = Setup(
         checkpoint=checkpoint,
+        attention=attention,
         voice=voice,
         asr=order.asr,
         llm=str(llm) if is_embedded(llm) else None,

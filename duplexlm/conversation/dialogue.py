@@ -57,9 +57,8 @@ class Dialogue(Turns):
         self._to_say += [Clause(clause, "say") for clause in clauses_of(text)]
         self._take_orders()
 
-    def stop(self) -> Sound | None:
+    def give_way(self) -> Sound | None:
         fading = self._fade() if self.action != Action.SILENCE else None
-        self.requests.cancel()
         self._put_aside()
         self._to_say, self._interrupted, self._told_to_stop = [], False, self._needs_response
         return fading
@@ -103,9 +102,9 @@ class Dialogue(Turns):
     def play(self, user_has_more: bool = False) -> Sound:
         reply = self._reply
         held = user_has_more and reply.answer_is_next and self._held < _LONGEST_HOLD
-        self._held += held and self._has_floor
+        self._held += held and self.has_floor
         if not self._interjection:
-            if not self._has_floor:
+            if not self.has_floor:
                 self.action, self._silent = Action.SILENCE, 0
                 self._stock.refill()  # Not sooner, or it would hold up the reply.
                 return Sound()
@@ -156,7 +155,7 @@ class Dialogue(Turns):
         self._reply.advance()
 
     def _new_reply(self, request: Request | None = None) -> Reply:
-        return Reply(self._commands, self._voice_seed, self._streams, request, self._language)
+        return Reply(self._commands, self._voice_seed, self._streams, request, self.language)
 
     def _replace_reply(self, request: Request) -> None:
         for stale in filter(None, (self._reply, self._set_aside)):

@@ -1,19 +1,32 @@
 """Cut the user's audio into utterances for recognition. Pure: frames in, commands out."""
 
 from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
 
 from duplexlm._clock import Audio, ticks
-from duplexlm.background.jobs import Cancel, Command, Transcribe
+from duplexlm.attention.reading import Reading
+from duplexlm.background.jobs import Cancel, Command, Result, Transcribe
 
 _PRE_ROLL = ticks(0.64)
 _LIKELY_END = ticks(0.24)
+_BRIEF_END = ticks(0.48)
 _SURE_END = ticks(1.6)
 _SHORTEST = ticks(0.24)  # Whisper invents words for anything briefer.
 _LONG = ticks(10)  # From here on any pause ends the utterance.
+_LONG_IF_EAGER = ticks(4)
 _LONGEST = ticks(26)  # Whisper hears 30 s at most.
 _CUT_SEARCH = ticks(4)
+_SURELY_NEAR = ticks(0.64)  # of speech, however much else is in the background
+
+
+@dataclass(frozen=True)
+class Utterance:
+    text: str
+    readings: tuple[Reading, ...]
+    audio: Audio
+    sounds_distant: bool
 
 
 class Ears:
@@ -28,14 +41,18 @@ class Ears:
         self._speech_frames = self._quiet = 0
         self._guess: Transcribe | None = None
         self._certain: deque[Transcribe] = deque()
-        self._texts: dict[Transcribe, str] = {}
+        self._heard: dict[Transcribe, Utterance] = {}
+        self._distant: set[Transcribe] = set()
+        self._near_frames = self._far_frames = 0
+        self.name: str | None = None
+        self.is_eager = False  # Utterances then end at shorter pauses.
         self._latest: Transcribe | None = None
         self.last_words = ""  # before this silence, from when they are recognised
 
     @property
     def recognising(self) -> bool:
         """Words are on their way for an utterance that is over."""
-        return any(job not in self._texts for job in self._certain)
+        return any(job not in self._heard for job in self._certain)
 
     @property
     def idle(self) -> bool:
@@ -52,11 +69,22 @@ class Ears:
         return self._quiet >= _SURE_END and not self.busy
 
     @property
-    def guessed_words(self) -> str:
-        return self._texts.get(self._guess, "") if self._guess else ""
+    def guess(self) -> Utterance | None:
+        return self._heard.get(self._guess) if self._guess else None
 
-    def hear(self, frame: Audio, is_speech: bool, overlapping: bool = False) -> None:
-        """`is_speech` is the model's own estimate. Words `overlapping` its reply cannot wait."""
+    @property
+    def sounds_distant(self) -> bool:
+        """Of the latest utterance."""
+        return self._far_frames > self._near_frames < _SURELY_NEAR
+
+    def hear(
+        self, frame: Audio, is_speech: bool, overlapping: bool = False, is_far: bool = False
+    ) -> None:
+        """The model judges `is_speech` and `is_far`. Words `overlapping` its reply cannot wait."""
+        if is_speech and not self._speech_frames:
+            self._near_frames = self._far_frames = 0
+        self._near_frames += is_speech and not is_far
+        self._far_frames += is_speech and is_far
         self._frames.append(frame)
         self._quiet = 0 if is_speech else self._quiet + 1
         self._speech_frames += is_speech
@@ -65,11 +93,13 @@ class Ears:
             self._latest, self.last_words = None, ""
         if is_speech and self._guess:
             self._commands.append(Cancel(self._guess))
-            self._texts.pop(self._guess, None)
+            self._heard.pop(self._guess, None)
+            self._distant.discard(self._guess)
             self._guess = None
         if self._quiet == _LIKELY_END and self._speech_frames >= _SHORTEST:
             self._guess = self._latest = self._transcribe(len(self._frames))
-        if self._guess and (overlapping or self._quiet >= _SURE_END or len(self._frames) > _LONG):
+        end, long = (_BRIEF_END, _LONG_IF_EAGER) if self.is_eager else (_SURE_END, _LONG)
+        if self._guess and (overlapping or self._quiet >= end or len(self._frames) > long):
             self.end_utterance()
         elif self._quiet >= _SURE_END:
             self._speech_frames = 0
@@ -90,23 +120,29 @@ class Ears:
     def drop_all(self) -> None:
         self._commands += [Cancel(job) for job in (self._guess, *self._certain) if job]
         self._guess = self._latest = None
-        self._frames, self._speech_frames, self._texts, self.last_words = [], 0, {}, ""
+        self._frames, self._speech_frames, self._heard, self.last_words = [], 0, {}, ""
+        self._distant.clear()
         self._certain.clear()
 
-    def receive(self, job: Transcribe, text: str) -> None:
+    def receive(self, job: Transcribe, result: Result) -> None:
+        text, is_distant = result.text, job in self._distant
+        self._distant.discard(job)
         if job is self._guess or job in self._certain:
-            self._texts[job] = text
+            self._heard[job] = Utterance(
+                text, result.readings or (Reading(text),), job.audio, is_distant
+            )
         if job is self._latest:
             self.last_words = text
 
-    def take_words(self) -> list[str]:
-        """The text of each utterance that is both over and recognised, in order."""
-        texts = []
-        while self._certain and self._certain[0] in self._texts:
-            texts.append(self._texts.pop(self._certain.popleft()))
-        return list(filter(None, texts))
+    def take_utterances(self) -> list[Utterance]:
+        """Those that are both over and recognised, in order."""
+        taken = []
+        while self._certain and self._certain[0] in self._heard:
+            taken.append(self._heard.pop(self._certain.popleft()))
+        return [utterance for utterance in taken if utterance.text]
 
     def _transcribe(self, frames: int) -> Transcribe:
-        job = Transcribe(np.concatenate(self._frames[:frames]))
+        job = Transcribe(np.concatenate(self._frames[:frames]), self.name)
+        self._distant |= {job} if self.sounds_distant else set()
         self._commands.append(job)
         return job

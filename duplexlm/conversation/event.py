@@ -38,3 +38,9 @@ class Event:
 
     interruption: Note | None = None
     """What was and was not heard of a reply that is cut short on this tick."""
+
+    overheard: str = ""
+    """The part of `user_text` that the model took to be meant for someone else."""
+
+    settings: Note | None = None
+    """The settings of turn-taking that changed on this tick, with their new values."""

@@ -2,18 +2,22 @@
 
 import copy
 import json
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 from duplexlm.background.jobs import Call, Message
+from duplexlm.conversation.recall import Recall
 
-_WINDOW_WORDS = 500
+_WINDOW_WORDS, _NEARLY_FULL = 500, 440
+_LETTERS_OF_A_WORD = 8  # at most, so that a script without spaces is bounded too
 _WORDS_OF_A_RESULT = 40  # at most, so that one long result does not push all the talk out
 
 
 class History:
     def __init__(self, messages: Sequence[Message] = ()) -> None:
         self.messages = list(messages)
-        self._start = 0
+        self._start, self._recall, self._has_grown = 0, Recall(), False
 
     def add(self, role: str, text: str) -> None:
         if not text:
@@ -23,12 +27,27 @@ class History:
             self.messages[-1]["content"] += ("\n" if role == "user" else " ") + text
         else:
             self.messages.append({"role": role, "content": text})
-        # Halving the window now and then lets the LLM reuse its cache on the turns in between.
-        if role == "user" and self._words > _WINDOW_WORDS:
-            while self._start < len(self.messages) - 1 and (
-                self._words > _WINDOW_WORDS // 2 or self.messages[self._start]["role"] != "user"
-            ):
-                self._start += 1
+        self._has_grown = True
+        if role == "user":
+            self._recall.add(text)
+            self.make_room(_WINDOW_WORDS)
+
+    def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
+        """Halving the window now and then lets the LLM reuse its cache on the turns in between."""
+        start, has_grown, self._has_grown = self._start, self._has_grown, False
+        if has_grown and self._words > most_words:
+            turns = [
+                n for n in range(start, len(self.messages)) if self.messages[n]["role"] == "user"
+            ]
+            for self._start in turns:
+                if self._words <= _WINDOW_WORDS // 2:
+                    break
+        return self._start != start
+
+    @property
+    def latest_reply(self) -> str:
+        """Empty once anything else has been said."""
+        return self.messages[-1]["content"] if self.messages and not self.awaits_answer else ""
 
     @property
     def awaits_answer(self) -> bool:
@@ -65,12 +84,32 @@ class History:
         """A copy of the latest messages, as they would be after the user's `next_turn`."""
         ahead = History(copy.deepcopy(self.messages[self._start :]))
         ahead.add("user", next_turn)
-        return ahead.messages[ahead._start :]
+        return [
+            m | {"content": _latest_lines(m["content"])} if m["role"] == "user" else m
+            for m in ahead.messages[ahead._start :]
+        ]
+
+    def recalled(self, window: Sequence[Message]) -> list[str]:
+        """The user's sentences from before the window that bear on its last turn."""
+        said = [message["content"] for message in window if message["role"] == "user"]
+        return self._recall.about(said[-1].rpartition("\n")[2], "\n".join(said)) if said else []
 
     @property
     def _words(self) -> int:
-        counts = ((m["role"], len(m["content"].split())) for m in self.messages[self._start :])
+        counts = ((m["role"], _size(m["content"])) for m in self.messages[self._start :])
         return sum(min(n, _WORDS_OF_A_RESULT) if role == "tool" else n for role, n in counts)
+
+
+def _size(text: str) -> int:
+    return max(len(text.split()), len(text) // _LETTERS_OF_A_WORD)
+
+
+def _latest_lines(text: str) -> str:
+    """Of talk that went unanswered for long. It too moves on by half a window at a time."""
+    lines, step = text.split("\n"), _WINDOW_WORDS // 2
+    sizes = list(accumulate(map(_size, lines), initial=0))
+    first = bisect_left(sizes, (sizes[-1] - step) // step * step)
+    return "\n".join(lines[min(first, len(lines) - 1) :])
 
 
 def arguments_of(call: Call) -> dict[str, object]:

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
 from duplexlm._clock import Audio
+from duplexlm.attention.bearing import Bearing
 from duplexlm.background.jobs import Command
 from duplexlm.background.mailbox import Mailbox
 from duplexlm.conversation.conversation import Conversation
 from duplexlm.conversation.dialogue import Dialogue
 from duplexlm.conversation.event import Event
+from duplexlm.conversation.manner import Listening, Manner
 from duplexlm.conversation.mind import Mind
 from duplexlm.conversation.tick import checked, tick
 from duplexlm.conversation.turns import Turns
@@ -28,10 +30,15 @@ class Model:
     """Made by `load`. Any number of conversations can share one."""
 
     def __init__(
-        self, checkpoint: Checkpoint, engine: "Engine | Duet", desk: Desk, steers: bool = True
+        self,
+        checkpoint: Checkpoint,
+        engine: "Engine | Duet",
+        desk: Desk,
+        steers: bool = True,
+        bearing: Bearing | None = None,
     ) -> None:
         """`checkpoint` is the model that listens, which is not always the one that speaks."""
-        self._steers = steers
+        self._steers, self._bearing = steers, bearing
         self._checkpoint, self._engine, self._desk = checkpoint, engine, desk
 
     def conversation(
@@ -45,6 +52,9 @@ class Model:
         backchannels: bool = True,
         instructions: str | None = None,
         tools: Sequence[Callable[..., object]] = (),
+        name: str | None = None,
+        listening: Listening = "normal",
+        speak_up: str | None = None,
     ) -> Conversation:
         """Open a conversation.
 
@@ -58,16 +68,18 @@ class Model:
         backchannels: whether it may say "yeah" during a long turn.
         instructions: the LLM's role, and PersonaPlex's.
         tools: typed functions, plain or async, that the LLM may call. It reads their docstrings.
+        name, listening, speak_up: the first values of the conversation's settings.
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
             raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
         if not 0 <= patience <= 1:
             raise ValueError(f"patience is a number from 0 to 1, not {patience}")
-        if not isinstance(backchannels, bool):
-            raise ValueError(f"backchannels is True or False, not {backchannels!r}")
+        manner = Manner(
+            name=name, listening=listening, backchannels=backchannels, speak_up=speak_up
+        )
         engine, desk = self._engine, self._desk
         mind, dispatcher = (
-            Mind(self._checkpoint, patience, backchannels, self._steers),
+            Mind(self._checkpoint, self._bearing, patience, self._steers),
             Dispatcher(desk, tools),
         )
         mailbox = Mailbox(dispatcher.submit, live, llm_delay)
@@ -85,7 +97,9 @@ class Model:
 
         engine.admit(mind.seat, seed)
         try:
-            return Conversation(engine, mind, dialogue, dispatcher, mailbox, say, instructions)
+            return Conversation(
+                engine, mind, dialogue, dispatcher, mailbox, say, instructions, manner
+            )
         except BaseException:
             engine.leave(mind.seat)
             raise

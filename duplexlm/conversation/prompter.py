@@ -73,7 +73,7 @@ class Prompter(Turns):
     def answer_on_order(self, follows_speech: bool) -> None:
         if self._is_steered:
             super().answer_on_order(follows_speech)
-        elif not self._has_floor:
+        elif not self.has_floor:
             self._begin()
 
     def say(self, text: str) -> None:
@@ -81,9 +81,8 @@ class Prompter(Turns):
             _Word(word, "say") for clause in clauses_of(text) for word in clause.split()
         ]
 
-    def stop(self) -> Sound | None:
+    def give_way(self) -> Sound | None:
         self._fade()
-        self.requests.cancel()
         self._to_say, self._interrupted, self._told_to_stop = [], False, self._needs_response
         self._is_put_aside, self._free, self._stopped = True, not self._is_steered, _STOPPED
         self.action = self.action if self._needs_response else Action.SILENCE
@@ -134,7 +133,7 @@ class Prompter(Turns):
                 self._forget()
             self._queue, self._to_say, self._stopped = deque([*self._queue, *self._to_say]), [], 0
             self._quiet, self.action = (
-                self._quiet if self._has_floor else _LONGEST_STALL,
+                self._quiet if self.has_floor else _LONGEST_STALL,
                 Action.SPEAK,
             )
         self._stopped = max(0, self._stopped - 1)
@@ -178,7 +177,7 @@ class Prompter(Turns):
 
     @property
     def _has_reply(self) -> bool:
-        return self._has_fed_reply or (self._free and self._has_floor and self._quiet < _OWN_END)
+        return self._has_fed_reply or (self._free and self.has_floor and self._quiet < _OWN_END)
 
     @property
     def _is_busy(self) -> bool:
@@ -190,7 +189,7 @@ class Prompter(Turns):
 
     def _cue(self, user_has_more: bool) -> Cue:
         starts, self._starts = self._starts, False
-        feeds = self._has_floor and not self._needs_response and self._has_fed_reply
+        feeds = self.has_floor and not self._needs_response and self._has_fed_reply
         is_first = bool(self._queue) and self._queue[0].source == "llm" and not self._fed
         held = feeds and user_has_more and is_first and self._held < _LONGEST_HOLD
         self._held += held
@@ -208,7 +207,7 @@ class Prompter(Turns):
                 finishes_word=not self._fed and self._since_start < 2 * _LONGEST_LEAD_IN,
             )
         if self._free and not (
-            self._fed and self._has_floor and self._quiet < _FED_END and self._is_steered
+            self._fed and self.has_floor and self._quiet < _FED_END and self._is_steered
         ):
             return Cue(text=EPAD if starts else NOTHING)
         return Cue(
@@ -226,7 +225,7 @@ class Prompter(Turns):
 
     def _note_own_words(self, piece: str) -> None:
         """A lead-in stays out of the history, which must end with the user's turn for the LLM."""
-        self._own_words += piece * (self._has_floor and not self._has_fed_reply)
+        self._own_words += piece * (self.has_floor and not self._has_fed_reply)
         if not self._needs_response:
             whole, _, self._own_words = (
                 self._own_words + " " * (self._quiet >= _FED_END - 1)

@@ -7,7 +7,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from duplexlm.background.jobs import Ask, Call, Cancel, Command, Message, Prime, Result, ToolSchema
-from duplexlm.background.prompt import system_message
+from duplexlm.background.prompt import system_message, with_recalled
 from duplexlm.conversation.clauses import ClauseSplitter
 from duplexlm.conversation.event import Note
 from duplexlm.conversation.history import History, arguments_of
@@ -59,14 +59,20 @@ class Requests:
     def tools_are_running(self) -> bool:
         return bool(self._running)
 
-    def instruct(self, instructions: str | None) -> None:
-        self._system = system_message(instructions, self._language)
+    def instruct(self, instructions: str | None, name: str | None = None) -> None:
+        self._system = system_message(instructions, self._language, name)
         self.offer(self._tools)
 
     def offer(self, tools: tuple[ToolSchema, ...]) -> None:
-        self._commands += [Cancel(self._priming)] if self._priming else []
-        self._tools, self._priming = tools, Prime([self._system], tools)
-        self._commands.append(self._priming)
+        self._tools = tools
+        self.prime()
+
+    def prime(self, next_turn: str = "") -> None:
+        """So that an embedded LLM has only the newest words left to read when it is asked."""
+        if not (self._current and self._current.open):
+            self._stop_priming()
+            self._priming = Prime([self._system, *self._history.window(next_turn)], self._tools)
+            self._commands.append(self._priming)
 
     def take_notes(self) -> Notes:
         notes, self._notes = self._notes, Notes()
@@ -154,9 +160,15 @@ class Requests:
             self._send(request, "sent")
 
     def _prompt(self, next_turn: str = "") -> list[Message]:
-        return [self._system, *self._history.window(next_turn)]
+        window = self._history.window(next_turn)
+        return [with_recalled(self._system, self._history.recalled(window)), *window]
+
+    def _stop_priming(self) -> None:
+        self._commands += [Cancel(self._priming)] if self._priming else []
+        self._priming = None
 
     def _send(self, request: Request, state: str) -> None:
+        self._stop_priming()
         request.job, request.rounds = Ask(request.messages, self._tools), request.rounds + 1
         self._commands.append(request.job)
         self._note(request, state, messages=request.messages)

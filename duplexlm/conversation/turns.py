@@ -15,6 +15,7 @@ from duplexlm.model.words import Context
 from duplexlm.voice.prose import Prose
 
 _TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
+_LONG_TURN_WORDS = 50
 _NUDGE = "(The user has not spoken. Say something to them.)"
 
 
@@ -27,10 +28,11 @@ class Turns(ABC):
         self.requests = Requests(commands, self.history, tools, language)
         self.interruption: Note | None = None  # for the caller to take
         self.talks_during_tools = True
-        self._language = language
+        self.language = language
         self._turn: list[str] = []
         self._needs_response = False  # It has the floor, but has not yet considered the words.
         self._interrupted = self._told_to_stop = self._must_delegate = False
+        self._passed_over = False  # The latest words were not for it, or were only an order.
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True
@@ -38,7 +40,7 @@ class Turns(ABC):
         """The user's words, once the model has the floor and has yet to respond to them."""
         if self._needs_response:
             return None if more_are_coming else self.turn_with("")
-        overlapped = self._turn and self._has_floor and overlaps_count
+        overlapped = self._turn and self.has_floor and overlaps_count
         return (self.turn_with("")[0], "overlap") if overlapped else None
 
     def turn_with(self, more_words: str) -> tuple[str, Context]:
@@ -47,6 +49,33 @@ class Turns(ABC):
 
     def add_user_words(self, text: str) -> None:
         self._turn.append(text)
+        self._passed_over = False
+        if not self.has_floor and len((turn := self.turn_with("")[0]).split()) > _LONG_TURN_WORDS:
+            self.requests.prime(turn)
+
+    def pass_over(self) -> None:
+        self._passed_over = True
+
+    def overhear(self, text: str) -> None:
+        """The LLM will know these words, and any that were waiting, but is not asked about them."""
+        for line in (self.turn_with("")[0], text):
+            self.history.add("user", line)
+        self._turn = []
+        self.requests.prime()
+
+    def cut_in(self, text: str) -> Sound | None:
+        """Say this at once, whatever the user is doing. Returns any frame that fades out."""
+        fading = self.give_way()
+        self.history.add("user", self.turn_with("")[0])
+        self._turn, self._needs_response, self._told_to_stop = [], False, False
+        self.say(text)
+        return fading
+
+    def stop(self) -> Sound | None:
+        """On the user's order. Returns the frame that fades out, if it has the floor."""
+        fading = self.give_way()
+        self.requests.cancel()
+        return fading
 
     def drop_user_words(self) -> None:
         self._turn = []
@@ -64,12 +93,14 @@ class Turns(ABC):
         """To the user's words. Returns a frame that fades out, if they cut a reply short."""
         (turn, context), self._turn = self.turn_with(""), []
         ordered, self._must_delegate = self._must_delegate and not self._told_to_stop, False
+        if self._passed_over and not turn:
+            move, delegate = Move.PASS, False
         if self._told_to_stop:
             move, delegate = Move.STOP, False
         delegate |= ordered
         goes_on = not delegate and (move == Move.PASS or (move == Move.RESUME and self._has_reply))
         fading = self._fade() if not goes_on and self.is_replying else None
-        self._needs_response = self._interrupted = self._told_to_stop = False
+        self._needs_response = self._interrupted = self._told_to_stop = self._passed_over = False
         if not goes_on:
             unasked = ordered and not turn and not self.history.awaits_answer
             self.history.add("user", _NUDGE if unasked else turn)
@@ -79,13 +110,22 @@ class Turns(ABC):
 
     @property
     def status(self) -> Status:
-        if not self._has_floor:
+        if not self.has_floor:
             return Status.INTERRUPTED if self._interrupted else Status.NO_REPLY
         return Status.REPLYING if self._needs_response or self._is_busy else Status.NO_REPLY
 
     @property
+    def has_words(self) -> bool:
+        """Of the user's, that it has yet to respond to."""
+        return bool(self._turn)
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._interrupted
+
+    @property
     def is_replying(self) -> bool:
-        return self._has_floor and not self._needs_response and self._has_reply
+        return self.has_floor and not self._needs_response and self._has_reply
 
     @property
     def upcoming(self) -> Sound:
@@ -104,8 +144,8 @@ class Turns(ABC):
         """On the user's order. It waits while a turn of the user's is being dealt with."""
 
     @abstractmethod
-    def stop(self) -> Sound | None:
-        """On the user's order. Returns the frame that fades out, if it has the floor."""
+    def give_way(self) -> Sound | None:
+        """Set the reply aside for "go on". Returns the frame that fades out, if there is one."""
 
     @abstractmethod
     def take_floor(self, words_are_late: bool) -> None: ...
@@ -143,11 +183,11 @@ class Turns(ABC):
     def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None: ...
 
     @property
-    def _has_floor(self) -> bool:
+    def has_floor(self) -> bool:
         return self.action == Action.SPEAK
 
     def _phrase(self, english: str) -> str:
-        return translated(english, self._language)
+        return translated(english, self.language)
 
 
 def clauses_of(text: str) -> list[str]:

@@ -37,6 +37,7 @@ class Desk:
         language: str = "en",
     ) -> None:
         self.language, self.has_llm = language, llm != "none"
+        self.can_judge = not (isinstance(llm, str) and llm in _FIXED_ANSWERS)
         self.background, self.loop = background, asyncio.new_event_loop()
         self.is_embedded, self.is_function = is_embedded(llm), not isinstance(llm, str)
         self._connections: list[Future[None]] = []  # A loop holds its tasks only weakly.

@@ -19,8 +19,8 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.model.source import CONFIG, FORMAT_VERSION, TOKENIZER, WEIGHTS, Source, find
 from duplexlm.model.weights import load_lm
 
-_MOSHI_KEYS = ("side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
-_OPTIONAL_FILES = ("voice.json", "voice.safetensors")
+_LATER_KEYS = ("patient_head", "side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
+_OPTIONAL_FILES = ("voice.json", "voice.safetensors", "attention.json", "attention.safetensors")
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ def save_checkpoint(
     folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: SentencePieceProcessor
 ) -> None:
     """The config comes last, so a folder that has one is whole."""
-    model = {k: v for k, v in asdict(config).items() if config.is_moshi or k not in _MOSHI_KEYS}
-    saved = {"format_version": FORMAT_VERSION if config.is_moshi else 1, "model": model}
+    is_later = config.is_moshi or config.patient_head
+    model = {k: v for k, v in asdict(config).items() if is_later or k not in _LATER_KEYS}
+    saved = {"format_version": FORMAT_VERSION if is_later else 1, "model": model}
     with atomic(folder / TOKENIZER) as partial:
         partial.write_bytes(tokenizer.serialized_model_proto())
     with atomic(folder / WEIGHTS) as partial:

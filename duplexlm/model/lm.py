@@ -63,6 +63,7 @@ class Outputs:
     action: Tensor | None = None  # logits [B, T, 3]
     delegate: Tensor | None = None  # logits [B, T]
     activity: Tensor | None = None  # logits [B, T, 2 x ranges]
+    patient: Tensor | None = None  # logits [B, T] of starting, when told not to interrupt
 
 
 @dataclass
@@ -165,6 +166,11 @@ class SideHeads(DuplexHeads):
         return Outputs(hidden, self.action(thought), delegate, self.activity(thought))
 
 
+def patient_head(dim: int) -> nn.Module:
+    hidden = [nn.Linear(dim, dim), nn.GELU(), nn.Linear(dim, dim), nn.GELU()]
+    return nn.Sequential(*hidden, nn.Linear(dim, 1))
+
+
 class DuplexLM(nn.Module):
     """`code_vectors` [K, card, 512] are Mimi's, and needed when the config reads "vectors"."""
 
@@ -183,6 +189,7 @@ class DuplexLM(nn.Module):
         self.text_linear = nn.Linear(dim, config.text_card, bias=False)
         self.heads = DuplexHeads(dim) if config.duplex_heads else None
         self.side = SideHeads(dim) if config.side_heads else None
+        self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:
             width = config.depth.dim
             self.depformer_in = nn.ModuleList(
@@ -229,7 +236,9 @@ class DuplexLM(nn.Module):
             x = x + self.heads.ending(inputs.ending)
         hidden = self.out_norm(self.transformer(x, ring))
         delegate = self.heads.delegate(hidden + words)[..., 0]
-        return Outputs(hidden, self.heads.action(hidden), delegate, self.heads.activity(hidden))
+        patient = self.patient(hidden)[..., 0] if self.patient else None
+        action, activity = self.heads.action(hidden), self.heads.activity(hidden)
+        return Outputs(hidden, action, delegate, activity, patient)
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The sum over the streams that have tables, of tokens that are delayed already."""

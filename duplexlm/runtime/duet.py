@@ -147,5 +147,5 @@ class Duet:
             ending=torch.tensor([[percept.ending]]),
         )
         if hidden is None:
-            return Chances(0, 0, 0, 0)
+            return Chances(0, 0, 0, 0, 0)
         return Chances(*chances_of(heads(hidden[None, None], inputs))[0, 0].tolist())

@@ -59,6 +59,7 @@ class Chances:
     backchannel: float
     user_speech: float
     delegate: float
+    speak_if_patient: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,10 @@ from duplexlm.runtime.parts import Network, Part, load_part
 _FOLDED_VALUES = 1 << 30
 
 
-def build(part: Part, checkpoint: str, frames: str, exact: str, wanted: str) -> None:
+def build(part: Part, checkpoint: str, exact: str, wanted: str) -> None:
     if not Path(exact).exists():
         module, frame = load_part(part, Path(checkpoint))
-        _export(module, torch.cat([torch.cat([frame] * int(frames), dim=1)] * 2), Path(exact))
+        _export(module, torch.cat([frame] * 2), Path(exact))
     if wanted != exact:
         int8.quantize(model := onnx.load(exact), int8.largest_weight())
         _save(model, Path(wanted))

@@ -20,9 +20,9 @@ from duplexlm.runtime.parts import Part, fingerprint
 _log = logging.getLogger(__name__)
 
 
-def graph_file(part: Part, fast: bool, checkpoint: Path, frames: int = 1) -> Path:
+def graph_file(part: Part, fast: bool, checkpoint: Path) -> Path:
     """The temporal step takes the decisions and is small, so it is never rounded."""
-    path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-{frames}.onnx"
+    path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-1.onnx"
     if fast and part != "temporal":
         rounding = f"{sha256_of(Path(int8.__file__))[:8]}-{int8.largest_weight()}"
         path = exact.with_stem(f"{exact.stem}-{rounding}")
@@ -31,14 +31,14 @@ def graph_file(part: Part, fast: bool, checkpoint: Path, frames: int = 1) -> Pat
             with suppress(OSError):  # The export names a folder that cannot be written to.
                 stack.enter_context(FileLock(exact.with_suffix(".lock")))
             if not path.exists():  # Another process may have made it meanwhile.
-                _export(part, checkpoint, frames, exact, path)
+                _export(part, checkpoint, exact, path)
     return path
 
 
-def _export(part: Part, checkpoint: Path, frames: int, exact: Path, path: Path) -> None:
+def _export(part: Part, checkpoint: Path, exact: Path, path: Path) -> None:
     _log.info("Preparing the %s step for this machine. This takes half a minute, once.", part)
     # In a child, since the exporter keeps half a gigabyte after it has finished.
-    arguments = map(str, (part, checkpoint, frames, exact, path))
+    arguments = map(str, (part, checkpoint, exact, path))
     command = python_command("duplexlm.runtime.export", "build", *arguments)
     build = subprocess.run(command, capture_output=True, errors="replace", check=False)
     if build.returncode:
@@ -50,12 +50,10 @@ def _export(part: Part, checkpoint: Path, frames: int, exact: Path, path: Path) 
 
 
 class Exported(Streaming):
-    """Steps like the module it came from, on any number of streams, `frames` at a time."""
+    """Steps like the module it came from, on any number of streams."""
 
-    def __init__(
-        self, part: Part, fast: bool = False, checkpoint: Path = Path(), frames: int = 1
-    ) -> None:
-        path = graph_file(part, fast, checkpoint, frames)
+    def __init__(self, part: Part, fast: bool = False, checkpoint: Path = Path()) -> None:
+        path = graph_file(part, fast, checkpoint)
         options = onnxruntime.SessionOptions()
         # A second thread makes the tick wait for a core that the background work is using.
         options.intra_op_num_threads = 1

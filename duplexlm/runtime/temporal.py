@@ -31,11 +31,13 @@ def chances_of(outputs: Outputs) -> Tensor:
     assert outputs.action is not None and outputs.activity is not None
     assert outputs.delegate is not None
     others = torch.cat([outputs.activity[..., :1], outputs.delegate[..., None]], dim=-1)
-    return torch.cat([outputs.action.softmax(-1)[..., 1:], others.sigmoid()], dim=-1)
+    actions = outputs.action.softmax(-1)[..., 1:]
+    patient = actions[..., :1] if outputs.patient is None else outputs.patient[..., None].sigmoid()
+    return torch.cat([actions, others.sigmoid(), patient], dim=-1)
 
 
 class Temporal(Streaming, nn.Module):
-    """Gives the chances [B, 1, 4] of speaking, of a backchannel, of user speech and of DELEGATE.
+    """Gives the chances [B, 1, 5], in the order of the fields of `Chances`.
 
     Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
     ending, the words' vector, and the user's codes and latent.

@@ -212,5 +212,7 @@ def _shareable(tick: Tick) -> dict[str, Any]:
         "requests": [{"id": note["id"], "state": note["state"]} for note in event.requests],
         "tool_calls": [{k: call[k] for k in ("id", "name", "state")} for call in event.tool_calls],
         "error": event.error and FAILED,
+        "settings": event.settings
+        and {k: bool(v) if k == "speak_up" else v for k, v in event.settings.items()},
         "user_is_speaking": tick.hearing.user_is_speaking,
     }

@@ -140,7 +140,7 @@ class Hub:
             say=settings.say,
             instructions=settings.instructions,
             patience=settings.patience,
-            backchannels=settings.backchannels,
+            **settings.manner,
         )
         return Steering(conversation)
 

@@ -1,6 +1,7 @@
 """What the operator chooses, and the fixed limits. docs/serve.md states them all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from duplexlm import _defaults
 
@@ -22,7 +23,7 @@ class Settings:
     say: str | None = None
     seed: int = 0
     patience: float = _defaults.PATIENCE
-    backchannels: bool = True
+    manner: dict[str, Any] = field(default_factory=dict)  # more arguments of each conversation
     slots: int = _defaults.SLOTS
     idle_s: float = _defaults.IDLE_S
     client_wait_s: float = _defaults.CLIENT_WAIT_S

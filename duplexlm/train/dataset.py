@@ -49,6 +49,7 @@ class Batch:
     agent: Tensor  # [B, T, 1 + K]: its text and codes, unmasked
     action: Tensor  # [B, T, actions]: probabilities
     activity: Tensor  # [B, T, 2 x ranges]
+    if_patient: Tensor  # [B, T]
     delegate: Tensor  # [N], for each row of inputs.words
 
 
@@ -140,14 +141,15 @@ class Dataset:
         """The user's side as recorded, with `noise` of that size, against an imperfect agent."""
         heard: list[Exchange] = []
         rows = [self._window(rng, length, noise, masks, heard) for rng in rngs]
-        padding = {"tokens": NOTHING, "agent": NOTHING, "words_at": NOTHING, "activity": torch.nan}
+        padding: dict[str, float] = {"tokens": NOTHING, "agent": NOTHING, "words_at": NOTHING}
+        padding |= {"activity": torch.nan, "if_patient": torch.nan}
         parts = {
             name: pad_sequence(
                 [torch.as_tensor(row[name]) for row in rows], True, padding.get(name, 0)
             )
             for name in rows[0]
         }
-        targets = [parts.pop(name) for name in ("agent", "action", "activity")]
+        targets = [parts.pop(name) for name in ("agent", "action", "activity", "if_patient")]
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
         return Batch(Inputs(**parts, words=features_of(heard)), *targets, delegate)  # type: ignore[call-arg]
 
@@ -183,6 +185,7 @@ class Dataset:
             "ending": self.texts.read_as(played.ending, rehearsal.did, rng),
             "agent": agent,
             "action": rehearsal.should,
+            "if_patient": rehearsal.if_patient,
             "activity": ahead.astype(np.float32),
         }
 

@@ -16,6 +16,7 @@ from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file, sha256_of
 from duplexlm._language import name_of
+from duplexlm.attention.files import FILES as ATTENTION_FILES
 from duplexlm.model.checkpoint import locate, read_tokenizer
 from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.kyutai import VOICES
@@ -169,6 +170,9 @@ class _Job:
             CONFIG,
         ] * keeps_model:
             if parent.has(name):
+                copy_file(parent.path(name), self._out / name)
+        if not plan.model.is_moshi and plan.model.language == parent.config.language:
+            for name in filter(parent.has, ATTENTION_FILES):
                 copy_file(parent.path(name), self._out / name)
         if plan.model.is_moshi or not keeps_voice:
             return

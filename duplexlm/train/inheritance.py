@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.lm import DuplexLM, SideHeads
+from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
 
 TEXT_LAYERS = ("text_emb", "text_linear", "depformer_text_emb")
 
@@ -36,6 +36,8 @@ def inherit(parent: Checkpoint, config: ModelConfig, tokenizer: SentencePiecePro
             _rebuild(layer, origins, lm.config.text_card)
     if config.side_heads and not lm.side:
         lm.side = SideHeads(config.temporal.dim)
+    if config.patient_head and not lm.patient:
+        lm.patient = patient_head(config.temporal.dim)
     if (heads := lm.deciding_heads) and config.language != lm.config.language:
         # The new language's words would find the old one's meanings in their buckets.
         heads.words.table.normal_(std=0.01)

@@ -7,23 +7,24 @@ from torch import Tensor, nn
 from duplexlm.model.lm import DuplexLM
 from duplexlm.train.inheritance import TEXT_LAYERS
 
-_SCALING = 2.0  # As in moshi-finetune, it is not divided by the rank.
+SCALING = 2.0  # As in moshi-finetune, it is not divided by the rank.
 
 
 class LoraLinear(nn.Module):
     def __init__(self, linear: nn.Linear, rank: int) -> None:
         super().__init__()
-        self.weight = linear.weight
+        self.weight, self.bias = linear.weight, linear.bias
         self.down = nn.Parameter(nn.Linear(linear.in_features, rank, bias=False).weight.detach())
         self.up = nn.Parameter(torch.zeros(linear.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight) + _SCALING * F.linear(F.linear(x, self.down), self.up)
+        update = F.linear(F.linear(x, self.down), self.up)
+        return F.linear(x, self.weight, self.bias) + SCALING * update
 
 
 def add_lora(lm: DuplexLM, rank: int, has_new_text_layers: bool) -> None:
     """The heads are small, and new text layers know nothing, so both are trained in full."""
-    in_full = ("heads", "side", *(TEXT_LAYERS if has_new_text_layers else ()))
+    in_full = ("heads", "side", "patient", *(TEXT_LAYERS if has_new_text_layers else ()))
     for name, weight in lm.named_parameters():
         weight.requires_grad_(name.split(".")[0] in in_full)
     for name, module in list(lm.named_modules()):
@@ -39,5 +40,5 @@ def merged(weights: dict[str, Tensor]) -> dict[str, Tensor]:
             weights.pop(f"{owner}.up"),
             weights[f"{owner}.weight"],
         )
-        weights[f"{owner}.weight"] = frozen.float().addmm(up, down, alpha=_SCALING).to(frozen.dtype)
+        weights[f"{owner}.weight"] = frozen.float().addmm(up, down, alpha=SCALING).to(frozen.dtype)
     return weights

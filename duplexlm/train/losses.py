@@ -20,6 +20,7 @@ from duplexlm.train.team import mean_of_all
 WEIGHTS = {
     "action": 1.0,
     "activity": 1.0,
+    "patient": 1.0,
     "delegate": 0.05,
     "text": 0.01,
     "audio": 0.1,
@@ -61,6 +62,10 @@ def conversation_losses(lm: DuplexLM, batch: Batch) -> dict[str, Tensor]:
         losses["action"] = _mean(surprise, action.sum(-1))
         losses["activity"] = _yes_no_loss(outputs.activity[known], activity[known])
         losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate.to(device))
+    if lm.patient:  # It reads the hidden state, and leaves that to the other heads to shape.
+        should = batch.if_patient.to(device)
+        logits = lm.patient(outputs.hidden.detach()[~should.isnan()])[:, 0]
+        losses["patient"] = _yes_no_loss(logits, should[~should.isnan()])
     if config.is_moshi:  # It learns to speak from real conversations only.
         return losses
     agent = batch.agent.to(device)

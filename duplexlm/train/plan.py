@@ -75,6 +75,7 @@ def make_plan(options: Options) -> Plan:
     model = replace(parent.config if inherits else shape, language=language)
     if config and config.model and inherits and not model.is_moshi:
         model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
+        model = replace(model, patient_head=model.patient_head or shape.patient_head)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
     is_same_language = language == parent.config.language
     default = "finetune" if is_same_language else "new-language"

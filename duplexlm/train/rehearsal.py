@@ -31,6 +31,7 @@ _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.35, 2: 0.8, 3: 1})
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
 _SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
 _SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
+_SPEAK_IF_PATIENT = _ramp({42: 0, 58: 1})  # after any silence, since the user may be thinking
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
 _STOP_FOR_BARGE_IN = _ramp({2: 0, 4: 0.65, 5: 0.9, 6: 1})
 _STOP_AFTER_CUTTING_IN = _ramp({0: 0.5, 2: 1})
@@ -41,25 +42,28 @@ class Rehearsal:
     did: NDArray[np.int64]  # during each frame
     status: NDArray[np.int64]
     should: NDArray[np.float32]  # [T, actions] for the next frame; all zero where unknown
+    if_patient: NDArray[np.float32]  # [T]: how much it should start; NaN while it speaks
 
 
 def rehearse(replay: Replay, rng: Generator) -> Rehearsal:
     user, frames = replay.user, len(replay.frames)
     did, status = np.zeros((2, frames), np.int64)
     should = np.zeros((frames, len(Action)), np.float32)
+    if_patient = np.full(frames, np.nan, np.float32)
     agent = _Agent(replay, rng)
     if rng.random() < 0.4 and not user.in_turn[0]:
         agent.start(-_SETTLED)
     for n in range(frames):
         did[n], status[n] = agent.action, agent.status
         should[n, Action.SPEAK] = agent.step(n)
+        if_patient[n] = np.nan if did[n] == Action.SPEAK else agent.start_if_patient
     acknowledges = user.backchannel_due & (status == Status.UNACKNOWLEDGED_TURN)
     should[acknowledges] = np.eye(len(Action))[Action.BACKCHANNEL]
     should[:, Action.SILENCE] = 1 - should.sum(axis=1)
     should[user.unanswered & (did != Action.SPEAK)] = 0
     if replay.frames[0] and user.in_turn[0]:
         should[: np.searchsorted(user.sounding.cumsum(), _UNLABELLED_START)] = 0
-    return Rehearsal(did, status, should)
+    return Rehearsal(did, status, should, if_patient)
 
 
 class _Agent:
@@ -69,7 +73,7 @@ class _Agent:
         self._left = 0  # frames of the reply still to say
         self._owes = False
         self._overlapped_at: int | None = None
-        self._quiet = _LONGEST_RAMP
+        self._quiet, self.start_if_patient = _LONGEST_RAMP, 0.0
         self._started_at = self._start_at = self._stop_at = self._backchannel_until = -1
         # Few turns are long, so some rehearsals call short ones long.
         early = rng.random() < 0.22
@@ -126,6 +130,7 @@ class _Agent:
         else:
             ramp = _SPEAK_AFTER_END
         should = ramp[self._quiet] if self._owes else 0
+        self.start_if_patient = _SPEAK_IF_PATIENT[self._quiet] if self._owes else np.nan
         if user.backchannel_due[n] and status == Status.UNACKNOWLEDGED_TURN and rng.random() < 0.3:
             self._backchannel_until = n + _BACKCHANNEL_LENGTH
         self.action = Action.BACKCHANNEL if n < self._backchannel_until else Action.SILENCE

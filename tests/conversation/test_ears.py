@@ -1,6 +1,6 @@
 import numpy as np
 
-from duplexlm.background.jobs import Cancel, Transcribe
+from duplexlm.background.jobs import Cancel, Result, Transcribe
 from duplexlm.conversation.ears import Ears
 
 
@@ -11,6 +11,10 @@ def listen(pattern):
     for n, mark in enumerate(pattern):
         ears.hear(np.full(1920, n, np.float32), mark == "#")
     return ears, commands
+
+
+def words(ears):
+    return [utterance.text for utterance in ears.take_utterances()]
 
 
 def frames_of(job):
@@ -26,11 +30,11 @@ def test_silence_and_blips_are_never_recognised():
 def test_an_utterance_includes_its_surroundings():
     ears, (job,) = listen("." * 20 + "#####......")
     assert frames_of(job) == list(range(12, 28))
-    ears.receive(job, "Hello.")
-    assert ears.take_words() == [], "the user may yet go on"
+    ears.receive(job, Result(text="Hello."))
+    assert words(ears) == [], "the user may yet go on"
     ears.end_utterance()
     assert not ears.recognising
-    assert ears.take_words() == ["Hello."]
+    assert words(ears) == ["Hello."]
     assert ears.idle
 
 
@@ -38,10 +42,10 @@ def test_going_on_replaces_the_guess():
     ears, (first, cancel, second) = listen("####....####" + "." * 20)
     assert cancel == Cancel(first)
     assert frames_of(second) == list(range(15))
-    ears.receive(first, "My.")
+    ears.receive(first, Result(text="My."))
     assert ears.recognising
-    ears.receive(second, "My card.")
-    assert ears.take_words() == ["My card."]
+    ears.receive(second, Result(text="My card."))
+    assert words(ears) == ["My card."]
 
 
 def test_endless_speech_is_heard_whole_in_pieces_that_fit_whisper():
@@ -52,7 +56,7 @@ def test_endless_speech_is_heard_whole_in_pieces_that_fit_whisper():
 
 def test_the_last_words_stand_through_a_breath_but_not_through_speech():
     ears, (job,) = listen("#####" + "." * 25)
-    ears.receive(job, "Let me check.")
+    ears.receive(job, Result(text="Let me check."))
     for expected in ("Let me check.", "Let me check.", ""):
         ears.hear(np.zeros(1920, np.float32), is_speech=True)
         assert ears.last_words == expected

@@ -44,6 +44,7 @@ class Probe:
     steps: list[Step]
     script: Script
     options: dict[str, Any] = field(default_factory=dict)  # of its conversation
+    wants_story: bool = False  # as its LLM, unless one is named
 
 
 def query(prompt: Prompt) -> Probe:

@@ -16,7 +16,7 @@ SMALL_TALK = ("greeting", "thanks", "goodbye", "say that again")
 
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
-    kind: str  # one of those above, or stop, go on, booking or correction
+    kind: str  # README.md beside the manifest lists them
     id: str
     text: str
     voice: str
@@ -25,6 +25,9 @@ class Prompt:
     # Of a correction: the booking that it corrects, and the one that it turns that into.
     corrects: str | None = None
     control: str | None = None
+    # Of a line in a group: its conversation, and what the model is called there.
+    scene: str | None = None
+    name: str | None = None
 
     @property
     def audio(self) -> Path:

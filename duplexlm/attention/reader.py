@@ -1,0 +1,100 @@
+"""Read each sentence: whom it is for, any order about turn-taking or new name, and any danger.
+
+A pretrained encoder is adapted for this, since hashed words know no grammar and no synonyms.
+"""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from duplexlm.attention.names import marked
+from duplexlm.attention.reading import Order, Reading, Situation
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ME = "[MASK]"  # stands for the model's name, so that any name reads alike
+_MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
+_SURE_OF_AN_ORDER = 0.7  # A false one lasts, and a missed one can be said again.
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
+
+
+class Reader(nn.Module):
+    def __init__(self, encoder: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.encoder, self._tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
+        self.me = nn.Parameter(torch.zeros(dim))
+        self.addressed = nn.Linear(2 * dim, len(Situation))
+        self.orders = nn.Linear(2 * dim, len(Order))
+        self.alarm = nn.Linear(2 * dim, 1)
+        self.name = nn.Linear(dim, 1)
+
+    def adapt(self, weights: dict[str, Tensor]) -> None:
+        """`weights` are the heads, and a low-rank update for some of the encoder's matrices."""
+        state = self.state_dict()
+        for key in weights:
+            if key.endswith(".down"):
+                owner = key.removesuffix(".down")
+                state[f"{owner}.weight"] += weights[f"{owner}.up"] @ weights[key]
+        self.load_state_dict(
+            {k: v if k.startswith("encoder.") else weights[k] for k, v in state.items()}
+        )
+
+    def tokenize(self, texts: list[str]) -> Any:
+        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
+        return self._tokenizer(texts, return_tensors="pt", return_offsets_mapping=True, **options)
+
+    def forward(self, tokens: Any) -> tuple[Tensor, ...]:
+        """Logits [B, situations], [B, orders], [B] for a danger, and [B, L] for a new name."""
+        ids, present = tokens.input_ids, tokens.attention_mask[..., None]
+        is_me = (ids == self._tokenizer.mask_token_id)[..., None]
+        x = self.encoder.get_input_embeddings()(ids) + is_me * self.me
+        x = self.encoder(inputs_embeds=x, attention_mask=tokens.attention_mask).last_hidden_state
+        pooled = torch.cat([x[:, 0], (x * present).sum(1) / present.sum(1)], dim=-1)
+        return (
+            self.addressed(pooled),
+            self.orders(pooled),
+            self.alarm(pooled)[:, 0],
+            self.name(x)[..., 0],
+        )
+
+    @torch.inference_mode()
+    def read(self, text: str, name: str | None = None) -> tuple[Reading, ...]:
+        sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()][:_MOST_SENTENCES]
+        return tuple(
+            reading
+            for start in range(0, len(sentences), _BATCH)
+            for reading in self._read(sentences[start : start + _BATCH], name)
+        )
+
+    def _read(self, sentences: list[str], name: str | None) -> list[Reading]:
+        texts = [marked(sentence, name, ME) if name else sentence for sentence in sentences]
+        tokens = self.tokenize(texts)
+        addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
+        return [
+            Reading(
+                sentence,
+                frozenset(each for each in Situation if addressed[n, each] > 0.5),
+                frozenset(each for each in Order if orders[n, each] > _SURE_OF_AN_ORDER),
+                _name_in(texts[n], tokens.offset_mapping[n], names[n]),
+                alarms[n].logit(1e-3).item(),
+            )
+            for n, sentence in enumerate(sentences)
+        ]
+
+
+def _name_in(text: str, offsets: Tensor, chances: Tensor) -> str:
+    """The word of the likeliest token, and any marked words next to it."""
+    spans, chances = offsets.tolist(), chances * (offsets[:, 1] > 0)
+    first = last = int(chances.argmax())
+    if chances[first] < 0.5:
+        return ""
+    while chances[first - 1] > 0.5:
+        first -= 1
+    while chances[last + 1] > 0.5:
+        last += 1
+    start, end = spans[first][0], spans[last][1]
+    words = [
+        m[0] for m in re.finditer(r"\w+(?:-\w+)*", text) if m.end() > start and m.start() < end
+    ]
+    return "" if ME in text[start:end] else " ".join(words[:3])

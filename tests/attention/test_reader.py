@@ -1,0 +1,62 @@
+import shutil
+
+import pytest
+
+from duplexlm import DuplexError
+from duplexlm.attention.bearing import load_bearing
+from duplexlm.attention.files import CONFIG_FILE, FILES, WEIGHTS_FILE
+from duplexlm.attention.names import marked
+from duplexlm.attention.reading import Order, Situation
+from duplexlm.background.worker import load_reader
+from duplexlm.model.checkpoint import locate
+
+
+@pytest.fixture(scope="module")
+def reader():
+    return load_reader(locate("mini"))
+
+
+@pytest.mark.parametrize("name", ["Ada", "Zephyrine", "R2-D2", "Mister Biscuit"])
+def test_any_name_is_told_from_a_mention_of_it(reader, name):
+    lines = {
+        f"{name}, when does the ferry leave?": True,
+        f"When does the ferry leave, {name}?": True,
+        f"I asked {name} when the ferry leaves.": False,
+        "Gordon, when does the ferry leave?": False,
+    }
+    readings = reader.read(" ".join(lines), name)
+    assert {each.text: Situation.GROUP in each.addressed for each in readings} == lines
+
+
+@pytest.mark.parametrize(
+    ("text", "orders", "name"),
+    [
+        ("Don't interrupt, I need to think.", {Order.PATIENT}, ""),
+        ("Give me a moment.", {Order.HOLD}, ""),
+        ("Stop saying mm-hmm.", {Order.HUSH}, ""),
+        ("Jump in if I get it wrong.", {Order.WATCH}, ""),
+        ("Your name is Quillon.", {Order.NAMING}, "Quillon"),
+        ("My name is Quillon.", set(), ""),
+        ("Give me a recipe for pancakes.", set(), ""),
+    ],
+)
+def test_orders(reader, text, orders, name):
+    (reading,) = reader.read(text)
+    assert (reading.orders, reading.name) == (orders, name)
+
+
+def test_a_name_is_found_by_its_sound():
+    assert marked("Aida, ask Adam to add a line.", "Ada", "#") == "#, ask Adam to add a line."
+    assert marked("Thanks, Cog Sleigh.", "Cogsley", "#") == "Thanks, #."
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [(WEIGHTS_FILE, "", "not whole"), (CONFIG_FILE, '{"format_version": 9}', "Upgrade")],
+)
+def test_a_bad_file_is_named(tmp_path, file, content, message):
+    for name in FILES:
+        shutil.copy(locate("mini") / name, tmp_path)
+    (tmp_path / file).write_text(content)
+    with pytest.raises(DuplexError, match=message):
+        load_bearing(tmp_path)

@@ -1,0 +1,42 @@
+"""The suites for conduct must fail a system that ignores what is said."""
+
+import numpy as np
+import pytest
+
+from duplexlm import Event
+from duplexlm.bench.answers.caller import Caller
+from duplexlm.bench.conduct.suite import choose_probes
+
+
+class Deaf:
+    idle = True
+
+    def __init__(self, talks):
+        self._talks, self._ticks = talks, 0
+
+    def step(self, _):
+        self._ticks += 1
+        words = {"action": "speak", "text": " Yes", "source": "llm"} if self._talks else {}
+        return np.full(1920, 0.1 * self._talks, np.float32), Event(time=0.08 * self._ticks, **words)
+
+    def stop(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("suite", "talks", "failed"),
+    [
+        ("groups", False, "Named requests answered within 5 s"),
+        ("groups", True, "Silent when not addressed"),
+        ("groups", True, "Yields within 2 s, and stays silent"),
+        ("asides", True, "Neither stops nor answers: turned away"),
+        ("orders", False, "Don't interrupt, obeyed: spoken"),
+        ("orders", True, "Don't interrupt, obeyed: spoken"),
+        ("speaking-up", False, "Cuts in within 5 s: hazards"),
+        ("long", False, "Clean turns: round 1"),
+    ],
+)
+def test_a_deaf_system_fails(suite, talks, failed):
+    probe = choose_probes([suite], limit=1, split="test")[0]
+    findings = probe.script(Caller(Deaf(talks), probe.steps[0].read()), None)
+    assert {trial.passed for trial in findings.trials if trial.moment == failed} == {False}
