@@ -66,7 +66,7 @@ def loss_of(reader: Reader, batch: list[Sentence]) -> Tensor:
     )
 
 
-def report(reader: Reader, sentences: Sentences, count: int = 2000) -> None:
+def report(reader: Reader, sentences: Sentences, count: int = 1200) -> None:
     """By kind: how often the orders and any name are right, and the addressee in each situation."""
     marks: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for sentence in (sentences.draw() for _ in range(count)):

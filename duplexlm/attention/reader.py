@@ -15,6 +15,8 @@ from duplexlm.attention.reading import Order, Reading, Situation
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
+# One to one, a turn that goes unanswered is worse than an aside that gets an answer.
+_LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.3}
 _SURE_OF_AN_ORDER = 0.7  # A false one lasts, and a missed one can be said again.
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
@@ -74,7 +76,7 @@ class Reader(nn.Module):
         return [
             Reading(
                 sentence,
-                frozenset(each for each in Situation if addressed[n, each] > 0.5),
+                frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
                 frozenset(each for each in Order if orders[n, each] > _SURE_OF_AN_ORDER),
                 _name_in(texts[n], tokens.offset_mapping[n], names[n]),
                 alarms[n].logit(1e-3).item(),

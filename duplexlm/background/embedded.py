@@ -22,7 +22,9 @@ _PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
 _REPETITION_PENALTY = 1.15
 _CALL_TAG = "<tool_call>"
-_SURE_TO_CUT_IN = 1.0  # in log odds
+# In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
+_SURE_ALONE, _SURE_WITH_READER = 2.0, 3.0
+_WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you need it."
 
 
 class EmbeddedLLM:
@@ -57,8 +59,9 @@ class EmbeddedLLM:
         if isinstance(job, Prime):
             yield Result()
             return
-        if looks_out:
-            self._settle_verdict(logits, job.alarm)
+        if looks_out and (odds := self._odds_of_cutting_in(logits)) < _SURE_ALONE:
+            yield Result(text=_WARNING if odds + job.alarm > _SURE_WITH_READER else KEEPS_QUIET)
+            return
         # Earlier answers count as repetition too, or a small model gives one of them for ever.
         earlier = " ".join(m["content"] for m in job.messages if m["role"] == "assistant")
         earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
@@ -74,7 +77,7 @@ class EmbeddedLLM:
                 break
             text = self._tokenizer.decode([*answer, token])
             wraps_up = count > _WRAP_UP_TOKENS and _sentence_ended(said, text[len(said) :])
-            wraps_up |= looks_out and said.endswith((KEEPS_QUIET, ".", "!"))
+            wraps_up |= looks_out and _sentence_ended(said, text[len(said) :])
             if not calling and (wraps_up or count >= _MOST_TOKENS):
                 break
             if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
@@ -83,14 +86,12 @@ class EmbeddedLLM:
             logits = self._feed([token], seen, cache)
         yield Result(calls=self._calls_in(said) if job.tools else ())
 
-    def _settle_verdict(self, logits: torch.Tensor, alarm: float) -> None:
-        """Alone, a small LLM cuts in on half of all harmless talk. So the reader has a say."""
+    def _odds_of_cutting_in(self, logits: torch.Tensor) -> float:
         cuts_in, keeps_quiet = (
             self._tokenizer.encode(word, add_special_tokens=False)[0]
             for word in (CUTS_IN, KEEPS_QUIET)
         )
-        odds = logits[cuts_in] - logits[keeps_quiet] + max(alarm, -0.5)
-        logits[cuts_in if odds > _SURE_TO_CUT_IN else keeps_quiet] = torch.inf
+        return float(logits[cuts_in] - logits[keeps_quiet])
 
     def _prompt(self, job: Ask | Prime) -> list[int]:
         if job.tools and _CALL_TAG not in str(self._tokenizer.chat_template):
