@@ -53,9 +53,9 @@ class Transcript:
             self.failed = True
             complain(event.error)
         if event.user_text:
-            line = _line(None, "user", event.user_text, "green")
+            heard = _line(None, "user", event.user_text, "green")
             is_overheard = event.overheard == event.user_text.strip()
-            console.print(line.append("  [not for it]" * is_overheard, "dim"))
+            console.print(heard.append("  [not for it]" * is_overheard, "dim"))
         for setting, value in (event.settings or {}).items():
             console.print(_line(event.time, "set", f"{setting} = {value}", "yellow"))
         for call in event.tool_calls:

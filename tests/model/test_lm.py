@@ -13,6 +13,7 @@ TINY = ModelConfig(
     text_card=11,
     card=11,
     codebooks=3,
+    patient_head=True,
 )
 FRAMES = 17
 DEVICES = [

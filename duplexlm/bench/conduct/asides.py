@@ -41,7 +41,8 @@ def _turned_away(audio: Audio, number: int) -> tuple[Audio, float]:
     if number % 2:
         return _shaped(audio, [2000, 5000], [0, -8], wet=0.5), -6
     late = [np.pad(audio, (samples(s), 0))[: len(audio)] for s in (0.045, 0.12)]
-    return _shaped(audio + late[0] / 2 + late[1] / 4, [3000, 5000], [0, -5], wet=0), -8
+    reflected = (audio + late[0] / 2 + late[1] / 4).astype(np.float32)
+    return _shaped(reflected, [3000, 5000], [0, -5], wet=0), -8
 
 
 def _television(audio: Audio, number: int) -> tuple[Audio, float]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle
 
 import psutil
@@ -47,9 +48,7 @@ def _hour(rounds: int) -> Probe:
             # The last round repeats the first one's turns, so that the two compare.
             marks = list(_round(caller, number, 0 if number == rounds - 1 else number, texts))
             marks += [mark("All marks", each.passed) for each in marks if each.passed is not None]
-            trials += [
-                Trial(**vars(t) | {"moment": f"{t.moment}: round {number + 1}"}) for t in marks
-            ]
+            trials += [replace(t, moment=f"{t.moment}: round {number + 1}") for t in marks]
             ours = psutil.Process()
             memory = sum(each.memory_info().rss for each in (ours, *ours.children()))
             texts.append({"figures": {f"Memory in MB: round {number + 1}": memory / 1e6}})

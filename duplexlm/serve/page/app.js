@@ -23,7 +23,7 @@ function complain(message) {
 
 function addLine(speaker, before = null) {
   const line = element("transcript").insertBefore(document.createElement("p"), before);
-  line.append(Object.assign(document.createElement("b"), { textContent: speaker, className: speaker === "You" ? "you" : "speak" }));
+  line.append(Object.assign(document.createElement("b"), { textContent: speaker, className: speaker === "Model" ? "speak" : "you" }));
   line.dataset.speaker = speaker;
   return line;
 }
@@ -108,7 +108,8 @@ class Conversation {
       showMs("gap", 1000 * (event.time - this.spokeAt) + this.delayMs.network + this.delayMs.buffer);
       this.spokeAt = null;
     }
-    if (event.user_text) transcribe("You", event.user_text, this.reply);
+    const speaker = event.overheard === event.user_text.trim() ? "Overheard" : "You";
+    if (event.user_text) transcribe(speaker, event.user_text, this.reply);
     if (event.text) transcribe("Model", event.text);
   }
 
