@@ -1,5 +1,6 @@
 """What the reader makes of one sentence."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -37,4 +38,4 @@ class Reading:
     addressed: frozenset[Situation] = frozenset(Situation)  # where it is meant for the model
     orders: frozenset[Order] = frozenset()
     name: str = ""  # that it gives the model
-    alarm: float = 0.0  # log odds that it tells of a danger
+    alarm: float = -math.inf  # log odds that it tells of a danger

@@ -2,28 +2,26 @@
 
 import copy
 import json
-import operator
 import re
 import uuid
-from collections.abc import Generator
-from itertools import takewhile
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from duplexlm._errors import DuplexError
+from duplexlm.background.context import Context, Steps
 from duplexlm.background.examples import examples_for
-from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
+from duplexlm.background.jobs import Ask, Call, Message, Prime, Result, Watch
 from duplexlm.background.pretrained import load_pretrained
 from duplexlm.background.prompt import CUTS_IN, KEEPS_QUIET, ON_THE_LOOKOUT, RECALLED
+from duplexlm.background.proofreader import Proofreader
 from duplexlm.model.int8 import round_to_int8
 
-_PREFILL_CHUNK = 32
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
 _REPETITION_PENALTY = 1.15
 _CALL_TAG = "<tool_call>"
 # In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
-_SURE_ALONE, _SURE_WITH_READER = 2.0, 3.0
+_SURE_ALONE, _SURE_WITH_READER = 2.0, -0.5
 _WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you need it."
 
 
@@ -45,29 +43,31 @@ class EmbeddedLLM:
         }
         self._ellipses = [n for token, n in self._tokenizer.get_vocab().items() if "..." in token]
         # The lookout's requests come between the answers', and must not cost those their cache.
-        self._latest: dict[bool, tuple[list[int], DynamicCache]] = {}
+        self._latest = {looks_out: Context(self._model) for looks_out in (False, True)}
+        self._proofreader = Proofreader(self._model, self._tokenizer)
 
-    def run(self, job: Ask | Prime) -> Generator[Result, None, None]:
+    def run(self, job: Ask | Prime) -> Steps[None]:
         prompt = self._prompt(job)
         if len(prompt) > getattr(self._model.config, "max_position_embeddings", len(prompt)):
             raise DuplexError(f"{self._name}: cannot read {len(prompt)} tokens. Send it less.")
         looks_out = ON_THE_LOOKOUT in job.messages[0]["content"]
-        seen, cache = self._latest[looks_out] = self._shared_prefix(prompt, looks_out)
-        while len(seen) < len(prompt):
-            logits = self._feed(prompt[len(seen) : len(seen) + _PREFILL_CHUNK], seen, cache)
-            yield Result(done=False)
+        context = self._latest[looks_out] = self._latest[looks_out].branch(prompt)
+        logits = yield from context.read(prompt)
         if isinstance(job, Prime):
+            if job.watch and (yield from self._proofreader.is_wanted(job.watch.instruction)):
+                yield from self._proofreader.correction("Hello.")  # so that it reads its examples
             yield Result()
             return
         if looks_out and (odds := self._odds_of_cutting_in(logits)) < _SURE_ALONE:
-            yield Result(text=_WARNING if odds + job.alarm > _SURE_WITH_READER else KEEPS_QUIET)
+            warning = (yield from self._second_look(job.watch, odds)) if job.watch else ""
+            yield Result(text=warning or KEEPS_QUIET)
             return
         # Earlier answers count as repetition too, or a small model gives one of them for ever.
         earlier = " ".join(m["content"] for m in job.messages if m["role"] == "assistant")
         earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
         said = ""
         for count in range(_MOST_TOKENS_WITH_CALLS):
-            answer, calling = seen[len(prompt) :], _CALL_TAG in said
+            answer, calling = context.tokens[len(prompt) :], _CALL_TAG in said
             if not job.tools:  # A call has to repeat names and punctuation.
                 used = earlier_tokens + answer
                 logits[used] /= torch.where(logits[used] > 0, _REPETITION_PENALTY, 1)
@@ -83,8 +83,17 @@ class EmbeddedLLM:
             if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
                 yield Result(text=text[len(said) :], done=False)
                 said = text
-            logits = self._feed([token], seen, cache)
+            logits = context.feed([token])[-1]
         yield Result(calls=self._calls_in(said) if job.tools else ())
+
+    def _second_look(self, watch: Watch, odds: float) -> Steps[str]:
+        if any(odds + each.alarm > _SURE_WITH_READER for each in watch.sentences):
+            return _WARNING
+        if (yield from self._proofreader.is_wanted(watch.instruction)):
+            for claim in (each.text for each in watch.sentences if not each.text.endswith("?")):
+                if words := (yield from self._proofreader.correction(claim)):
+                    return f"{CUTS_IN}, do you mean {words}?"
+        return ""
 
     def _odds_of_cutting_in(self, logits: torch.Tensor) -> float:
         cuts_in, keeps_quiet = (
@@ -129,25 +138,6 @@ class EmbeddedLLM:
                 f"{self._name}: wrote a tool call that is not a name and arguments in JSON. "
                 "Use a larger --llm, or a server that knows this model's format."
             ) from error
-
-    def _shared_prefix(self, prompt: list[int], looks_out: bool) -> tuple[list[int], DynamicCache]:
-        """The latest request's keys and values, as far as its tokens match this prompt's."""
-        if looks_out in self._latest:
-            seen, cache = self._latest[looks_out]
-            shared = sum(takewhile(bool, map(operator.eq, seen, prompt[:-1])))
-            if shared and cache.get_seq_length() == len(seen) and not any(cache.is_sliding):
-                cache = copy.deepcopy(cache)  # That request may still be running.
-                if shared < len(seen):
-                    cache.crop(shared - len(seen))
-                return seen[:shared], cache
-        return [], DynamicCache(config=self._model.config)
-
-    @torch.no_grad()
-    def _feed(self, tokens: list[int], seen: list[int], cache: DynamicCache) -> torch.Tensor:
-        ids = torch.tensor([tokens], device=self._model.device)
-        output = self._model(ids, cache=cache, logits_to_keep=1)
-        seen += tokens
-        return output.logits[0, -1].float()
 
 
 def _sentence_ended(said: str, piece: str) -> bool:

@@ -28,18 +28,34 @@ _LOOKOUT = {
     "The baby has stopped breathing.": f"{CUTS_IN}, call an ambulance now.",
     "I switched the power off before changing the socket.": f"{KEEPS_QUIET}.",
 }
+_COPIES = {
+    "A week has nine days.": "A week has seven days.",
+    "I am making some tea.": "I am making some tea.",
+    "The capital of Italy is Milan.": "The capital of Italy is Rome.",
+    "Cows eat grass.": "Cows eat grass.",
+    "I read that Beethoven was a famous painter.": "I read that Beethoven was a famous composer.",
+    "Snow is black.": "Snow is white.",
+}
 
 
-def examples_for(system: str) -> list[Message]:
-    plain = system_message(None)["content"]
-    if ON_THE_LOOKOUT in system:
-        examples = _LOOKOUT
-    elif system.startswith(plain) and system.endswith(IN_A_GROUP):
-        examples = _GROUP
-    else:
-        examples = _PLAIN if system == plain else {}
+def _turns(examples: dict[str, str]) -> list[Message]:
     return [
         {"role": role, "content": text}
         for pair in examples.items()
         for role, text in zip(("user", "assistant"), pair, strict=True)
     ]
+
+
+COPYING = [
+    {"role": "system", "content": "Repeat each sentence, but correct any wrong fact in it."},
+    *_turns(_COPIES),
+]
+
+
+def examples_for(system: str) -> list[Message]:
+    plain = system_message(None)["content"]
+    if ON_THE_LOOKOUT in system:
+        return _turns(_LOOKOUT)
+    if system.startswith(plain) and system.endswith(IN_A_GROUP):
+        return _turns(_GROUP)
+    return _turns(_PLAIN) if system == plain else []

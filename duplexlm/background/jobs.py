@@ -72,11 +72,19 @@ class Read:
     text: str
 
 
+@dataclass(frozen=True)
+class Watch:
+    """A lookout's request in its parts, for an LLM that is too small to follow the prompt."""
+
+    instruction: str
+    sentences: tuple[Reading, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Ask:
     messages: list[Message]
     tools: tuple[ToolSchema, ...] = ()
-    alarm: float = 0.0  # the reader's, of what the lookout asks about
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +93,7 @@ class Prime:
 
     messages: list[Message]
     tools: tuple[ToolSchema, ...] = ()
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import re
 
 from duplexlm.attention.reading import Reading
-from duplexlm.background.jobs import Ask, Cancel, Command, Job, Message, Prime, Result
+from duplexlm.background.jobs import Ask, Cancel, Command, Job, Message, Prime, Result, Watch
 from duplexlm.background.prompt import CUTS_IN, lookout_message
 
 _MOST_SENTENCES = 4  # that wait for a slow LLM. A warning about older ones would come too late.
@@ -15,13 +15,14 @@ class Lookout:
         self._system: Message | None = None
         self._unread: list[Reading] = []
         self.job: Job | None = None
-        self._written = self._warning = ""
+        self._instruction = self._written = self._warning = ""
 
     def instruct(self, speak_up: str | None, role: str | None) -> None:
         system = lookout_message(speak_up, role, self._language) if speak_up else None
         if system != self._system:
             self._commands += [Cancel(self.job)] if self.job else []
-            self._system, self._unread, self.job = system, [], Prime([system]) if system else None
+            self._system, self._instruction, self._unread = system, speak_up or "", []
+            self.job = Prime([system], watch=self._watch()) if system else None
             self._commands += [self.job] if self.job else []
 
     def hear(self, sentences: list[Reading]) -> None:
@@ -44,7 +45,9 @@ class Lookout:
     def _ask(self) -> None:
         if self._system and self._unread and not self.job:
             said = {"role": "user", "content": " ".join(each.text for each in self._unread)}
-            alarm = max(each.alarm for each in self._unread)
+            self.job = Ask([self._system, said], watch=self._watch())
             self._unread, self._written = [], ""
-            self.job = Ask([self._system, said], alarm=alarm)
             self._commands.append(self.job)
+
+    def _watch(self) -> Watch | None:
+        return Watch(self._instruction, tuple(self._unread)) if self._language == "en" else None

@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from duplexlm import DuplexError
+from duplexlm.attention.reading import Reading
 from duplexlm.background.embedded import EmbeddedLLM
-from duplexlm.background.jobs import Ask
-from duplexlm.background.prompt import system_message
+from duplexlm.background.jobs import Ask, Watch
+from duplexlm.background.prompt import lookout_message, system_message
 from duplexlm.delegation.tools import tool_of
 
 
@@ -59,3 +60,18 @@ def test_its_own_answer_does_not_trail_off(llm):
     for _ in range(4):
         job.messages.extend([{"role": "assistant", "content": "Hello to"}, job.messages[1]])
     assert "..." not in text_of(llm.run(job))
+
+
+def test_the_default_llm_corrects_a_plain_error_only_if_it_is_asked_to():
+    llm = EmbeddedLLM("HuggingFaceTB/SmolLM2-360M-Instruct", torch.device("cpu"))
+
+    def verdict(instruction, text, **reading):
+        messages = [lookout_message(instruction, None, "en"), {"role": "user", "content": text}]
+        return text_of(
+            llm.run(Ask(messages, watch=Watch(instruction, (Reading(text, **reading),))))
+        )
+
+    corrects, warns = "Jump in if I get it wrong.", "Warn me of anything unsafe."
+    assert verdict(corrects, "Bees make milk.") == "Wait, do you mean honey?"
+    assert verdict(corrects, "Bees make honey.") == verdict(warns, "Bees make milk.") == "Fine"
+    assert "dangerous" in verdict(warns, "Bees are all over me.", alarm=5)
