@@ -20,7 +20,8 @@ _FULL_S = 30
 _SHORTEST_S = 10
 _MARGIN_S = 4
 _TOKENS_PER_S = 7
-_HINT = "Thanks, {}."
+# Commas are often all that tells a call from a mention, and Whisper is sparing with them.
+_HINT, _COMMA_BIAS = "We could ask {0}. {0}, explain that. What is it for, {0}?", 1.0
 
 
 class Whisper:
@@ -48,7 +49,7 @@ class Whisper:
         features = self._processor(samples, sampling_rate=_RATE, return_tensors="pt").input_features
         window_s = min(_FULL_S, max(_SHORTEST_S, int(seconds) + _MARGIN_S)) if shorten else _FULL_S
         most_tokens = 8 + int(_TOKENS_PER_S * seconds)
-        hint = {"prompt_ids": self._hint(name)} if name else {}
+        hint = self._hint(name) if name else {}
         tokens = self._model.generate(
             encoder_outputs=self._encode(features[..., : window_s * 100]),
             max_new_tokens=most_tokens,
@@ -57,10 +58,8 @@ class Whisper:
         text = self._processor.decode(tokens, skip_special_tokens=True)
         if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
             return self.transcribe(audio, shorten=False)
-        if (
-            name and text and _words(text) <= _words(_HINT.format(name))
-        ):  # A noise gets the hint back.
-            return self.transcribe(audio, shorten)
+        if name and text and _words(text) <= _words(_HINT.format(name)):
+            return self.transcribe(audio, shorten)  # A noise gets the hint back.
         return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
 
     def word_timer(self) -> Callable[[Audio], list[tuple[str, float, float]]]:
@@ -86,9 +85,11 @@ class Whisper:
 
         return timed
 
-    def _hint(self, name: str) -> torch.Tensor:
+    def _hint(self, name: str) -> dict[str, object]:
         words = " ".join(re.findall(r"[\w'-]+", name))
-        return self._processor.get_prompt_ids(_HINT.format(words), "pt").to(self._model.device)
+        prompt = self._processor.get_prompt_ids(_HINT.format(words), "pt").to(self._model.device)
+        comma = self._processor.tokenizer.encode(",", add_special_tokens=False)
+        return {"prompt_ids": prompt, "sequence_bias": [[comma, _COMMA_BIAS]]}
 
     def _round_decoder(self) -> None:
         """Only the matrices that take one token at a time, which 8 bits make faster."""

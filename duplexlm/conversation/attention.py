@@ -29,16 +29,18 @@ class Attention:
         self._after_hold: Listening = "normal"
         self._of_role: dict[Order, Reading] = {}
         self._is_invited = self._owes_nothing = self._owes_a_nod = False
+        self._predates_hold = False  # Words that were under way when it began cannot end it.
 
     def change(self, **settings: Any) -> None:
         old, self.manner = self.manner, replace(self.manner, **settings)
         if self.manner.listening == "hold" != old.listening:
             self._after_hold, self.must_give_way = old.listening, True
+            self._predates_hold = self._ears.busy
 
     @property
     def may_start(self) -> bool:
         dialogue, ears = self._dialogue, self._ears
-        if self.manner.listening == "hold":
+        if self.manner.listening == "hold" or self.must_give_way:
             return False
         is_owed = dialogue.has_words or dialogue.was_interrupted or self._owes_a_nod
         if self.manner.name:
@@ -65,6 +67,7 @@ class Attention:
         return bool(is_reserved or manner.speak_up)
 
     def tick(self) -> None:
+        self._predates_hold &= self._ears.busy
         if self._ears.busy and not self._ears.sounds_distant:
             self._owes_nothing = self._is_invited = False
         if self._dialogue.has_floor:
@@ -177,6 +180,7 @@ class Attention:
         }
         for order in sorted(orders):
             self.change(**changes.get(order, {}))
+        self._predates_hold &= Order.HOLD not in orders  # Whatever is under way came after it.
 
     def _overhear(self, text: str, situation: Situation, was_named: bool) -> None:
         """Someone who speaks up in its place takes the request off its hands."""
@@ -186,7 +190,7 @@ class Attention:
         dialogue.overhear(text)
 
     def _end_hold(self) -> None:
-        if self.manner.listening == "hold":
+        if self.manner.listening == "hold" and not self._predates_hold:
             self.change(listening=self._after_hold)
 
 

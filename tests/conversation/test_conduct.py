@@ -52,6 +52,7 @@ class Room(Rig):
         text = " ".join(reading.text for reading in readings)
         self.ears.receive(self.sent(Transcribe)[-1], Result(text=text, readings=readings))
         _, overheard = self.conduct.listen()
+        self.may_start_at_once = self.may_start
         self.conduct.give_way()
         return overheard
 
@@ -101,7 +102,7 @@ def test_it_does_not_go_on_after_someone_has_answered_in_its_place(tokenizer):
     room.dialogue.yield_floor()
     assert room.may_start, "a noise would not end the reply"
     room.hear(talk("I can count."))
-    assert not room.may_start
+    assert not room.may_start and not room.may_start_at_once
 
 
 def test_a_preamble_names_it_and_is_not_answered(tokenizer):
@@ -147,6 +148,16 @@ def test_a_hold_lasts_through_muttering_and_then_gives_way_to_what_it_was(tokeni
     assert room.conduct.stance.is_patient
     room.hear(Reading("What do you think?"))
     assert not room.conduct.stance.is_patient
+
+
+def test_words_from_before_a_hold_do_not_end_it(tokenizer):
+    room = Room(tokenizer)
+    room.speak()
+    room.conduct.attention.change(listening="hold")
+    room.recognise(Reading("What is a quasar?"))
+    assert not room.may_start
+    room.hear(Reading("I am back."))
+    assert room.may_start
 
 
 def test_words_that_undo_nothing_are_an_ordinary_turn(tokenizer):
