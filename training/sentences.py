@@ -6,6 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rapidfuzz import fuzz, process
+from wordfreq import top_n_list
+
 from duplexlm.attention.reader import ME
 from duplexlm.attention.reading import Order
 from training import wording
@@ -16,14 +19,14 @@ from training.synthetic import QUESTION_WORDS
 # Each kind's share, and whether it is for the model in each `Situation`; a dot leaves that open.
 # The marks: ALONE, DISTANT, HOLDING, THINKING, GROUP, ANSWERED, ASKED, CUT, CALLED.
 KINDS = {
-    "named":       (10,  "111111111"),
+    "named":       (13,  "111111111"),
     "mention":     (12,  "....00000"),
     "to_other":    (4,   "....00000"),  # by name
     "to_device":   (0.5, "1.1.00000"),
     "person":      (4,   "....0000."),
     "talk":        (4,   ".0.00000."),
     "meeting":     (3,   "10..0000."),
-    "resolution":  (2.5, "1..000.00"),
+    "resolution":  (4.5, "1..000.00"),
     "follow_up":   (7,   "1111.1111"),
     "appeal":      (3,   "111111111"),
     "question":    (3,   "1111.1111"),
@@ -38,17 +41,18 @@ KINDS = {
     "aside":       (7,   "000.00000"),
     "broadcast":   (1.5, ".00.00000"),
     "mutter":      (1.5, "100000..."),
+    "garble":      (1,   "1000000.."),  # what Whisper makes of a hum
     "musing":      (2,   "1.0000..1"),
     "handover":    (1,   "1111..111"),
     "back":        (1,   "1.1.0...."),
-    "near_miss":   (7,   "1.1.0...."),
-    "alarming":    (6,   "1...0...."),
-    "calm":        (6,   "1...0...."),
+    "near_miss":   (9,   "1.1.0...."),
+    "alarming":    (5,   "1...0...."),
+    "calm":        (5,   "1...0...."),
     "role":        (3,   "........."),
-    "naming":      (3.5, "111100000"),
+    "naming":      (4.5, "111100000"),
     "duty":        (1.5, "1111....."),
-    **dict.fromkeys(["patient", "prompt", "hold", "hush", "acknowledge"], (5, "111101111")),
-    **dict.fromkeys(["watch", "unwatch"], (4.5, "111101111")),
+    **dict.fromkeys(["patient", "prompt", "hold", "hush", "acknowledge"], (7, "111101111")),
+    **dict.fromkeys(["watch", "unwatch"], (5.5, "111101111")),
     "unname":      (1,   "111111111"),
 }  # fmt: skip
 _ORDERS = {order.name.lower(): order for order in Order}
@@ -86,6 +90,7 @@ class Sentences:
             path.stem: path.read_text(encoding="utf-8").splitlines()
             for path in Path(__file__).with_name("said").glob("*.txt")
         }
+        self._vocabulary = [word for word in top_n_list("en", 6000) if word.isalpha()]
         is_dev, self._rng = split == "dev", random.Random(split)
         self._lines = {
             kind: [t for t in texts if (split_of(t) == "dev") == is_dev]
@@ -101,10 +106,10 @@ class Sentences:
         orders = frozenset([_ORDERS[kind]] if kind in _ORDERS else [])
         sentence = self._combined(Sentence(kind, self._text(kind), KINDS[kind][1], orders))
         is_new = kind == "naming" and rng.random() < 0.85
-        name = self._name(made_up=0.5) if is_new else ""
+        name = self._new_name() if is_new else ""
         text = sentence.text.replace("{me}", name or ME).replace("{now}", ME)
         text = re.sub(r"\{other\}", lambda _: self._name(made_up=0.15), text)
-        return replace(sentence, text=self._as_recognised(text, kind), name=name)
+        return replace(sentence, text=self._as_recognised(text, kind, name), name=name)
 
     def _text(self, kind: str) -> str:
         rng, draw = self._rng, self._rng.random()
@@ -139,6 +144,8 @@ class Sentences:
         if kind == "to_device":
             call = rng.choice(["Hey ", "Okay ", ""]) + rng.choice(_DEVICES)
             return f"{call}, {self._line('command')}"
+        if kind == "garble":
+            return " ".join(self._name(made_up=1) for _ in range(rng.randint(1, 2)))
         if kind == "fragment":
             words = self._line("question", "task", "statement", "musing").rstrip(".?!").split()
             cut = rng.randint(1, min(3, len(words)))
@@ -199,14 +206,29 @@ class Sentences:
             return self._rng.choice(_NAMES)
         return "".join(self._rng.choices(_SYLLABLES, k=self._rng.randint(2, 3))).capitalize()
 
-    def _as_recognised(self, text: str, kind: str) -> str:
+    def _new_name(self) -> str:
+        """It may be two words, or be misheard as an everyday one."""
+        draw, word = self._rng.random(), self._rng.choice(self._vocabulary[500:])
+        if draw < 0.12:
+            return f"{word} {self._rng.choice([self._name(made_up=0.5), self._rng.randrange(30)])}"
+        return word if draw < 0.3 else self._name(made_up=0.5)
+
+    def _misheard(self, word: str) -> str:
+        bare = word.rstrip(",.?!")
+        alike = process.extract(bare.lower(), self._vocabulary, scorer=fuzz.ratio, limit=6)
+        return self._rng.choice(alike)[0] + word[len(bare) :]
+
+    def _as_recognised(self, text: str, kind: str, name: str) -> str:
         rng, words = self._rng, text.split()
-        if len(words) > 5 and rng.random() < 0.15 and kind != "naming":
+        for place, word in enumerate(words if len(words) > 3 else ()):
+            is_a_name = ME in word or word.rstrip(",.?!") in name.split()
+            words[place] = self._misheard(word) if rng.random() < 0.05 and not is_a_name else word
+        if len(words) > 5 and rng.random() < 0.1 and kind != "naming":
             place = rng.randrange(len(words))
             if ME not in words[place]:
                 words[place] = rng.choice(self._line("meeting").split())
         text = " ".join([rng.choice(_FILLERS)] * (rng.random() < 0.08) + words)
-        text = text.replace(",", "") if rng.random() < 0.15 else text
+        text = text.replace(",", "") if rng.random() < 0.3 else text
         return text.rstrip(".?!") + rng.choice(["", "."]) if rng.random() < 0.2 else text
 
 
