@@ -16,7 +16,9 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 # One to one, a turn that goes unanswered is worse than an aside that gets an answer.
-_LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.3}
+_LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
+# Where the sound or an interruption already speaks against it, the words must be plain.
+_LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
 _SURE_OF_AN_ORDER = 0.7  # A false one lasts, and a missed one can be said again.
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 

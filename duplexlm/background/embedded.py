@@ -11,18 +11,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from duplexlm._errors import DuplexError
 from duplexlm.background.context import Context, Steps
 from duplexlm.background.examples import examples_for
-from duplexlm.background.jobs import Ask, Call, Message, Prime, Result, Watch
+from duplexlm.background.hunches import Hunches
+from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
 from duplexlm.background.pretrained import load_pretrained
 from duplexlm.background.prompt import CUTS_IN, KEEPS_QUIET, ON_THE_LOOKOUT, RECALLED
-from duplexlm.background.proofreader import Proofreader
 from duplexlm.model.int8 import round_to_int8
 
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
 _REPETITION_PENALTY = 1.15
 _CALL_TAG = "<tool_call>"
 # In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
-_SURE_ALONE, _SURE_WITH_READER = 2.0, -0.5
-_WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you need it."
+_SURE_TO_CUT_IN = 2.0
 
 
 class EmbeddedLLM:
@@ -44,7 +43,7 @@ class EmbeddedLLM:
         self._ellipses = [n for token, n in self._tokenizer.get_vocab().items() if "..." in token]
         # The lookout's requests come between the answers', and must not cost those their cache.
         self._latest = {looks_out: Context(self._model) for looks_out in (False, True)}
-        self._proofreader = Proofreader(self._model, self._tokenizer)
+        self._hunches = Hunches(self._model, self._tokenizer)
 
     def run(self, job: Ask | Prime) -> Steps[None]:
         prompt = self._prompt(job)
@@ -54,12 +53,11 @@ class EmbeddedLLM:
         context = self._latest[looks_out] = self._latest[looks_out].branch(prompt)
         logits = yield from context.read(prompt)
         if isinstance(job, Prime):
-            if job.watch and (yield from self._proofreader.is_wanted(job.watch.instruction)):
-                yield from self._proofreader.correction("Hello.")  # so that it reads its examples
+            yield from self._hunches.warning(job.watch) if job.watch else ()
             yield Result()
             return
-        if looks_out and (odds := self._odds_of_cutting_in(logits)) < _SURE_ALONE:
-            warning = (yield from self._second_look(job.watch, odds)) if job.watch else ""
+        if looks_out and self._odds_of_cutting_in(logits) < _SURE_TO_CUT_IN:
+            warning = (yield from self._hunches.warning(job.watch)) if job.watch else ""
             yield Result(text=warning or KEEPS_QUIET)
             return
         # Earlier answers count as repetition too, or a small model gives one of them for ever.
@@ -85,15 +83,6 @@ class EmbeddedLLM:
                 said = text
             logits = context.feed([token])[-1]
         yield Result(calls=self._calls_in(said) if job.tools else ())
-
-    def _second_look(self, watch: Watch, odds: float) -> Steps[str]:
-        if any(odds + each.alarm > _SURE_WITH_READER for each in watch.sentences):
-            return _WARNING
-        if (yield from self._proofreader.is_wanted(watch.instruction)):
-            for claim in (each.text for each in watch.sentences if not each.text.endswith("?")):
-                if words := (yield from self._proofreader.correction(claim)):
-                    return f"{CUTS_IN}, do you mean {words}?"
-        return ""
 
     def _odds_of_cutting_in(self, logits: torch.Tensor) -> float:
         cuts_in, keeps_quiet = (
