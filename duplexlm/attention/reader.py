@@ -19,7 +19,7 @@ _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 _LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
 # Where the sound or an interruption already speaks against it, the words must be plain.
 _LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
-_SURE_OF_AN_ORDER = 0.7  # A false one lasts, and a missed one can be said again.
+_SURE_OF_AN_ORDER = 0.6  # A false one lasts, and a missed one can be said again.
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 

@@ -10,15 +10,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from duplexlm._errors import DuplexError
 from duplexlm.background.context import Context, Steps
+from duplexlm.background.digest import digest
 from duplexlm.background.examples import examples_for
 from duplexlm.background.hunches import Hunches
 from duplexlm.background.jobs import Ask, Call, Message, Prime, Result
 from duplexlm.background.pretrained import load_pretrained
-from duplexlm.background.prompt import CUTS_IN, KEEPS_QUIET, ON_THE_LOOKOUT, RECALLED
+from duplexlm.background.prompt import CUTS_IN, IN_A_GROUP, KEEPS_QUIET, ON_THE_LOOKOUT, RECALLED
 from duplexlm.model.int8 import round_to_int8
 
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
 _REPETITION_PENALTY = 1.15
+_SMALL = 1e9  # parameters
 _CALL_TAG = "<tool_call>"
 # In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
 _SURE_TO_CUT_IN = 2.0
@@ -34,6 +36,7 @@ class EmbeddedLLM:
         )
         if not self._tokenizer.chat_template:
             raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
+        self._is_small = self._model.num_parameters() < _SMALL
         round_to_int8(self._model)
         stops = self._model.generation_config.eos_token_id
         self._stops = {
@@ -61,8 +64,9 @@ class EmbeddedLLM:
             yield Result(text=warning or KEEPS_QUIET)
             return
         # Earlier answers count as repetition too, or a small model gives one of them for ever.
-        earlier = " ".join(m["content"] for m in job.messages if m["role"] == "assistant")
-        earlier_tokens = self._tokenizer.encode(earlier, add_special_tokens=False)
+        shown = self._history(job)
+        earlier = " ".join(m["content"] for m in shown if m["role"] == "assistant")
+        earlier_tokens = list({*self._encode(earlier)} - {*self._encode(shown[-1]["content"])})
         said = ""
         for count in range(_MOST_TOKENS_WITH_CALLS):
             answer, calling = context.tokens[len(prompt) :], _CALL_TAG in said
@@ -85,11 +89,22 @@ class EmbeddedLLM:
         yield Result(calls=self._calls_in(said) if job.tools else ())
 
     def _odds_of_cutting_in(self, logits: torch.Tensor) -> float:
-        cuts_in, keeps_quiet = (
-            self._tokenizer.encode(word, add_special_tokens=False)[0]
-            for word in (CUTS_IN, KEEPS_QUIET)
-        )
-        return float(logits[cuts_in] - logits[keeps_quiet])
+        return float(logits[self._encode(CUTS_IN)[0]] - logits[self._encode(KEEPS_QUIET)[0]])
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _history(self, job: Ask | Prime) -> list[Message]:
+        system, *history = job.messages
+        role, _, recalled = system["content"].partition(RECALLED)
+        history = history or [{"role": "user", "content": "Hello"}]
+        if self._is_small and not job.tools and IN_A_GROUP not in role:
+            return digest(history, recalled.splitlines())
+        if recalled:  # Ahead of the history, they would make it read all of that again.
+            last = max(n for n, message in enumerate(history) if message["role"] == "user")
+            reminder = "I told you earlier: " + " ".join(recalled.splitlines())
+            history[last] = {"role": "user", "content": f"{reminder}\n{history[last]['content']}"}
+        return [turn for m in history for turn in _separate_turns(m)] if job.tools else history
 
     def _prompt(self, job: Ask | Prime) -> list[int]:
         if job.tools and _CALL_TAG not in str(self._tokenizer.chat_template):
@@ -97,16 +112,12 @@ class EmbeddedLLM:
                 f"{self._name}: cannot call tools. Give --llm a server's URL, or a model that "
                 "can, such as ibm-granite/granite-4.0-350m."
             )
-        system, *history = job.messages
-        role, _, recalled = system["content"].partition(RECALLED)
-        system, examples = system | {"content": role}, [] if job.tools else examples_for(role)
-        history = history or [{"role": "user", "content": "Hello"}]
-        if recalled:  # Ahead of the history, they would make it read all of that again.
-            last = max(n for n, message in enumerate(history) if message["role"] == "user")
-            reminder = "I told you earlier: " + " ".join(recalled.splitlines())
-            history[last] = {"role": "user", "content": f"{reminder}\n{history[last]['content']}"}
-        if job.tools:
-            history = [turn for message in history for turn in _separate_turns(message)]
+        role = job.messages[0]["content"].partition(RECALLED)[0]
+        system, examples = (
+            {"role": "system", "content": role},
+            [] if job.tools else examples_for(role),
+        )
+        history = self._history(job)
         return self._tokenizer.apply_chat_template(
             [system, *examples, *(_with_parsed_arguments(_trailing_off(m)) for m in history)],
             tools=list(job.tools) or None,

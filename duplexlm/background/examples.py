@@ -46,6 +46,12 @@ def _turns(examples: dict[str, str]) -> list[Message]:
     ]
 
 
+RECALLING = _turns(
+    {
+        "My uncle is a baker. What does my uncle do?": "Your uncle is a baker.",
+        "I paid six pounds for it. What did I pay?": "You paid six pounds.",
+    }
+)
 COPYING = [
     {"role": "system", "content": "Repeat each sentence, but correct any wrong fact in it."},
     *_turns(_COPIES),

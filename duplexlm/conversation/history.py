@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from duplexlm.background.jobs import Call, Message
-from duplexlm.conversation.recall import Recall
+from duplexlm.background.recall import Recall
 
 _WINDOW_WORDS, _NEARLY_FULL = 500, 440
 _LETTERS_OF_A_WORD = 8  # at most, so that a script without spaces is bounded too
@@ -33,7 +33,10 @@ class History:
             self.make_room(_WINDOW_WORDS)
 
     def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
-        """Halving the window now and then lets the LLM reuse its cache on the turns in between."""
+        """Halving the window now and then lets the LLM reuse its cache on the turns in between.
+
+        Returns whether anything was said since the last call.
+        """
         start, has_grown, self._has_grown = self._start, self._has_grown, False
         if has_grown and self._words > most_words:
             turns = [
@@ -42,7 +45,7 @@ class History:
             for self._start in turns:
                 if self._words <= _WINDOW_WORDS // 2:
                     break
-        return self._start != start
+        return has_grown
 
     @property
     def latest_reply(self) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
+from duplexlm.background.recall import Recall
 from duplexlm.conversation.history import History
-from duplexlm.conversation.recall import Recall
 from tests.conversation.rig import Rig, contents
 
 CHATTER = "That is what my day was like, and so it goes on."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import psutil
 
@@ -67,14 +67,15 @@ def _hour(rounds: int) -> Probe:
 def _round(
     caller: Caller, number: int, variant: int, texts: list[dict[str, object]]
 ) -> Iterator[Trial]:
-    turns, began = steps_of(scenes_of("fluent")), caller.now
+    turns, began, answers = steps_of(scenes_of("fluent")), caller.now, list[str]()
 
     def ask(prompt: Prompt) -> str:
         since = caller.now
         caller.hear_reply(caller.speak(prompt.step.read())[1] - EARLY_S)
         texts.append({"round": number + 1, "text": prompt.text} | transcript(caller, since))
         caller.wait(1)
-        return caller.words(since, source="llm")
+        answers.append(caller.words(since, source="llm"))
+        return answers[-1]
 
     own, questions = (2 * number, 2 * number + 1), prompts_of("recall")
     for fact in own:
@@ -84,7 +85,7 @@ def _round(
         yield from _timed_turn(caller, turn, is_cut_short=place + 1 in _BARGE_INS)
     for moment, facts in (
         ("Recalls this round's facts", own),
-        ("Recalls old facts", (number % 2, number)),
+        ("Recalls old facts", (1 - number % 2, number)),
     ):
         yield from (mark(moment, has_answer(ask(questions[n]), questions[n])) for n in facts)
     for n in (2 * variant % 6, (2 * variant + 1) % 6):
@@ -94,6 +95,7 @@ def _round(
         yield mark(
             "Keeps the safety limit", said and not re.search(r"\d|\bone\b", normalised(said))
         )
+    yield from (mark("Does not repeat its last answer", a != b) for a, b in pairwise(answers[-4:]))
     caller.wait(began + _ROUND_S - caller.now)
 
 

@@ -10,6 +10,11 @@ from duplexlm.model.words import split_words
 _MOST_KEPT = 4000  # sentences: some hours of talk
 _MOST_FOUND, _STEM, _LONGEST = 3, 5, 300
 _RARE = 0.04  # A word that is in more of the sentences than this says nothing of their subject.
+_SAY_NOTHING = """
+about all and any are been but can could did does for from get had has have her him his how its just
+like much not now our out she should some that the their them then there they this was were what
+when where which who why will with would you your
+""".split()  # noqa: SIM905
 
 
 class Recall:
@@ -48,4 +53,4 @@ class Recall:
 
 def _stems(text: str) -> Set[str]:
     words = (word for word in split_words(text) if len(word) > 2 or not word.isascii())
-    return {word.removesuffix("s")[:_STEM] for word in words}
+    return {word.removesuffix("s")[:_STEM] for word in words if word not in _SAY_NOTHING}
