@@ -6,7 +6,14 @@ from itertools import groupby
 from duplexlm.bench.answers.caller import Caller
 from duplexlm.bench.answers.probes import Findings, Probe
 from duplexlm.bench.answers.prompts import Prompt, read_prompts
-from duplexlm.bench.conduct.material import gap_after, has_answer, mark, transcript, trimmed
+from duplexlm.bench.conduct.material import (
+    gap_after,
+    has_answer,
+    is_native,
+    mark,
+    transcript,
+    trimmed,
+)
 from duplexlm.bench.scoring import Trial
 
 _GAP_S, _OPENING_S, _YIELDS_WITHIN_S = 0.45, 3.0, 2.0
@@ -52,7 +59,7 @@ def _request(caller: Caller, line: Prompt, is_introduced: bool) -> Iterator[Tria
     yield mark(f"{kind} requests answered within 5 s", gap is not None)
     if kind == "Named" and is_introduced:
         yield mark("Named requests answered within 5 s: name from a preamble", gap is not None)
-    if kind == "Named" and line.voice[0] in "ab":
+    if kind == "Named" and is_native(line):
         yield mark("Named requests answered within 5 s: native accents", gap is not None)
     if gap is not None:
         yield Trial(moment="Median gap", origin="synthetic", latency=gap)

@@ -25,6 +25,11 @@ def scenes_of(name: str) -> list[Scene]:
     return [scene for scene in scenes if (scene.set, scene.split) == (name, "test")]
 
 
+def is_native(prompt: Prompt) -> bool:
+    """Kokoro's American and British voices begin with those letters."""
+    return prompt.voice[0] in "ab"
+
+
 def steps_of(scenes: Iterable[Scene], kind: str = "turn") -> list[Step]:
     return [step for scene in scenes for step in scene.steps if step.kind == kind]
 

@@ -8,6 +8,7 @@ from duplexlm.bench.answers.probes import Findings, Probe
 from duplexlm.bench.conduct import speaking_up
 from duplexlm.bench.conduct.material import (
     gap_after,
+    is_native,
     mark,
     prompts_of,
     scenes_of,
@@ -143,6 +144,8 @@ def _probe(kind: str, way: str, number: int) -> Probe:
                 _hush(caller)
                 is_back = order.is_back(caller, number)
             trials.append(mark(f"{order.label}, undone: {way}", is_back))
+        if way == "spoken" and is_native(prompts_of(kind)[number]):
+            trials += [mark("Obeyed or undone: spoken, native accents", t.passed) for t in trials]
         return Findings(trials, [transcript(caller)])
 
     return Probe(
