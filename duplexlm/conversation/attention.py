@@ -154,10 +154,11 @@ class Attention:
         return orders if situation in reading.addressed else orders & {Order.DUTY}
 
     def _of_use(self, orders: set[Order]) -> set[Order]:
-        """Words that would undo what is not in force were most likely no order."""
+        """Words that would change nothing were most likely no order."""
         manner = self.manner
         idle = {
             Order.PROMPT: manner.listening == "normal",
+            Order.HUSH: bool(manner.name),
             Order.ACKNOWLEDGE: manner.backchannels,
             Order.WATCH: not self.can_speak_up,
             Order.UNWATCH: not manner.speak_up,

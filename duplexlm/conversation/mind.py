@@ -17,6 +17,9 @@ from duplexlm.model.words import Context, word_features
 from duplexlm.runtime.engine import Chances, Percept, Seat
 
 _SURELY_FAR = 0.7
+_READIER_IN_A_GROUP = (
+    0.5  # The head takes all that talk for one long turn, and would wait too long.
+)
 _SHORTEST_PROFILE, _LONGEST_PROFILE = samples(1.5), samples(8)
 
 
@@ -115,7 +118,8 @@ class Mind:
     def _starts(self, chances: Chances, stance: Stance) -> bool:
         config = self._lm.config
         if not stance.is_patient:
-            return chances.speak > config.thresholds.start_at(self.patience)
+            patience = self.patience - _READIER_IN_A_GROUP * stance.is_in_a_group
+            return chances.speak > config.thresholds.start_at(patience)
         patience = self.patience if config.patient_head else 1  # the most that it can do without
         return chances.speak_if_patient > config.thresholds.start_at(patience)
 
