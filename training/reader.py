@@ -3,6 +3,7 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,14 @@ def loss_of(reader: Reader, batch: list[Sentence]) -> Tensor:
     )
 
 
+@torch.inference_mode()
+def chances_of_orders(reader: Reader, texts: list[str]) -> list[float]:
+    """Of those that last. People do ask each other for a moment."""
+    lasting = [Order.PATIENT, Order.HUSH, Order.WATCH, Order.NAMING]
+    parts = (reader.tokenize(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH))
+    return torch.cat([reader(part)[1][:, lasting].amax(1) for part in parts]).sigmoid().tolist()
+
+
 def report(reader: Reader, sentences: Sentences, count: int = 1200) -> None:
     """By kind: how often the orders and any name are right, and the addressee in each situation."""
     marks: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
@@ -87,6 +96,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--go-on", action="store_true", help="from the reader that is there")
+    parser.add_argument("--rate", type=float, default=1, help="of learning, relative to the usual")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -99,10 +109,17 @@ def main() -> None:
     ]
     optimizer = torch.optim.AdamW([{"params": group} for group in groups], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, [1.6e-3, 5e-3], args.steps, pct_start=0.05, cycle_momentum=False
+        optimizer,
+        [1.6e-3 * args.rate, 5e-3 * args.rate],
+        args.steps,
+        pct_start=0.05,
+        cycle_momentum=False,
     )
+    sentences = Sentences(args.pack, "train")
+    if args.go_on:
+        sentences.keep_mistaken(partial(chances_of_orders, reader))
     steps = tqdm(range(args.steps), mininterval=20)
-    for _, batch in zip(steps, batches(Sentences(args.pack, "train")), strict=False):
+    for _, batch in zip(steps, batches(sentences), strict=False):
         (loss := loss_of(reader, batch)).backward()
         nn.utils.clip_grad_norm_(trained.values(), 1.0)
         optimizer.step()

@@ -3,6 +3,7 @@
 import random
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,7 +33,8 @@ KINDS = {
     "question":    (3,   "1111.1111"),
     "command":     (2,   "1111.1111"),
     "task":        (3,   "1.1......"),
-    "statement":   (4,   "10.000..."),
+    "statement":   (8,   "10.000..."),
+    "mistaken":    (9,   "1........"),  # everyday speech that the reader took for an order
     "fragment":    (1.5, "1..000..1"),
     "answer":      (1,   "1.1.0.1.."),
     "nod":         (1,   "100000.11"),
@@ -99,6 +101,12 @@ class Sentences:
             kind: [t for t in texts if split_of(t.casefold()) == ("dev" if is_dev else "train")]
             for kind, texts in _from_pack(pack, "dev" if is_dev else "train").items()
         }
+        self._lines["mistaken"] = self._lines["statement"]
+
+    def keep_mistaken(self, chances_of_orders: Callable[[list[str]], list[float]]) -> None:
+        everyday = sorted({*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length)
+        ranked = sorted(zip(chances_of_orders(everyday), everyday, strict=True), reverse=True)
+        self._lines["mistaken"] = [text for _, text in ranked[: len(ranked) // 12]]
 
     def draw(self) -> Sentence:
         rng = self._rng
@@ -232,6 +240,10 @@ class Sentences:
         return text.rstrip(".?!") + rng.choice(["", "."]) if rng.random() < 0.2 else text
 
 
+def _by_length(text: str) -> tuple[int, str]:
+    return len(text), text
+
+
 def _punctuated(text: str) -> str:
     is_question = text.lower().startswith(QUESTION_WORDS)
     return text if text[-1] in ".?!" else text + ("?" if is_question else ".")
@@ -250,7 +262,7 @@ def _from_pack(pack: Path, split: str) -> dict[str, list[str]]:
                     is_task = name == "sgd" or turn["speaker"] == "agent" or "?" in text
                     texts["task" if is_task else "statement"].append(text)
     read = [row["text"].capitalize() + "." for row in speech_rows(pack, split) if row["text"]]
-    texts["statement"] += read * 8
+    texts["statement"] += [" ".join(text.split()[:20]) for text in read] * 8
     for meeting in read_rows(pack / "timing/ami.jsonl.gz"):
         texts["meeting"] += [s["text"] for s in meeting["segments"] if len(s["text"].split()) > 3]
     return {

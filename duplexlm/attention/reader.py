@@ -19,7 +19,9 @@ _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 _LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
 # Where the sound or an interruption already speaks against it, the words must be plain.
 _LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
-_SURE_OF_AN_ORDER = 0.6  # A false one lasts, and a missed one can be said again.
+_SURE_OF = {
+    Order.PATIENT: 0.8
+}  # A false one delays every answer, and a missed one can be repeated.
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 
@@ -79,7 +81,7 @@ class Reader(nn.Module):
             Reading(
                 sentence,
                 frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
-                frozenset(each for each in Order if orders[n, each] > _SURE_OF_AN_ORDER),
+                frozenset(each for each in Order if orders[n, each] > _SURE_OF.get(each, 0.55)),
                 _name_in(texts[n], tokens.offset_mapping[n], names[n]),
                 alarms[n].logit(1e-3).item(),
             )
