@@ -24,7 +24,9 @@ class Recall:
         self._count = 0
 
     def add(self, text: str) -> None:
-        for sentence in re.split(r"(?<=[.?!])\s+|(?<=[。？！])", text):
+        """Questions hold no facts, and asking again must not make a fact's words common."""
+        sentences = re.split(r"(?<=[.?!])\s+|(?<=[。？！])", text)
+        for sentence in (each for each in sentences if not each.endswith(("?", "？"))):
             self._sentences[self._count] = sentence[:_LONGEST]
             for stem in _stems(sentence[:_LONGEST]):
                 self._numbers[stem].append(self._count)
@@ -35,7 +37,7 @@ class Recall:
                     del self._numbers[stem]
 
     def about(self, turn: str, in_view: str) -> list[str]:
-        """Oldest first, so that a later correction wins. Questions hold no facts."""
+        """Oldest first, so that a later correction wins."""
         scores, total = Counter[int](), len(self._sentences)
         for stem in sorted(_stems(turn) & self._numbers.keys()):
             if len(numbers := self._numbers[stem]) <= max(4, _RARE * total):
@@ -45,7 +47,7 @@ class Recall:
         found: dict[str, int] = {}
         for number in sorted(scores, key=lambda number: (scores[number], number), reverse=True):
             sentence = self._sentences[number]
-            if len(found) < _MOST_FOUND and sentence[-1] not in "?？" and sentence not in in_view:
+            if len(found) < _MOST_FOUND and sentence not in in_view:
                 found.setdefault(sentence, number)
         best = max((scores[number] for number in found.values()), default=0)
         return sorted((s for s in found if 2 * scores[found[s]] > best), key=found.__getitem__)

@@ -23,3 +23,8 @@ def test_an_older_fact_stands_beside_the_question_that_needs_it():
 def test_an_answer_that_it_has_repeated_is_not_shown_again():
     history = talk("Hi.", "Goodbye.", "Are you there?", "Goodbye.", "Who wrote Emma?")
     assert digest(history, []) == history[-1:]
+
+
+def test_a_fact_is_still_found_after_it_has_been_asked_for_many_times():
+    history = talk("My sister flies.", "Oh.", *["Does my sister fly?", "Yes."] * 9, "My sister?")
+    assert digest(history, [])[-1]["content"] == "My sister flies. My sister?"
