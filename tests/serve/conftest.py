@@ -15,4 +15,6 @@ def served(model, server):
 @pytest.fixture(autouse=True)
 def no_call_fails(caplog):
     yield
-    assert not [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    errors = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    # A test's own client may complain when the test breaks its socket.
+    assert not [r for r in errors if r.name != "websockets.client"]
