@@ -36,6 +36,7 @@ KINDS = {
     "statement":   (8,   "10.000..."),
     "mistaken":    (9,   "1........"),  # everyday speech that the reader took for an order
     "fragment":    (1.5, "1..000..1"),
+    "dangling":    (5,   "1..0....1"),  # a request that breaks off
     "answer":      (1,   "1.1.0.1.."),
     "nod":         (1,   "100000.11"),
     "small_talk":  (1,   "1.110...."),
@@ -73,6 +74,8 @@ _CALLS = ["{name}, {text}"] * 4 + [
 _CALLS += ["{bare}, {name}{mark}"] * 4
 _BARE_CALLS = ["{me}.", "{me}?", "Hey {me}.", "Hey, {me}!", "Okay, {me}.", "{me}, quick question."]
 _DEVICES = ["Siri", "Alexa", "Google", "Cortana", "Bixby"]
+_NEVER_LAST = "the a an my your our if whether and or but because than".split()  # noqa: SIM905
+_SELDOM_LAST = "to of for with in from about is are was i".split()  # noqa: SIM905
 _FILLERS = ["Um,", "Okay,", "So", "Oh,", "Well,", "Right,", "Yeah,", "Actually,", "Wait,", "And"]
 
 
@@ -158,7 +161,16 @@ class Sentences:
             words = self._line("question", "task", "statement", "musing").rstrip(".?!").split()
             cut = rng.randint(1, min(3, len(words)))
             return " ".join(words[:cut]) + rng.choice([" um", "...", ", uh", ", let me check.", ""])
-        return self._line(kind)
+        return self._dangling() if kind == "dangling" else self._line(kind)
+
+    def _dangling(self) -> str:
+        """Whisper may end it with any mark, but "What is it for?" is whole."""
+        while True:
+            words = self._line("question", "question", "command", "appeal", "follow_up").split()
+            begun = words[: self._rng.randrange(len(words))]
+            if len(begun) > 1 and begun[-1].lower() in _NEVER_LAST + _SELDOM_LAST:
+                marks = ["", "", "...", ".", ", um", " uh..."] + ["?"] * (begun[-1] in _NEVER_LAST)
+                return " ".join(begun) + self._rng.choice(marks)
 
     def _line(self, *kinds: str, without: str = "\n") -> str:
         kind, rng = self._rng.choice(kinds), self._rng
