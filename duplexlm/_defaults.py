@@ -5,6 +5,7 @@ PATIENCE = 0.5
 VOICE = "auto"
 PRECISION: Final = "fast"
 ASR = "openai/whisper-base"
+ENGLISH_ASR = "openai/whisper-base.en"
 LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MULTILINGUAL_LLM = "ibm-granite/granite-4.0-350m"
 ALIGNER = "facebook/wav2vec2-base-960h"

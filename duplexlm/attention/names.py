@@ -6,15 +6,16 @@ from functools import lru_cache
 from duplexlm.voice.phonemes import phonemizer_for
 
 _WORD = re.compile(r"[^\W_]+")
-_MOST_DIFFERENCE = 0.27  # of the name's length
+_MOST_DIFFERENCE, _MOST_IF_UNSURE = 0.27, 0.4  # of the name's length
 _VOWELS = "aeiouæɐɑɒɔəɚɛɜɪʊʌᵻ"
 _ALIKE = (_VOWELS, "tdɾʔ", "pb", "kɡ", "fvθ", "szθ", "ʃʒ", "mnŋ", "lɹ", "ji", "wu", "vbw")
 
 
-def marked(text: str, name: str, mark: str) -> str:
+def marked(text: str, name: str, mark: str, is_unsure: bool = False) -> str:
     """With `mark` for each word or run of words that sounds like the name."""
     words, parts = list(_WORD.finditer(text)), _WORD.findall(name)
     sound, found = _sound(" ".join(parts)), []
+    most = _MOST_IF_UNSURE if is_unsure else _MOST_DIFFERENCE
     for first, word in enumerate(words):
         for last in words[first : first + len(parts) + 1]:
             heard = text[word.start() : last.end()]
@@ -23,7 +24,7 @@ def marked(text: str, name: str, mark: str) -> str:
             # Whisper gives a capital to what it takes for a name.
             elif sound and heard[0].isupper() and not re.search(r"[,'’]", heard):
                 difference = _distance(_sound(heard), sound) / len(sound)
-                found += [(difference, word.start(), last.end())] * (difference <= _MOST_DIFFERENCE)
+                found += [(difference, word.start(), last.end())] * (difference <= most)
     spans: list[tuple[int, int]] = []
     for _, start, end in sorted(found):
         if all(end <= other_start or other_end <= start for other_start, other_end in spans):

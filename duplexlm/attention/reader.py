@@ -65,16 +65,19 @@ class Reader(nn.Module):
         )
 
     @torch.inference_mode()
-    def read(self, text: str, name: str | None = None) -> tuple[Reading, ...]:
+    def read(
+        self, text: str, name: str | None = None, is_unsure: bool = False
+    ) -> tuple[Reading, ...]:
+        """It `is_unsure` of a name that may have been misheard."""
         sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()][:_MOST_SENTENCES]
         return tuple(
             reading
             for start in range(0, len(sentences), _BATCH)
-            for reading in self._read(sentences[start : start + _BATCH], name)
+            for reading in self._read(sentences[start : start + _BATCH], name, is_unsure)
         )
 
-    def _read(self, sentences: list[str], name: str | None) -> list[Reading]:
-        texts = [marked(sentence, name, ME) if name else sentence for sentence in sentences]
+    def _read(self, sentences: list[str], name: str | None, is_unsure: bool) -> list[Reading]:
+        texts = [marked(each, name, ME, is_unsure) if name else each for each in sentences]
         tokens = self.tokenize(texts)
         addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
         return [

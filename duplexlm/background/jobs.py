@@ -63,6 +63,7 @@ class Render:
 class Transcribe:
     audio: Audio
     name: str | None = None  # the model's, if it has one
+    is_name_unsure: bool = False
 
 
 @dataclass(frozen=True, eq=False)

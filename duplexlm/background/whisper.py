@@ -1,6 +1,7 @@
 """Speech recognition with any Whisper checkpoint."""
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch import nn
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.modeling_outputs import BaseModelOutput
 
+from duplexlm import _defaults
 from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._errors import DuplexError
 from duplexlm.background.pretrained import load_pretrained
 from duplexlm.model.int8 import round_to_int8
 
@@ -115,6 +118,19 @@ class Whisper:
             output = layer(x, None)
             x = output[0] if isinstance(output, tuple) else output
         return BaseModelOutput(last_hidden_state=encoder.layer_norm(x))
+
+
+def load_recogniser(name: str, language: str, device: torch.device, fast: bool) -> Whisper:
+    if name != "auto":
+        return Whisper(name, language, device, fast)
+    if language != "en":
+        return Whisper(_defaults.ASR, language, device, fast)
+    try:
+        return Whisper(_defaults.ENGLISH_ASR, language, device, fast)
+    except DuplexError:  # An offline machine may have only the multilingual one.
+        whisper = Whisper(_defaults.ASR, language, device, fast)
+        print(f"{_defaults.ENGLISH_ASR} is out of reach. Using {_defaults.ASR}.", file=sys.stderr)
+        return whisper
 
 
 def _words(text: str) -> set[str]:

@@ -25,7 +25,7 @@ from duplexlm.attention.reader import Reader
 from duplexlm.attention.reading import Reading
 from duplexlm.background.jobs import Ask, Draft, Job, Prime, Read, Render, Result, Setup, Transcribe
 from duplexlm.background.pretrained import load_pretrained
-from duplexlm.background.whisper import Whisper
+from duplexlm.background.whisper import load_recogniser
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
@@ -55,7 +55,7 @@ class Worker:
             )
             self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
             self._render("Ready in 1 second.")
-        self._whisper = Whisper(setup.asr, setup.language, device, setup.fast)
+        self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
         self._reader = load_reader(setup.attention) if setup.attention else None
         self._llm = None
         if setup.llm:
@@ -88,15 +88,15 @@ class Worker:
             yield Result(speech=self._render(text, job.seed, *around))
         elif isinstance(job, Transcribe):
             text = self._whisper.transcribe(job.audio, name=job.name)
-            yield Result(text=text, readings=self._read(text, job.name))
+            yield Result(text=text, readings=self._read(text, job.name, job.is_name_unsure))
         elif isinstance(job, Read):
-            yield Result(readings=self._read(job.text, None))
+            yield Result(readings=self._read(job.text, None, False))
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
 
-    def _read(self, text: str, name: str | None) -> tuple[Reading, ...]:
-        return self._reader.read(text, name) if self._reader else ()
+    def _read(self, text: str, name: str | None, is_unsure: bool) -> tuple[Reading, ...]:
+        return self._reader.read(text, name, is_unsure) if self._reader else ()
 
     def _draft(self, job: Draft) -> str:
         lm, tokenizer = self._checkpoint.lm, self._checkpoint.tokenizer

@@ -37,7 +37,7 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
     parser = argparse.ArgumentParser(add_help=False)
     add = parser.add_argument_group("model").add_argument
     _add_network_flags(add)
-    add("--asr", default=_defaults.ASR, help="a Whisper name or folder; default: %(default)s")
+    add("--asr", default="auto", help="a Whisper name or folder; `auto` is base, or base.en")
     add(
         "--llm",
         default=None if bench else llm,
@@ -255,7 +255,7 @@ def _add_serve_flags(add: Callable[..., object]) -> None:
 
 def _add_speed_flags(add: Callable[..., object]) -> None:
     _add_network_flags(add)
-    add("--asr", default=_defaults.ASR, help="as for `run`")
+    add("--asr", default="auto", help="as for `run`")
     add("--llm", default="story", help="as for `run`; default: `story`, which costs nothing")
     add("--llm-model", metavar="NAME", help="as for `run`")
     add(

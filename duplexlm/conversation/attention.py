@@ -28,6 +28,7 @@ class Attention:
         self.must_give_way = False  # for the caller to carry out, and reset
         self._after_hold: Listening = "normal"
         self._of_role: dict[Order, Reading] = {}
+        self._unsure_name = ""
         self._is_invited = self._owes_nothing = self._owes_a_nod = False
         self._predates_hold = False  # Words that were under way when it began cannot end it.
 
@@ -58,6 +59,10 @@ class Attention:
     def may_backchannel(self) -> bool:
         manner = self.manner
         return manner.backchannels and manner.listening == "normal" and not manner.name
+
+    @property
+    def is_name_unsure(self) -> bool:
+        return self.manner.name == self._unsure_name
 
     @property
     def needs_words_soon(self) -> bool:
@@ -176,12 +181,21 @@ class Attention:
             Order.ACKNOWLEDGE: {"backchannels": True},
             Order.WATCH: {"speak_up": reading.text[:SPEAK_UP_LETTERS]},
             Order.UNWATCH: {"speak_up": None},
-            Order.NAMING: {"name": reading.name[:NAME_LETTERS] or self.manner.name},
+            Order.NAMING: {"name": self._name_from(reading)},
             Order.UNNAME: {"name": None},
         }
         for order in sorted(orders):
             self.change(**changes.get(order, {}))
         self._predates_hold &= Order.HOLD not in orders  # Whatever is under way came after it.
+
+    def _name_from(self, reading: Reading) -> str | None:
+        """A name that Whisper gave no capital was most likely misheard."""
+        heard = reading.name[:NAME_LETTERS]
+        if not heard.islower():
+            return heard or self.manner.name
+        if not self.manner.name:
+            self._unsure_name = heard.title()[:NAME_LETTERS]
+        return self.manner.name or self._unsure_name
 
     def _overhear(self, text: str, situation: Situation, was_named: bool) -> None:
         """Someone who speaks up in its place takes the request off its hands."""

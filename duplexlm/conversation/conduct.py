@@ -84,7 +84,8 @@ class Conduct:
             self._lookout.hear([reading for reading in watched if not reading.orders])
         attention.tick()
         self.apply_settings()
-        ears.name, ears.is_eager = attention.manner.name, attention.needs_words_soon
+        ears.name, ears.is_name_unsure = attention.manner.name, attention.is_name_unsure
+        ears.is_eager = attention.needs_words_soon
         self._insistence = max(0, self._insistence - 1) * self._dialogue.has_floor
         return " ".join(said), " ".join(overheard)
 

@@ -45,6 +45,7 @@ class Ears:
         self._distant: set[Transcribe] = set()
         self._near_frames = self._far_frames = 0
         self.name: str | None = None
+        self.is_name_unsure = False
         self.is_eager = False  # Utterances then end at shorter pauses.
         self._latest: Transcribe | None = None
         self.last_words = ""  # before this silence, from when they are recognised
@@ -142,7 +143,7 @@ class Ears:
         return [utterance for utterance in taken if utterance.text]
 
     def _transcribe(self, frames: int) -> Transcribe:
-        job = Transcribe(np.concatenate(self._frames[:frames]), self.name)
+        job = Transcribe(np.concatenate(self._frames[:frames]), self.name, self.is_name_unsure)
         self._distant |= {job} if self.sounds_distant else set()
         self._commands.append(job)
         return job

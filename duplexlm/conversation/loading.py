@@ -18,7 +18,7 @@ def load(
     model: str | os.PathLike[str] = _defaults.MODEL,
     *,
     voice: str | os.PathLike[str] = _defaults.VOICE,
-    asr: str | os.PathLike[str] = _defaults.ASR,
+    asr: str | os.PathLike[str] = "auto",
     llm: "str | os.PathLike[str] | AnswerFunction" = "auto",
     llm_model: str | None = None,
     device: str = "auto",

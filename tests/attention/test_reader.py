@@ -45,9 +45,16 @@ def test_orders(reader, text, orders, name):
     assert (reading.orders, reading.name) == (orders, name)
 
 
+def test_a_question_that_breaks_off_invites_no_answer_while_the_user_thinks(reader):
+    readings = reader.read("What is the best way to\nWhat is the best way to cook rice?")
+    assert [Situation.THINKING in each.addressed for each in readings] == [False, True]
+
+
 def test_a_name_is_found_by_its_sound():
     assert marked("Aida, ask Adam to add a line.", "Ada", "#") == "#, ask Adam to add a line."
     assert marked("Thanks, Cog Sleigh.", "Cogsley", "#") == "Thanks, #."
+    heard = [marked("Yasmin, ask Martin.", "Osming", "#", is_unsure) for is_unsure in (False, True)]
+    assert heard == ["Yasmin, ask Martin.", "#, ask Martin."]
 
 
 @pytest.mark.parametrize(

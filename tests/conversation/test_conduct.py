@@ -113,6 +113,16 @@ def test_a_preamble_names_it_and_is_not_answered(tokenizer):
     assert room.sent(Transcribe)[-1].name == "Orla"
 
 
+def test_a_name_that_was_heard_as_a_word_is_doubted_and_replaces_no_other(tokenizer):
+    room = Room(tokenizer)
+    names = []
+    for heard in ("osming", "Yasmin", "event"):
+        room.hear(order(Order.NAMING, name=heard))
+        room.hear(talk("Hello there."))
+        names.append((room.sent(Transcribe)[-1].name, room.sent(Transcribe)[-1].is_name_unsure))
+    assert names == [("Osming", True), ("Yasmin", False), ("Yasmin", False)]
+
+
 def test_an_aside_gets_no_more_than_the_opener_that_was_said_already(tokenizer):
     room = Room(tokenizer)
     room.speak()
