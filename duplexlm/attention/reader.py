@@ -19,9 +19,10 @@ _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 _LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
 # Where the sound or an interruption already speaks against it, the words must be plain.
 _LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
-_SURE_OF = {
-    Order.PATIENT: 0.8
-}  # A false one delays every answer, and a missed one can be repeated.
+# A false one delays every answer, and a missed one can be repeated.
+_SURE_OF = {Order.PATIENT: 0.8}
+# Beside "speak only when asked", a hint of a name is enough. A name that it has is worth keeping.
+_SURE_IN_AN_INTRODUCTION, _SURE_OF_RENAMING = 0.2, 0.99
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 
@@ -80,23 +81,28 @@ class Reader(nn.Module):
         texts = [marked(each, name, ME, is_unsure) if name else each for each in sentences]
         tokens = self.tokenize(texts)
         addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
+        sure_of, sure_of_name = dict.fromkeys(Order, 0.55) | _SURE_OF, 0.5
+        if name:
+            sure_of[Order.NAMING] = _SURE_OF_RENAMING
+        elif orders[:, Order.DUTY].max() > 0.9:
+            sure_of[Order.NAMING], sure_of_name = _SURE_IN_AN_INTRODUCTION, 0.01
         return [
             Reading(
                 sentence,
                 frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
-                frozenset(each for each in Order if orders[n, each] > _SURE_OF.get(each, 0.55)),
-                _name_in(texts[n], tokens.offset_mapping[n], names[n]),
+                frozenset(each for each in Order if orders[n, each] > sure_of[each]),
+                _name_in(texts[n], tokens.offset_mapping[n], names[n], sure_of_name),
                 alarms[n].logit(1e-3).item(),
             )
             for n, sentence in enumerate(sentences)
         ]
 
 
-def _name_in(text: str, offsets: Tensor, chances: Tensor) -> str:
+def _name_in(text: str, offsets: Tensor, chances: Tensor, least: float) -> str:
     """The word of the likeliest token, and any marked words next to it."""
     spans, chances = offsets.tolist(), chances * (offsets[:, 1] > 0)
     first = last = int(chances.argmax())
-    if chances[first] < 0.5:
+    if chances[first] < least:
         return ""
     while chances[first - 1] > 0.5:
         first -= 1
