@@ -21,8 +21,7 @@ _LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
 _LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
 # A false one delays every answer, and a missed one can be repeated.
 _SURE_OF = {Order.PATIENT: 0.8}
-# Beside "speak only when asked", a hint of a name is enough. A name that it has is worth keeping.
-_SURE_IN_AN_INTRODUCTION, _SURE_OF_RENAMING = 0.2, 0.99
+_HINT_OF_NAMING, _SURE_OF_RENAMING = 0.2, 0.99
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 
@@ -81,18 +80,16 @@ class Reader(nn.Module):
         texts = [marked(each, name, ME, is_unsure) if name else each for each in sentences]
         tokens = self.tokenize(texts)
         addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
-        sure_of, sure_of_name = dict.fromkeys(Order, 0.55) | _SURE_OF, 0.5
-        if name:
-            sure_of[Order.NAMING] = _SURE_OF_RENAMING
-        elif orders[:, Order.DUTY].max() > 0.9:
-            sure_of[Order.NAMING], sure_of_name = _SURE_IN_AN_INTRODUCTION, 0.01
+        sure_of = _SURE_OF | ({Order.NAMING: _SURE_OF_RENAMING} if name else {})
+        hints = names * (orders[:, Order.NAMING, None] > _HINT_OF_NAMING)
         return [
             Reading(
                 sentence,
                 frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
-                frozenset(each for each in Order if orders[n, each] > sure_of[each]),
-                _name_in(texts[n], tokens.offset_mapping[n], names[n], sure_of_name),
+                frozenset(each for each in Order if orders[n, each] > sure_of.get(each, 0.55)),
+                _name_in(texts[n], tokens.offset_mapping[n], names[n], least=0.5),
                 alarms[n].logit(1e-3).item(),
+                _name_in(texts[n], tokens.offset_mapping[n], hints[n], least=0.01),
             )
             for n, sentence in enumerate(sentences)
         ]

@@ -39,3 +39,4 @@ class Reading:
     orders: frozenset[Order] = frozenset()
     name: str = ""  # that it gives the model
     alarm: float = -math.inf  # log odds that it tells of a danger
+    possible_name: str = ""  # which counts if the rest of an introduction follows

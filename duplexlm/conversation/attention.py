@@ -28,7 +28,7 @@ class Attention:
         self.must_give_way = False  # for the caller to carry out, and reset
         self._after_hold: Listening = "normal"
         self._of_role: dict[Order, Reading] = {}
-        self._unsure_name = ""
+        self._unsure_name = self._possible_name = ""
         self._is_invited = self._owes_nothing = self._owes_a_nod = False
         self._predates_hold = False  # Words that were under way when it began cannot end it.
 
@@ -88,7 +88,10 @@ class Attention:
         """Returns the sentences that were meant for it, and those that it only overheard."""
         situation, obeyed = self._situation(utterance), set[Order]()
         kept, overheard, ordering = list[Reading](), list[Reading](), list[Reading]()
+        earlier, self._possible_name = self._possible_name, ""
         for reading in utterance.readings:
+            self._possible_name = reading.possible_name or self._possible_name
+            reading = self._as_introduction(reading, self._possible_name or earlier)
             if orders := self._orders_in(reading, situation):
                 self._obey(orders, reading)
                 obeyed |= orders
@@ -149,6 +152,12 @@ class Attention:
         asides = [each for each in utterance.readings if Situation.ALONE not in each.addressed]
         is_aside = 2 * len(_text(asides)) > len(utterance.text)
         return Situation.DISTANT if is_aside else Situation.ALONE
+
+    def _as_introduction(self, reading: Reading, name: str) -> Reading:
+        """After "This is Ada", "Speak only when we ask you" shows who was meant."""
+        if Order.DUTY not in reading.orders or self.manner.name or not name:
+            return reading
+        return replace(reading, orders=reading.orders | {Order.NAMING}, name=name)
 
     def _orders_in(self, reading: Reading, situation: Situation) -> set[Order]:
         if not self.filters:

@@ -45,13 +45,9 @@ def test_orders(reader, text, orders, name):
     assert (reading.orders, reading.name) == (orders, name)
 
 
-def test_an_introduction_makes_a_name_likelier(reader):
-    alone, before_a_duty = (
-        reader.read(text)[0]
-        for text in ("This is Ada.", "This is Ada. Only speak when we ask you.")
-    )
-    assert Order.NAMING not in alone.orders
-    assert (before_a_duty.orders, before_a_duty.name) == ({Order.NAMING}, "Ada")
+def test_words_that_may_introduce_it_only_hint_at_a_name(reader):
+    (reading,) = reader.read("This is Ada.")
+    assert (reading.orders, reading.possible_name) == (set(), "Ada")
 
 
 def test_a_question_that_breaks_off_invites_no_answer_while_the_user_thinks(reader):

@@ -113,6 +113,17 @@ def test_a_preamble_names_it_and_is_not_answered(tokenizer):
     assert room.sent(Transcribe)[-1].name == "Orla"
 
 
+@pytest.mark.parametrize(("between", "name"), [(0, "Ada"), (1, None)])
+def test_a_possible_name_counts_if_a_duty_follows_at_once(tokenizer, between, name):
+    room = Room(tokenizer)
+    room.hear(Reading("This is Ada.", possible_name="Ada"))
+    assert room.conduct.attention.manner.name is None
+    for _ in range(between):
+        room.hear(talk("Hello there."))
+    room.hear(order(Order.DUTY))
+    assert room.conduct.attention.manner.name == name
+
+
 def test_a_name_that_was_heard_as_a_word_is_doubted_and_replaces_no_other(tokenizer):
     room = Room(tokenizer)
     names = []
