@@ -14,9 +14,9 @@ from duplexlm.train.inspection import Inspected, inspect
 from duplexlm.train.transcripts import AGENT, USER
 
 _NOTES = {
-    "untranscribed": "have no transcript, so `finetune` will make one with Whisper",
-    "untimed": 'have no word times, which takes `pip install "duplexlm[align]"`',
-    "unanswered": "have no turn of the user's that the agent answered",
+    "untranscribed": "with no transcript; `finetune` will make one with Whisper",
+    "untimed": 'with no word times, which takes `pip install "duplexlm[align]"`',
+    "unanswered": "with no turn of the user's that the agent answered",
 }
 
 
@@ -49,7 +49,7 @@ class _Tally:
         floor = find_floor(recording.speech(AGENT), recording.speech(USER), transcript.actions)
         self._seconds += recording.seconds
         self._gaps += floor.gaps
-        self.counts.update(
+        self.counts += Counter(
             recordings=1,
             agent=len(floor.agent_backchannels),
             user=len(floor.user_backchannels),

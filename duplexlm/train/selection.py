@@ -38,7 +38,7 @@ def select(
         held_out, training = [], ordered
     hours = sum(each.frames for each in ordered) * TICK_S / 3600
     _log.info(
-        "%d recordings, %.2f hours; %d held out for validation.", len(ordered), hours, len(held_out)
+        "Recordings: %d, %.2f hours; %d held out to validate.", len(ordered), hours, len(held_out)
     )
     if not held_out:
         _log.warning("With none held out, the closing figures are for what it trained on.")

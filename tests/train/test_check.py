@@ -75,7 +75,8 @@ def test_what_is_harmless_is_forgiven(check, calls, tmp_path):
     (tmp_path / "._a.WAV").write_text("Finder's")
     status, out, _ = check(tmp_path)
     assert (status, "3, 0.01 hours" in out, "0% of 3 changes" in out) == (0, True, True)
-    assert "1 have no transcript" in out and "median 0.4" in out
+    assert "1 with no transcript" in out and "median 0.4" in out
+    assert "1 with no transcript" in check(tmp_path / "more")[1]
 
 
 def test_j_moshis_words_with_the_agent_on_the_right(check, calls, tmp_path):
