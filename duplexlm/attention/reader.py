@@ -17,8 +17,8 @@ ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 # One to one, a turn that goes unanswered is worse than an aside that gets an answer.
 _LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
-# Where the sound or an interruption already speaks against it, the words must be plain.
-_LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7}
+# Where the sound, an interruption or an order already speaks against it, the words must be plain.
+_LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7, Situation.THINKING: 0.7}
 # A false one delays every answer, and a missed one can be repeated.
 _SURE_OF = {Order.PATIENT: 0.8}
 _HINT_OF_NAMING, _SURE_OF_RENAMING = 0.2, 0.99

@@ -13,7 +13,7 @@ from duplexlm.conversation.ears import Ears, Utterance
 from duplexlm.conversation.manner import Listening, Manner
 from duplexlm.conversation.turns import Turns
 
-_LONGEST_NOD = 2  # words
+_LONGEST_NOD, _LONGEST_REASON = 2, 10  # words
 _UNDONE_BY = {
     Order.PATIENT: Order.PROMPT,
     Order.HUSH: Order.ACKNOWLEDGE,
@@ -107,6 +107,9 @@ class Attention:
 
         if Order.NAMING in obeyed or (overheard and self.manner.name):
             self._overhear(_text(overheard), situation, was_named=Order.NAMING in obeyed)
+        if Order.PATIENT in obeyed and _is_only_a_reason(kept):
+            self._dialogue.overhear(_text(kept))
+            kept, ordering = [], ordering + kept
         if kept and (Order.HOLD not in obeyed or Situation.THINKING in kept[-1].addressed):
             self._end_hold()
         if words := _text([*kept, *(each for each in ordering if Order.HOLD in each.orders)]):
@@ -154,7 +157,7 @@ class Attention:
         return Situation.DISTANT if is_aside else Situation.ALONE
 
     def _as_introduction(self, reading: Reading, name: str) -> Reading:
-        """After "This is Ada", "Speak only when we ask you" shows who was meant."""
+        """After "Meet Ada", "Speak only when we ask you" shows who was meant."""
         if Order.DUTY not in reading.orders or self.manner.name or not name:
             return reading
         return replace(reading, orders=reading.orders | {Order.NAMING}, name=name)
@@ -216,6 +219,12 @@ class Attention:
     def _end_hold(self) -> None:
         if self.manner.listening == "hold" and not self._predates_hold:
             self.change(listening=self._after_hold)
+
+
+def _is_only_a_reason(readings: Sequence[Reading]) -> bool:
+    """Such as "I need to think", which wants no answer."""
+    asks = any(Situation.THINKING in reading.addressed for reading in readings)
+    return not asks and 0 < len(_text(readings).split()) <= _LONGEST_REASON
 
 
 def _text(readings: Sequence[Reading]) -> str:

@@ -80,7 +80,8 @@ class Conduct:
             overheard += [reading.text for reading in others]
             if its and not others:
                 self._mind.know_user(utterance.audio)
-            watched = utterance.readings if attention.manner.name else its
+            is_background = utterance.sounds_distant and not attention.manner.name
+            watched = its if is_background else utterance.readings
             self._lookout.hear([reading for reading in watched if not reading.orders])
         attention.tick()
         self.apply_settings()

@@ -46,12 +46,12 @@ def test_orders(reader, text, orders, name):
 
 
 def test_words_that_may_introduce_it_only_hint_at_a_name(reader):
-    (reading,) = reader.read("This is Ada.")
-    assert (reading.orders, reading.possible_name) == (set(), "Ada")
+    (reading,) = reader.read("Everyone, meet Ada.")
+    assert (reading.name, reading.possible_name) == ("", "Ada")
 
 
 def test_a_question_that_breaks_off_invites_no_answer_while_the_user_thinks(reader):
-    readings = reader.read("What is the best way to\nWhat is the best way to cook rice?")
+    readings = reader.read("Can you tell me the\nCan you tell me the time?")
     assert [Situation.THINKING in each.addressed for each in readings] == [False, True]
 
 

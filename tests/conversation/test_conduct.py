@@ -124,6 +124,20 @@ def test_a_possible_name_counts_if_a_duty_follows_at_once(tokenizer, between, na
     assert room.conduct.attention.manner.name == name
 
 
+def test_the_reason_for_an_order_is_remembered_and_not_answered(tokenizer):
+    room = Room(tokenizer)
+    room.hear(order(Order.PATIENT), talk("I need to think."))
+    assert not room.may_start
+    assert [each["content"] for each in room.dialogue.history.messages] == ["I need to think."]
+
+
+def test_it_watches_what_is_said_during_a_hold(tokenizer):
+    room = Room(tokenizer, speak_up="Warn me.", listening="hold")
+    room.conduct.receive(room.sent(Prime)[-1], Result())
+    room.hear(aside("I'll light a match."))
+    assert contents(room.sent(Ask)[0]) == ["I'll light a match."]
+
+
 def test_a_name_that_was_heard_as_a_word_is_doubted_and_replaces_no_other(tokenizer):
     room = Room(tokenizer)
     names = []
