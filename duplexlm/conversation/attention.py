@@ -196,6 +196,8 @@ class Attention:
             Order.NAMING: {"name": self._name_from(reading)},
             Order.UNNAME: {"name": None},
         }
+        if Order.NAMING in orders and reading.name.islower() and not self.manner.name:
+            self._unsure_name = changes[Order.NAMING]["name"]
         for order in sorted(orders):
             self.change(**changes.get(order, {}))
         self._predates_hold &= Order.HOLD not in orders  # Whatever is under way came after it.
@@ -203,11 +205,9 @@ class Attention:
     def _name_from(self, reading: Reading) -> str | None:
         """A name that Whisper gave no capital was most likely misheard."""
         heard = reading.name[:NAME_LETTERS]
-        if not heard.islower():
-            return heard or self.manner.name
-        if not self.manner.name:
-            self._unsure_name = heard.title()[:NAME_LETTERS]
-        return self.manner.name or self._unsure_name
+        if heard.islower():
+            return self.manner.name or heard.title()[:NAME_LETTERS]
+        return heard or self.manner.name
 
     def _overhear(self, text: str, situation: Situation, was_named: bool) -> None:
         """Someone who speaks up in its place takes the request off its hands."""
