@@ -7,10 +7,10 @@ from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE
 from duplexlm._errors import DuplexError
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.conversation import Conversation
-    from duplexlm.conversation.event import Event
-    from duplexlm.conversation.loading import load
-    from duplexlm.conversation.model import Model
+    from duplexlm.dialogue.conversation import Conversation
+    from duplexlm.dialogue.event import Event
+    from duplexlm.dialogue.loading import load
+    from duplexlm.dialogue.model import Model
 
 __all__ = ["FRAME_SAMPLES", "SAMPLE_RATE", "Conversation", "DuplexError", "Event", "Model", "load"]
 
@@ -21,4 +21,4 @@ _LAZY = {"Conversation": "conversation", "Event": "event", "Model": "model", "lo
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'duplexlm' has no attribute '{name}'")
-    return getattr(import_module(f"duplexlm.conversation.{_LAZY[name]}"), name)
+    return getattr(import_module(f"duplexlm.dialogue.{_LAZY[name]}"), name)

@@ -9,21 +9,12 @@ import duplexlm
 from duplexlm._audio import read_channels
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.model.checkpoint import locate
-from duplexlm.voice.piper import Piper
+from duplexlm.tts.piper import Piper
 from tests.llm_server import LLMServer
 
 # Each of the two workers loads a model once at most, and keeps to one core.
-_WITHOUT_THE_MODEL = {
-    "attention",
-    "background",
-    "bench",
-    "codec",
-    "large",
-    "model",
-    "runtime",
-    "train",
-    "voice",
-}
+_WITH_THE_MODEL = {"cli", "dialogue", "serve", "tests"}
+_MODEL_FIXTURES = {"model", "piper_model"}
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -32,7 +23,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(str(item.path.parent.name in _WITHOUT_THE_MODEL)))
+        needs_it = item.path.parent.name in _WITH_THE_MODEL or _MODEL_FIXTURES & {
+            *item.fixturenames
+        }
+        item.add_marker(pytest.mark.xdist_group(str(not needs_it)))
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +87,7 @@ def shared_model(model, piper_model, server, monkeypatch):
     )
     for each in (model, piper_model):
         monkeypatch.setattr(each, "close", lambda: None)
-        monkeypatch.setattr(each._engine, "stages", dict(each._engine.stages))
+        monkeypatch.setattr(each._backend, "stages", dict(each._backend.stages))
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from torch import Tensor
 from tqdm import trange
 
 from duplexlm._clock import SAMPLE_RATE, TICK_S, Audio, samples, ticks
-from duplexlm.attention.bearing import Bearing
-from duplexlm.attention.files import write_part
-from duplexlm.attention.reader import ENCODER
+from duplexlm.addressee.classifier import ENCODER
+from duplexlm.addressee.files import write_part
+from duplexlm.addressee.off_axis import OffAxisDetector
 from training import sounds
 from training.clips import Clip
 from training.lines import Lines, phone
@@ -132,7 +132,9 @@ def _in_room(speech: Audio, room: Audio, wet: float) -> Audio:
     return (1 - wet) * speech + wet * echoing
 
 
-def examples(bearing: Bearing, rooms: Rooms, count: int) -> tuple[list[Tensor], list[list[Event]]]:
+def examples(
+    bearing: OffAxisDetector, rooms: Rooms, count: int
+) -> tuple[list[Tensor], list[list[Event]]]:
     rows, events = [], []
     for number in trange(count, mininterval=20):
         turn, track, labels, its = rooms.compose(np.random.default_rng(number))
@@ -162,7 +164,7 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    bearing = Bearing()
+    bearing = OffAxisDetector()
     (held, events), (training, _) = (
         examples(bearing, Rooms(args.pack, args.synthetic, split), count)
         for split, count in (("dev", 500), ("train", args.rooms))

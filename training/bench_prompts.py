@@ -16,7 +16,7 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE, samples
 from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import FORMAT_VERSION, SHIPPED, Prompt
-from duplexlm.voice.english import spoken
+from duplexlm.tts.english import spoken
 from training import bench_wording
 from training.bench_conduct import conduct_prompts
 from training.bench_set import VOICES

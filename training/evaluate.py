@@ -13,7 +13,7 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 import duplexlm
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, Audio, samples
-from duplexlm.background.whisper import Whisper
+from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import converse
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate

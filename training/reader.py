@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
-from duplexlm.attention.files import read_part, write_part
-from duplexlm.attention.reader import ENCODER, Reader
-from duplexlm.attention.reading import Order, Situation
-from duplexlm.background.pretrained import load_pretrained
+from duplexlm.addressee.classifier import ENCODER, SentenceClassifier
+from duplexlm.addressee.files import read_part, write_part
+from duplexlm.addressee.sentence import Order, Situation
+from duplexlm.model.pretrained import load_pretrained
 from duplexlm.train.lora import SCALING, LoraLinear
 from training.sentences import Sentence, Sentences
 
@@ -25,13 +25,13 @@ _MAY_ALARM = ("aside", "broadcast", "watch", "role")
 _ADAPTED = ("query", "value", "intermediate.dense", "output.dense")
 
 
-def new_reader() -> Reader:
+def new_reader() -> SentenceClassifier:
     encoder, tokenizer = load_pretrained(ENCODER, torch.device("cpu"), AutoModel, AutoTokenizer)
     encoder.requires_grad_(False)
     for name, module in list(encoder.named_modules()):
         if isinstance(module, nn.Linear) and name.endswith(_ADAPTED):
             encoder.set_submodule(name, LoraLinear(module, _RANK))
-    reader = Reader(encoder, tokenizer)
+    reader = SentenceClassifier(encoder, tokenizer)
     names = tokenizer.convert_tokens_to_ids(["ada", "sam", "alexa", "robin", "max", "maya"])
     reader.me.data = encoder.get_input_embeddings().weight[names].mean(0)
     reader.orders.bias.data.fill_(-3)
@@ -47,7 +47,7 @@ def batches(sentences: Sentences) -> Iterator[list[Sentence]]:
         yield from (drawn[n * _BATCH :][:_BATCH] for n in rng.permutation(_SORTED_TOGETHER))
 
 
-def loss_of(reader: Reader, batch: list[Sentence]) -> Tensor:
+def loss_of(reader: SentenceClassifier, batch: list[Sentence]) -> Tensor:
     tokens = reader.tokenize([each.text for each in batch])
     addressed, orders, alarms, names = reader(tokens)
     marks = np.array([list(each.addressed) for each in batch])
@@ -68,18 +68,18 @@ def loss_of(reader: Reader, batch: list[Sentence]) -> Tensor:
 
 
 @torch.inference_mode()
-def chances_of_orders(reader: Reader, texts: list[str]) -> list[float]:
+def chances_of_orders(reader: SentenceClassifier, texts: list[str]) -> list[float]:
     """Of those that last. People do ask each other for a moment."""
     lasting = [Order.PATIENT, Order.HUSH, Order.WATCH, Order.NAMING]
     parts = (reader.tokenize(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH))
     return torch.cat([reader(part)[1][:, lasting].amax(1) for part in parts]).sigmoid().tolist()
 
 
-def report(reader: Reader, sentences: Sentences, count: int = 1200) -> None:
+def report(reader: SentenceClassifier, sentences: Sentences, count: int = 1200) -> None:
     """By kind: how often the orders and any name are right, and the addressee in each situation."""
     marks: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for sentence in (sentences.draw() for _ in range(count)):
-        reading, its = reader.eval().read(sentence.text)[0], marks[sentence.kind]
+        reading, its = reader.eval().classify(sentence.text)[0], marks[sentence.kind]
         is_named = not sentence.name or reading.name == sentence.name
         its["orders"].append(reading.orders == sentence.orders and is_named)
         its["alarm"].append((reading.alarm > 0) == (sentence.kind == "alarming"))

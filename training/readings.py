@@ -16,7 +16,7 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
 from duplexlm.train.transcripts import AGENT
-from duplexlm.voice.english import spoken
+from duplexlm.tts.english import spoken
 from training import wording
 from training.pack import read_rows, split_of
 from training.teacher import Teacher

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
-from duplexlm.voice.piper import Piper
+from duplexlm.tts.piper import Piper
 from training.pack import read_rows
 from training.wording import BACKCHANNELS, LEAD_INS, OPENERS
 

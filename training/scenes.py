@@ -15,7 +15,7 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE, TICK_S, samples
 from duplexlm._files import atomic
 from duplexlm.train.activity import Span
-from duplexlm.voice.speech import Speech
+from duplexlm.tts.speech import Speech
 from training.clips import Clip
 from training.lines import Lines
 from training.pack import read_audio

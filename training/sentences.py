@@ -10,8 +10,8 @@ from pathlib import Path
 from rapidfuzz import fuzz, process
 from wordfreq import top_n_list
 
-from duplexlm.attention.reader import ME
-from duplexlm.attention.reading import Order
+from duplexlm.addressee.classifier import ME
+from duplexlm.addressee.sentence import Order
 from training import wording
 from training.pack import read_rows, speech_rows, split_of
 from training.patterns import PATTERNS, vary

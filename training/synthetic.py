@@ -13,7 +13,7 @@ from tqdm import trange
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import atomic, hub_file
-from duplexlm.voice.piper import Piper
+from duplexlm.tts.piper import Piper
 from training.pack import read_rows
 
 BACKCHANNELS = [

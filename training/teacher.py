@@ -12,7 +12,7 @@ import torch
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import hub_file
-from duplexlm.voice.phonemes import phonemizer_for
+from duplexlm.tts.phonemes import phonemizer_for
 from training.vocoder import INPUTS, Vocoder
 
 Timed = tuple[str, float, float]

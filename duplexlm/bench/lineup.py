@@ -10,7 +10,7 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm._language import default_llm
-from duplexlm.attention.files import FILES as ATTENTION_FILES
+from duplexlm.addressee.files import FILES as ATTENTION_FILES
 from duplexlm.bench import baselines
 from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.scripted import CONTROLS, control
@@ -18,8 +18,8 @@ from duplexlm.bench.system import Listener, System
 from duplexlm.codec.weights import weights_path
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.source import find
-from duplexlm.native import voice as native
-from duplexlm.voice.piper import piper_voice
+from duplexlm.tts.native import voice as native
+from duplexlm.tts.piper import piper_voice
 
 BASELINES = ("silero", "smart-turn")
 _OTHER_PATIENCE = (0.15, 0.85)

@@ -19,7 +19,7 @@ from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
 from duplexlm._errors import DuplexError, gist
 from duplexlm._wire import Format, OpusReader, OpusWriter
 from duplexlm.bench.system import STOP_S, Listener, System, audible_spans
-from duplexlm.delegation.story import STORY
+from duplexlm.llm.story import STORY
 
 _CHUNK = samples(0.02)
 _OPENING_S, _STALL_S = 30, 1.0

@@ -9,9 +9,9 @@ import numpy as np
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm.bench.lines import looped
 from duplexlm.bench.system import Listener, System
-from duplexlm.conversation.clauses import ClauseSplitter
-from duplexlm.delegation.story import STORY
-from duplexlm.voice.piper import Piper
+from duplexlm.dialogue.clauses import ClauseSplitter
+from duplexlm.llm.story import STORY
+from duplexlm.tts.piper import Piper
 
 CHUNK = 768  # 32 ms, which is one window of Silero's
 _FADE_OUT = np.linspace(1, 0, CHUNK, dtype=np.float32) ** 2

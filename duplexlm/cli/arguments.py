@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from duplexlm import _defaults
-from duplexlm.cli import training_flags, values
+from duplexlm.cli import bench_flags, serve_flags, speed_flags, training_flags, values
 
 
 def _add_network_flags(add: Callable[..., object]) -> None:
@@ -125,53 +125,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = commands.add_parser(
         "bench", parents=[_model_flags(bench=True)], help=about, description=about
     ).add_argument
-    add(
-        "scenes",
-        metavar="SCENES",
-        nargs="?",
-        help="a .json manifest, a stereo call, or a folder of calls; default: the shipped set. "
-        "Or a server's URL, to score it on that set",
-    )
-    add("-o", "--output", metavar="FOLDER", default="bench", help="default: %(default)s")
-    add(
-        "--suites",
-        nargs="+",
-        choices=_defaults.SUITES + _defaults.CONDUCT_SUITES,
-        metavar="SUITE",
-        help="of: %(choices)s; default: the first five, or `turns` alone if SCENES are given",
-    )
-    add(
-        "--systems",
-        nargs="+",
-        metavar="SYSTEM",
-        help="checkpoints, servers' URLs, silero, smart-turn, silent, always, metronome; "
-        "default: --model and all of those",
-    )
-    add(
-        "--lines",
-        nargs="+",
-        choices=_defaults.LINES,
-        default=_defaults.LINES,
-        metavar="LINE",
-        help="default, all of: %(choices)s",
-    )
-    add(
-        "--limit",
-        type=values.limit,
-        default=10,
-        metavar="N|all",
-        help="conversations per line, or of each kind; default: %(default)s",
-    )
-    add("--split", choices=["test", "tune"], default="test", help="whose speech; default: test")
-    add("--no-curve", action="store_true", help="skip the runs at other settings of patience")
-    add("--agent-channel", choices=["left", "right"], default="left", help="in your own calls")
-    add(
-        "--llm-delay",
-        type=values.seconds,
-        default=0.5,
-        metavar="S",
-        help="the LLM's simulated delay; default: %(default)s",
-    )
+    bench_flags.add_flags(add)
     about = "answer a folder of Full-Duplex-Bench v1 or v1.5 in place"
     add = commands.add_parser(
         "fdb", parents=[_model_flags()], help=about, description=about
@@ -190,9 +144,11 @@ def make_parser() -> argparse.ArgumentParser:
 
     about = "serve a web page, Moshi's protocol, and OpenAI Realtime and Live"
     serve = commands.add_parser("serve", parents=[_model_flags()], help=about, description=about)
-    _add_serve_flags(serve.add_argument)
+    serve_flags.add_flags(serve.add_argument)
     about = "time the tick, and find how many conversations this machine can hold"
-    _add_speed_flags(commands.add_parser("speed", help=about, description=about).add_argument)
+    add = commands.add_parser("speed", help=about, description=about).add_argument
+    _add_network_flags(add)
+    speed_flags.add_flags(add)
     for name, about, add_flags in [
         (
             "check",
@@ -213,80 +169,3 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_delay_flag(add: Callable[..., object]) -> None:
     about = "fix the background's simulated delay, so that a run repeats exactly"
     add("--llm-delay", type=values.seconds, metavar="S", help=about)
-
-
-def _add_serve_flags(add: Callable[..., object]) -> None:
-    add("--host", default="127.0.0.1", help="default: %(default)s, which is this machine alone")
-    add("--port", type=values.port, default=8998, help="default: %(default)s; 0 takes any free one")
-    add(
-        "--max-conversations",
-        type=values.conversations,
-        default=_defaults.SLOTS,
-        metavar="N",
-        help="refuse callers beyond these; `duplexlm speed` finds N; default: %(default)s",
-    )
-    add("--token", help="what callers must send; default: DUPLEXLM_TOKEN, or none")
-    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
-    add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
-    add(
-        "--allow-origin",
-        action="append",
-        default=[],
-        metavar="URL",
-        help="let pages from there connect; may be repeated",
-    )
-    for flag, kind, default, meaning in [
-        (
-            "--idle-seconds",
-            values.seconds,
-            _defaults.IDLE_S,
-            "hang up on a silent client",
-        ),
-        ("--drain-seconds", values.seconds, 25, "how long calls may go on after SIGTERM"),
-        (
-            "--client-wait",
-            values.wait,
-            _defaults.CLIENT_WAIT_S,
-            "how long Live clients may think",
-        ),
-    ]:
-        add(flag, type=kind, default=default, metavar="S", help=f"{meaning}; default: {default:g}")
-
-
-def _add_speed_flags(add: Callable[..., object]) -> None:
-    _add_network_flags(add)
-    add("--asr", default="auto", help="as for `run`")
-    add("--llm", default="story", help="as for `run`; default: `story`, which costs nothing")
-    add("--llm-model", metavar="NAME", help="as for `run`")
-    add(
-        "--conversations",
-        type=values.conversations,
-        nargs="+",
-        default=[1, 2, 4, 8, 16, 32, 64],
-        metavar="N",
-        help="batch sizes, up to the first that runs late; default: 1, 2, 4 and so on to 64",
-    )
-    add(
-        "--doing",
-        nargs="+",
-        choices=["listening", "speaking", "conversing"],
-        default=["listening", "speaking"],
-        metavar="WHAT",
-        help="of: %(choices)s; default: the first two",
-    )
-    add(
-        "--seconds",
-        type=values.seconds,
-        default=10,
-        metavar="S",
-        help="per figure; default: 10",
-    )
-    add(
-        "--minutes",
-        type=values.minutes,
-        metavar="N",
-        help="also compare minute N of a conversation with minute 3",
-    )
-    add("--no-peers", action="store_true", help="leave out moshi, transformers and rustymimi")
-    add("--int8", action="store_true", help="8-bit weights, where --model names a config")
-    add("-o", "--output", metavar="FILE.json", help="also save the figures")

@@ -10,7 +10,7 @@ import numpy as np
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
 from duplexlm._files import atomic
-from duplexlm.conversation.event import Event
+from duplexlm.dialogue.event import Event
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

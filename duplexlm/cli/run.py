@@ -19,7 +19,7 @@ from duplexlm.cli.loading import load_model, open_conversation
 from duplexlm.cli.plan import Task, plan
 from duplexlm.cli.plot import Timeline
 from duplexlm.cli.terminal import Transcript, complain, console, plain, progress_bar
-from duplexlm.conversation.event import Event
+from duplexlm.dialogue.event import Event
 
 _LONGEST_TAIL_S = 60
 _TIME_TO_ANSWER_S = 6.0  # It waits this long after "let me check".

@@ -63,7 +63,7 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
     with duplexlm.load(**loading) as model:
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
-        room = getattr(model._engine, "room", max(args.conversations))
+        room = getattr(model._backend, "room", max(args.conversations))
         workloads = Workloads(model, device, read_channels(SAMPLE)[:, 0])
         for size in _until_late([min(n, room) for n in args.conversations], report):
             for doing in args.doing:

@@ -18,7 +18,7 @@ from duplexlm.cli.loading import load_model, open_conversation
 from duplexlm.cli.recorder import Recorder
 from duplexlm.cli.sound_card import Microphone, Speaker, device_list
 from duplexlm.cli.terminal import Transcript, console, errors
-from duplexlm.conversation.event import Event
+from duplexlm.dialogue.event import Event
 
 _CHECK_S = 1.0
 _SILENT_DB = -90

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from duplexlm.conversation.event import Event
+from duplexlm.dialogue.event import Event
 
 _TOOL_LETTERS = 200
 
@@ -31,7 +31,7 @@ def progress_bar() -> Progress:
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if not record.name.startswith("duplexlm.conversation"):  # Those are events' errors too.
+        if not record.name.startswith("duplexlm.dialogue"):  # Those are events' errors too.
             style = "yellow" if record.levelno >= logging.WARNING else "dim"
             errors.print("\n".join(map(plain, self.format(record).splitlines())), style=style)
 

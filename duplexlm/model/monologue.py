@@ -36,7 +36,7 @@ def lay_out_whole(
     return lay_out(moved[::-1], frames, tokenizer)
 
 
-class Reader:
+class TokenDecoder:
     """Tokens back to text, a piece at a time. Bytes wait for the rest of their character."""
 
     def __init__(self, tokenizer: SentencePieceProcessor) -> None:

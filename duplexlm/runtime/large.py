@@ -17,10 +17,10 @@ from duplexlm.model.int8 import round_to_int8
 from duplexlm.model.kyutai import Q8_WEIGHTS, WEIGHTS
 from duplexlm.model.source import Source
 from duplexlm.model.weights import empty_lm
-from duplexlm.runtime.duet import Duet
-from duplexlm.runtime.engine import Engine
 from duplexlm.runtime.generator import Generator
 from duplexlm.runtime.graphs import accelerator_for
+from duplexlm.runtime.mini import MiniBackend
+from duplexlm.runtime.moshi import MoshiBackend
 from duplexlm.runtime.stage import to_bfloat16
 from duplexlm.runtime.voice_prompts import DEFAULT_VOICE, load_voice_prompt, packaged_voices
 
@@ -64,14 +64,14 @@ def room_for(source: Source, device: torch.device, precision: str, warns: bool =
     return max(1, room - 1)  # Two conversations change places through the room of a third.
 
 
-def load_duet(
+def load_backend(
     source: Source,
     device: torch.device,
     precision: str,
     temperature: float | None,
     voice: str | None,
-    listener: Engine | None,
-) -> tuple[Duet, Checkpoint]:
+    listener: MiniBackend | None,
+) -> tuple[MoshiBackend, Checkpoint]:
     packaged = packaged_voices(source) if source.config.takes_prompts else {}
     voice = voice or (DEFAULT_VOICE if DEFAULT_VOICE in packaged else None)
     fitting = room_for(source, device, precision, warns=False)
@@ -83,7 +83,9 @@ def load_duet(
         prompt = (
             load_voice_prompt(voice, packaged, generator.lm, generator.encoder) if voice else None
         )
-    return Duet(generator, checkpoint.tokenizer, listener, room, prompt, packaged), checkpoint
+    return MoshiBackend(
+        generator, checkpoint.tokenizer, listener, room, prompt, packaged
+    ), checkpoint
 
 
 def load_generator(

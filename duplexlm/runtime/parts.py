@@ -12,9 +12,9 @@ from duplexlm.codec.mimi import CODEBOOKS, Decoder, Encoder
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.codec.weights import load_decoder, load_encoder, weights_path
 from duplexlm.model.checkpoint import load_checkpoint
-from duplexlm.native import voice
-from duplexlm.native.depth import Depth
 from duplexlm.runtime.temporal import Temporal
+from duplexlm.tts.native import voice
+from duplexlm.tts.native.depth import Depth
 
 Part = Literal["encoder", "temporal", "depth", "decoder"]
 Network = Encoder | Temporal | Depth | Decoder
@@ -22,7 +22,7 @@ Network = Encoder | Temporal | Depth | Decoder
 _MIMI = ["codec/layers.py", "codec/mimi.py", "codec/state.py", "codec/weights.py"]
 _SOURCES = {
     "temporal": ["model/lm.py", "model/transformer.py", "model/endings.py", "runtime/temporal.py"],
-    "depth": ["native/depth.py", "native/block.py"],
+    "depth": ["tts/native/depth.py", "tts/native/block.py"],
 }
 _WEIGHTS = {"temporal": ("config.json", "model.safetensors"), "depth": voice.FILES}
 

@@ -18,7 +18,7 @@ from duplexlm.serve.faults import BROKEN, PAST_A_LIMIT, Hangup
 from duplexlm.serve.hub import Hub, Line, Order, Tick
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.steering import Steering
+    from duplexlm.dialogue.steering import Steering
 
 _log = logging.getLogger(__name__)
 FAILED = "The language model, recognition or the voice failed. The server's log has the cause."

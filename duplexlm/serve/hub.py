@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from duplexlm._clock import TICK_S, Audio
 from duplexlm._errors import DuplexError, PromptError
-from duplexlm.conversation.event import Event
+from duplexlm.dialogue.event import Event
 from duplexlm.serve.backlog import Backlog, Frame
 from duplexlm.serve.faults import BROKEN, GOING_AWAY, PAST_A_LIMIT, Hangup
 from duplexlm.serve.metrics import Metrics
 from duplexlm.serve.settings import Settings
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.model import Model
-    from duplexlm.conversation.steering import Hearing, Steering
+    from duplexlm.api import Model
+    from duplexlm.dialogue.steering import Hearing, Steering
 
 _log = logging.getLogger(__name__)
 _LONGEST_SLEEP_S = 0.1
@@ -118,7 +118,7 @@ class Hub:
     def run(self, model: "Model", on_ready: Callable[[], object]) -> None:
         """Raises DuplexError if the model can serve nobody any more."""
         self._open(model, None).conversation.close()  # Bad settings fail here, not at each caller.
-        self._slots = min(self._slots, getattr(model._engine, "room", self._slots))
+        self._slots = min(self._slots, getattr(model._backend, "room", self._slots))
         self._model = model
         on_ready()
         try:
@@ -131,7 +131,7 @@ class Hub:
             self._close_left()
 
     def _open(self, model: "Model", seed: int | None) -> "Steering":
-        from duplexlm.conversation.steering import Steering
+        from duplexlm.dialogue.steering import Steering
 
         settings = self.settings
         conversation = model.conversation(

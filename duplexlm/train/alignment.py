@@ -9,7 +9,7 @@ from transformers import AutoModelForCTC, Wav2Vec2Processor
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm._errors import DuplexError, gist
-from duplexlm.background.pretrained import load_pretrained
+from duplexlm.model.pretrained import load_pretrained
 from duplexlm.train.activity import Span
 from duplexlm.train.recognition import windows
 from duplexlm.train.transcripts import Word

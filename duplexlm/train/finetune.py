@@ -16,13 +16,11 @@ from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file, sha256_of
 from duplexlm._language import name_of
-from duplexlm.attention.files import FILES as ATTENTION_FILES
+from duplexlm.addressee.files import FILES as ATTENTION_FILES
 from duplexlm.model.checkpoint import locate, read_tokenizer
 from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.kyutai import VOICES
 from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
-from duplexlm.native.config import VoiceConfig
-from duplexlm.native.voice import copy_voice, has_voice, load_voice
 from duplexlm.train import samples, syllabus, trainer
 from duplexlm.train.dataset import Agent, Dataset, Recording, Texts
 from duplexlm.train.derivation import derive
@@ -39,7 +37,9 @@ from duplexlm.train.team import Team
 from duplexlm.train.tokenizer import fit_tokenizer, take_tokenizer
 from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.train.voice import trainer as voice_trainer
-from duplexlm.voice.phonemes import BUILT_IN
+from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.voice import copy_voice, has_voice, load_voice
+from duplexlm.tts.phonemes import BUILT_IN
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
-from duplexlm.background.whisper import Whisper
+from duplexlm.asr.whisper import Whisper
 from duplexlm.train.activity import Span, join
 from duplexlm.train.floor import LONGEST_BACKCHANNEL_S
 from duplexlm.train.transcripts import Word

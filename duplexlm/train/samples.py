@@ -11,13 +11,13 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.codec.mimi import SILENCE
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.source import Source, find
-from duplexlm.native.phrasing import Phraser
-from duplexlm.native.voice import Voice, has_voice, load_voice
 from duplexlm.runtime.generator import Talker
 from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo
 from duplexlm.train.prepared import Prepared
 from duplexlm.train.transcripts import AGENT
+from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.voice import Voice, has_voice, load_voice
 
 _REPLY_FRAMES = 100
 _SAMPLES, _SAMPLE_WORDS = 3, 20

@@ -61,7 +61,7 @@ def test_heads_trained_beside_lora_take_the_turns_and_delegate(train, tmp_path, 
     train("--heads", "--lora", 4, steps=60)
     assert_exports(tmp_path)
     with duplexlm.load(tmp_path / "out", llm=server.url, llm_model="test", device="cpu") as model:
-        assert set(model._engine.stages) == {"generator"}
+        assert set(model._backend.stages) == {"generator"}
         with model.conversation(llm_delay=0.3, patience=0.1) as conversation:
             frames = np.pad(question, (0, 90 * 1920 - len(question))).reshape(-1, 1920)
             events = [conversation.step(frame)[1] for frame in frames]

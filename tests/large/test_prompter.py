@@ -2,12 +2,12 @@ from itertools import cycle
 
 import pytest
 
-from duplexlm.background.jobs import Ask, Result
-from duplexlm.conversation.phrase import Sound
-from duplexlm.conversation.prompter import Prompter
+from duplexlm.dialogue.phrase import Sound
+from duplexlm.dialogue.prompter import Prompter
+from duplexlm.jobs import Ask, Result
 from duplexlm.model.drafts import Move
 from duplexlm.model.lm import NOTHING, Action, Status
-from duplexlm.model.monologue import EPAD, PAD, Reader
+from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
 
 
 class Rig:
@@ -87,4 +87,4 @@ def test_unsteered_it_is_left_alone(tokenizer):
 
 
 def test_bytes_wait_for_their_character(tokenizer):
-    assert list(map(Reader(tokenizer).read, tokenizer.encode("世")))[-3:] == ["", "", "世"]
+    assert list(map(TokenDecoder(tokenizer).read, tokenizer.encode("世")))[-3:] == ["", "", "世"]

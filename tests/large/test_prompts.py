@@ -16,10 +16,10 @@ from duplexlm.model.monologue import PAD
 from duplexlm.model.source import find
 from duplexlm.model.transformer import Transformer
 from duplexlm.runtime import duet, voice_prompts
-from duplexlm.runtime.duet import Duet
-from duplexlm.runtime.engine import Seat
+from duplexlm.runtime.backend import Slot
 from duplexlm.runtime.generator import Cue, Talker
 from duplexlm.runtime.large import load_generator
+from duplexlm.runtime.moshi import MoshiBackend
 from duplexlm.runtime.prefix import read_prefix, role_tokens, voice_prompt_of
 from tests.large import oracle
 
@@ -128,18 +128,18 @@ def test_a_recording_gives_the_same_voice_at_any_level(plex, question, tmp_path)
 def test_a_prefix_is_computed_once_and_a_long_role_is_refused(plex, monkeypatch):
     computed = []
     monkeypatch.setattr(duet, "read_prefix", lambda *x: computed.append(x) or read_prefix(*x))
-    engine, seats = Duet(plex[1], plex[2], None, 3, None, {}), [Seat(), Seat(), Seat()]
-    for seat, role in zip(seats, ["A cook.", "A pilot.", "A cook."], strict=True):
-        engine.admit(seat, seed=0)
+    engine, slots = MoshiBackend(plex[1], plex[2], None, 3, None, {}), [Slot(), Slot(), Slot()]
+    for slot, role in zip(slots, ["A cook.", "A pilot.", "A cook."], strict=True):
+        engine.admit(slot, seed=0)
         with pytest.raises(DuplexError, match="only 60 fit"):
-            engine.prompt(seat, role * 30)
-        engine.prompt(seat, role)
-        engine._places[seat].heard = np.zeros(1920, np.float32)
-    made = [engine.speak(dict.fromkeys(seats, Cue())) for _ in range(4)]
-    cook, pilot, again = ([step[seat][1:] for step in made] for seat in seats)
+            engine.prompt(slot, role * 30)
+        engine.prompt(slot, role)
+        engine._places[slot].heard = np.zeros(1920, np.float32)
+    made = [engine.speak(dict.fromkeys(slots, Cue())) for _ in range(4)]
+    cook, pilot, again = ([step[slot][1:] for step in made] for slot in slots)
     assert (len(computed), cook == again, cook == pilot) == (2, True, False)
     with pytest.raises(DuplexError, match="memory for only 3"):
-        engine.admit(Seat(), seed=0)
+        engine.admit(Slot(), seed=0)
 
 
 @pytest.mark.parametrize("steps", [9, 16, 17, 200])

@@ -6,14 +6,14 @@ import torch
 
 from duplexlm.bench.speed import shapes
 from duplexlm.model.lm import DuplexLM
-from duplexlm.native.config import VoiceConfig
-from duplexlm.native.depth import Depth
 from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, streaming_step
 from duplexlm.runtime.temporal import Temporal
 from duplexlm.train.settings import read_shape
+from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.depth import Depth
 from tests.runtime.tiny import TINY_MOSHI
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")

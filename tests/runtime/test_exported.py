@@ -8,11 +8,11 @@ import duplexlm
 from duplexlm import DuplexError
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.lm import Inputs
-from duplexlm.native.phrasing import Phraser
-from duplexlm.native.voice import load_voice
 from duplexlm.runtime import int8
 from duplexlm.runtime.exported import Exported
 from duplexlm.runtime.parts import load_part
+from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.voice import load_voice
 
 
 def run(module, x, width):

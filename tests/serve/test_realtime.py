@@ -10,7 +10,7 @@ from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
 from duplexlm._wire import Format
-from duplexlm.delegation.story import STORY
+from duplexlm.llm.story import STORY
 from tests.llm_server import ANSWER, chunk, stream_of
 from tests.serve.serving import PATIENCE_S, REALTIME, Call
 

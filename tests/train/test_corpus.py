@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from duplexlm import DuplexError, _defaults
-from duplexlm.conversation.turns import clauses_of
+from duplexlm.dialogue.turns import clauses_of
 from duplexlm.model.monologue import PAD, lay_out_whole
 from duplexlm.model.words import split_words
 from duplexlm.train.derivation import derive
@@ -17,7 +17,7 @@ from duplexlm.train.preparation import Preparer, Recipe
 from duplexlm.train.prepared import Labels
 from duplexlm.train.settings import read_config
 from duplexlm.train.transcripts import AGENT, USER, Word, read_transcript
-from duplexlm.voice.german import spoken
+from duplexlm.tts.german import spoken
 from tests.train.conftest import write_call
 from training.hums import hummed_backchannel
 

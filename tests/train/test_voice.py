@@ -8,14 +8,14 @@ import torch
 
 from duplexlm.cli.main import main
 from duplexlm.codec.weights import load_encoder
-from duplexlm.native.config import VoiceConfig
-from duplexlm.native.phrasing import Phraser
-from duplexlm.native.spelling import Speller
-from duplexlm.native.voice import Voice, load_voice
 from duplexlm.train.preparation import Preparer
 from duplexlm.train.voice import trainer
 from duplexlm.train.voice.acoustics import pitch_octaves
 from duplexlm.train.voice.aligner import Aligner, script_of
+from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.spelling import Speller
+from duplexlm.tts.native.voice import Voice, load_voice
 from tests.train.test_corpus import RECIPE
 
 CPU = torch.device("cpu")

@@ -16,7 +16,7 @@ from duplexlm._clock import SAMPLE_RATE, samples
 from duplexlm._files import atomic
 from duplexlm.train.activity import Span
 from duplexlm.train.transcripts import AGENT, USER
-from duplexlm.voice.german import spoken
+from duplexlm.tts.german import spoken
 from training.clips import Clip, load_clip
 from training.german import texts, voices, wording
 from training.lines import Lines

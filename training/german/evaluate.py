@@ -14,13 +14,13 @@ import transformers
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
 
 from duplexlm._clock import FRAME_SAMPLES, Audio
-from duplexlm.background.whisper import Whisper
+from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.voices.suite import read_texts
 from duplexlm.codec.weights import load_decoder, load_encoder
 from duplexlm.model.checkpoint import locate
-from duplexlm.native.voice import load_voice
 from duplexlm.train.samples import said
-from duplexlm.voice.german import spoken
+from duplexlm.tts.german import spoken
+from duplexlm.tts.native.voice import load_voice
 from training.german import texts, voices
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio, ticks
+from duplexlm.api import Conversation
 from duplexlm.bench.lines import looped, room_tone
 from duplexlm.bench.player import LONGEST_WAIT_S
 from duplexlm.bench.scene import Clip
 from duplexlm.bench.system import audible_spans
-from duplexlm.conversation.conversation import Conversation
-from duplexlm.conversation.event import Event, Source
+from duplexlm.dialogue.event import Event, Source
 from duplexlm.train.activity import Span
 
 _LONGEST_REPLY_S = 60

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from duplexlm.background.jobs import Message
 from duplexlm.bench.answers.caller import Caller
 from duplexlm.bench.answers.marking import is_right, is_within, names
 from duplexlm.bench.answers.prompts import HARD, QUESTIONS, Prompt
@@ -16,7 +15,8 @@ from duplexlm.bench.player import LONGEST_WAIT_S
 from duplexlm.bench.scene import Step
 from duplexlm.bench.scoring import EARLY_S, Trial
 from duplexlm.bench.system import audible_spans
-from duplexlm.delegation.story import STORY
+from duplexlm.jobs import Message
+from duplexlm.llm.story import STORY
 
 SLOW_LLM_S, FAST_LLM_S = 3.0, 0.2
 _NOTICE = "The shop opens at nine."

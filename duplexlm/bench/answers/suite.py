@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from duplexlm._errors import DuplexError
-from duplexlm.background.jobs import Ask
-from duplexlm.background.mailbox import Mailbox
-from duplexlm.background.prompt import system_message
+from duplexlm.api import Model
 from duplexlm.bench import manifest
 from duplexlm.bench.answers import probes
 from duplexlm.bench.answers.caller import Caller
@@ -23,8 +21,10 @@ from duplexlm.bench.lineup import Lineup
 from duplexlm.bench.results import Outcome
 from duplexlm.bench.scene import Scene
 from duplexlm.bench.scoring import Trial
-from duplexlm.conversation.model import Model
-from duplexlm.delegation.desk import Dispatcher
+from duplexlm.jobs import Ask
+from duplexlm.llm.prompt import system_message
+from duplexlm.llm.router import JobRouter
+from duplexlm.worker.mailbox import Mailbox
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +90,11 @@ def _load(path: Path, outcome: Callable[..., Answered]) -> Answered:
 
 def _typed_answer(model: Model, question: str) -> str:
     """From the same LLM with the same role, but with no speech on the way in or out."""
-    mailbox = Mailbox(Dispatcher(model._desk, ()).submit, live=False, llm_delay=None)
+    mailbox = Mailbox(JobRouter(model._services, ()).submit, live=False, llm_delay=None)
     mailbox.send(
-        Ask([system_message(None, model._desk.language), {"role": "user", "content": question}]),
+        Ask(
+            [system_message(None, model._services.language), {"role": "user", "content": question}]
+        ),
         now=0,
     )
     results = [result for _, result in mailbox.finish_all()]

@@ -16,7 +16,7 @@ from duplexlm._errors import DuplexError
 from duplexlm._files import atomic, sha256_of
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.conversation import Conversation
+    from duplexlm.api import Conversation
 
 RATE = 16_000  # The backchannel scorer assumes it.
 _FORMAT_VERSION = 1

@@ -18,7 +18,7 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.conversation import Conversation
+    from duplexlm.api import Conversation
 
 SPEAKERS = ("speaker_1", "speaker_2")
 

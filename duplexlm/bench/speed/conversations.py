@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from duplexlm._clock import FRAME_SAMPLES, Audio, ticks
+from duplexlm.api import Conversation, Model
 from duplexlm.bench.speed.probes import TimedStage, memory_mb
 from duplexlm.bench.speed.report import Load
 from duplexlm.bench.speed.timing import Timing, paced
-from duplexlm.conversation.conversation import Conversation
-from duplexlm.conversation.model import Model
-from duplexlm.delegation.story import STORY
+from duplexlm.llm.story import STORY
 
 _ROOM_NOISE = 1e-4
 _STAGGER = 29  # frames, so that callers do not all finish on one tick
@@ -33,7 +32,7 @@ class Workloads:
 
     def __init__(self, model: Model, device: torch.device, question: Audio) -> None:
         self._model, self._device = model, device
-        stages: dict[str, Any] = model._engine.stages
+        stages: dict[str, Any] = model._backend.stages
         self._stages = {name: TimedStage(stage, device) for name, stage in stages.items()}
         stages.update(self._stages)
         loud = np.flatnonzero(np.abs(question) > 0.1 * np.abs(question).max())

@@ -17,7 +17,7 @@ from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic, sha256_of
-from duplexlm.background.whisper import Whisper
+from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.archive import recording_path
 from duplexlm.bench.lineup import Lineup
 from duplexlm.bench.voices.dnsmos import DNSMOS
@@ -25,8 +25,8 @@ from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.source import find
-from duplexlm.native.voice import has_voice
-from duplexlm.voice.piper import piper_voice
+from duplexlm.tts.native.voice import has_voice
+from duplexlm.tts.piper import piper_voice
 
 TEXTS, TEACHER_CODES = (Path(__file__).with_name(n) for n in ("texts.json", "teacher.safetensors"))
 _JUDGE = "openai/whisper-base"

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from duplexlm._clock import TICK_S
-from duplexlm.conversation.event import Note
+from duplexlm.dialogue.event import Note
 from duplexlm.serve.json_events import encoded, new_id
 from duplexlm.serve.realtime.items import Emit, Items, Kept
 

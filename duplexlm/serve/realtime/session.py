@@ -18,7 +18,7 @@ from duplexlm.serve.role import Role
 from duplexlm.serve.settings import LONGEST_CALL_S, TEXT_LETTERS
 
 if TYPE_CHECKING:
-    from duplexlm.conversation.steering import Steering
+    from duplexlm.dialogue.steering import Steering
 
 _HOLD_S = 2.0  # for the `response.create` that should follow a function's output
 

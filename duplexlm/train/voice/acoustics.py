@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers.audio_utils import mel_filter_bank
 
 from duplexlm._clock import SAMPLE_RATE, samples
-from duplexlm.native.planner import STEP_S
+from duplexlm.tts.native.planner import STEP_S
 
 STEP = samples(STEP_S)
 _FFT = 512

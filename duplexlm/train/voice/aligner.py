@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from duplexlm.native.planner import STEP_S
-from duplexlm.native.spelling import STRESSES, Speller
 from duplexlm.train.voice.utterances import Utterance
-from duplexlm.voice.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
+from duplexlm.tts.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
+from duplexlm.tts.native.planner import STEP_S
+from duplexlm.tts.native.spelling import STRESSES, Speller
 
 _ROUNDS, _FITTED_ON = 6, 300
 _OFFSETS = range(-12, 13, 2)  # in steps: word times are often all early or all late

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from duplexlm.native.depth import PAST_FRAMES
-from duplexlm.native.planner import FRAME_STEPS, PITCH_AT, Prosody, point_times, unit_ids
 from duplexlm.train.voice.aligner import Aligner, Script
 from duplexlm.train.voice.utterances import PHASES
+from duplexlm.tts.native.depth import PAST_FRAMES
+from duplexlm.tts.native.planner import FRAME_STEPS, PITCH_AT, Prosody, point_times, unit_ids
 
 _PHASE_STEPS = FRAME_STEPS // PHASES
 _LEAD_STEPS, _TAIL_STEPS = 10, 22  # of silence that are kept

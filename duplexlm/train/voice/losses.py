@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from duplexlm.native.depth import HALF, PAST_FRAMES
-from duplexlm.native.voice import Voice
 from duplexlm.train.voice.dataset import Batch
+from duplexlm.tts.native.depth import HALF, PAST_FRAMES
+from duplexlm.tts.native.voice import Voice
 
 WEIGHTS = {"length": 2.0, "melody": 1.0, "codes": 1.0, "vector": 10.0}
 # The share of frames on which each codebook is trained. The first ones carry most of the sound.

@@ -10,10 +10,6 @@ from torch import nn
 from duplexlm._clock import TICK_S
 from duplexlm._errors import DuplexError
 from duplexlm.codec.weights import load_quantizer
-from duplexlm.native.config import VoiceConfig
-from duplexlm.native.depth import HALF
-from duplexlm.native.spelling import Speller, symbols_of
-from duplexlm.native.voice import Voice
 from duplexlm.train.muon import Muon
 from duplexlm.train.progress import Progress
 from duplexlm.train.settings import VoiceSettings
@@ -22,6 +18,10 @@ from duplexlm.train.voice.aligner import Aligner, script_of
 from duplexlm.train.voice.dataset import Timeline
 from duplexlm.train.voice.losses import WEIGHTS, voice_losses
 from duplexlm.train.voice.utterances import Utterance
+from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.depth import HALF
+from duplexlm.tts.native.spelling import Speller, symbols_of
+from duplexlm.tts.native.voice import Voice
 
 _log = logging.getLogger(__name__)
 STAGE = "Voice"

@@ -1,0 +1,125 @@
+"""Label each sentence: whom it is for, any order about turn-taking or new name, and any danger.
+
+A pretrained encoder is adapted for this, since hashed words know no grammar and no synonyms.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer
+
+from duplexlm.addressee.files import not_whole, read_part
+from duplexlm.addressee.names import marked
+from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
+from duplexlm.model.pretrained import load_pretrained
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ME = "[MASK]"  # stands for the model's name, so that any name reads alike
+_MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
+# One to one, a turn that goes unanswered is worse than an aside that gets an answer.
+_LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
+# Where the sound, an interruption or an order already speaks against it, the words must be plain.
+_LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7, Situation.THINKING: 0.7}
+# A false one delays every answer, and a missed one can be repeated.
+_SURE_OF = {Order.PATIENT: 0.8}
+_HINT_OF_NAMING, _SURE_OF_RENAMING = 0.2, 0.99
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
+
+
+class SentenceClassifier(nn.Module):
+    def __init__(self, encoder: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.encoder, self._tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
+        self.me = nn.Parameter(torch.zeros(dim))
+        self.addressed = nn.Linear(2 * dim, len(Situation))
+        self.orders = nn.Linear(2 * dim, len(Order))
+        self.alarm = nn.Linear(2 * dim, 1)
+        self.name = nn.Linear(dim, 1)
+
+    def adapt(self, weights: dict[str, Tensor]) -> None:
+        """`weights` are the heads, and a low-rank update for some of the encoder's matrices."""
+        state = self.state_dict()
+        for key in weights:
+            if key.endswith(".down"):
+                owner = key.removesuffix(".down")
+                state[f"{owner}.weight"] += weights[f"{owner}.up"] @ weights[key]
+        self.load_state_dict(
+            {k: v if k.startswith("encoder.") else weights[k] for k, v in state.items()}
+        )
+
+    def tokenize(self, texts: list[str]) -> Any:
+        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
+        return self._tokenizer(texts, return_tensors="pt", return_offsets_mapping=True, **options)
+
+    def forward(self, tokens: Any) -> tuple[Tensor, ...]:
+        """Logits [B, situations], [B, orders], [B] for a danger, and [B, L] for a new name."""
+        ids, present = tokens.input_ids, tokens.attention_mask[..., None]
+        is_me = (ids == self._tokenizer.mask_token_id)[..., None]
+        x = self.encoder.get_input_embeddings()(ids) + is_me * self.me
+        x = self.encoder(inputs_embeds=x, attention_mask=tokens.attention_mask).last_hidden_state
+        pooled = torch.cat([x[:, 0], (x * present).sum(1) / present.sum(1)], dim=-1)
+        return (
+            self.addressed(pooled),
+            self.orders(pooled),
+            self.alarm(pooled)[:, 0],
+            self.name(x)[..., 0],
+        )
+
+    @torch.inference_mode()
+    def classify(self, text: str, name: Name | None = None) -> tuple[Sentence, ...]:
+        sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()][:_MOST_SENTENCES]
+        return tuple(
+            sentence
+            for start in range(0, len(sentences), _BATCH)
+            for sentence in self._labelled(sentences[start : start + _BATCH], name)
+        )
+
+    def _labelled(self, sentences: list[str], name: Name | None) -> list[Sentence]:
+        texts = [marked(each, name, ME) if name else each for each in sentences]
+        tokens = self.tokenize(texts)
+        addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
+        sure_of = _SURE_OF | ({Order.NAMING: _SURE_OF_RENAMING} if name else {})
+        hints = names * (orders[:, Order.NAMING, None] > _HINT_OF_NAMING)
+        return [
+            Sentence(
+                sentence,
+                frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
+                frozenset(each for each in Order if orders[n, each] > sure_of.get(each, 0.55)),
+                _name_in(texts[n], tokens.offset_mapping[n], names[n], least=0.5),
+                alarms[n].logit(1e-3).item(),
+                _name_in(texts[n], tokens.offset_mapping[n], hints[n], least=0.01),
+            )
+            for n, sentence in enumerate(sentences)
+        ]
+
+
+def load_classifier(folder: Path) -> SentenceClassifier:
+    encoder, weights = read_part(folder, "reader")
+    parts = load_pretrained(encoder, torch.device("cpu"), AutoModel, AutoTokenizer)
+    classifier = SentenceClassifier(*parts)
+    try:
+        classifier.adapt(weights)
+    except (KeyError, RuntimeError) as error:
+        raise not_whole(folder, error) from error
+    classifier.classify("Ready.")  # The first call is slow.
+    return classifier
+
+
+def _name_in(text: str, offsets: Tensor, chances: Tensor, least: float) -> str:
+    """The word of the likeliest token, and any marked words next to it."""
+    spans, chances = offsets.tolist(), chances * (offsets[:, 1] > 0)
+    first = last = int(chances.argmax())
+    if chances[first] < least:
+        return ""
+    while chances[first - 1] > 0.5:
+        first -= 1
+    while chances[last + 1] > 0.5:
+        last += 1
+    start, end = spans[first][0], spans[last][1]
+    words = [
+        m[0] for m in re.finditer(r"\w+(?:-\w+)*", text) if m.end() > start and m.start() < end
+    ]
+    return "" if ME in text[start:end] else " ".join(words[:3])

@@ -1,0 +1,90 @@
+"""What the worker process runs: recognition, the voice, and any embedded LLM."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from duplexlm._clock import FRAME_SAMPLES
+from duplexlm.addressee.classifier import load_classifier
+from duplexlm.addressee.sentence import Name, Sentence
+from duplexlm.asr.whisper import load_recogniser
+from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.jobs import Ask, Classify, Draft, Job, Prime, Render, Result, Setup, Transcribe
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.drafts import draft
+from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.voice import load_planner
+from duplexlm.tts.speech import Planned, Speech
+from duplexlm.worker.loop import serve
+
+_REMEMBERED_CLAUSES = 48
+_DRAFT_TRIES = 6
+
+
+class Background:
+    def __init__(self, setup: Setup) -> None:
+        threads = min(8, max(1, torch.get_num_threads() - 1))
+        torch.set_num_threads(threads)
+        device = torch.device(setup.device)
+        if setup.checkpoint:
+            self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
+            # Openers and lead-ins come round again and again.
+            self._render = lru_cache(_REMEMBERED_CLAUSES)(
+                _voice(setup.voice, setup.checkpoint, threads)
+            )
+            self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
+            self._render("Ready in 1 second.")
+        self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
+        self._classifier = load_classifier(setup.attention) if setup.attention else None
+        self._llm = None
+        if setup.llm:
+            from duplexlm.llm.embedded.chat import EmbeddedLLM  # Slow, so only if it is needed.
+
+            self._llm = EmbeddedLLM(setup.llm, device)
+        # First calls are slow, and must not fall inside a conversation.
+        self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
+
+    def run(self, job: Job) -> Iterator[Result]:
+        if isinstance(job, Render):
+            text = job.text if isinstance(job.text, str) else self._worded(job.text)
+            around = (job.before, job.after) if job.before or job.after else ()
+            yield Result(speech=self._render(text, job.seed, *around))
+        elif isinstance(job, Transcribe):
+            text = self._whisper.transcribe(job.audio, name=job.name.text if job.name else None)
+            yield Result(text=text, sentences=self._classify(text, job.name))
+        elif isinstance(job, Classify):
+            yield Result(sentences=self._classify(job.text, None))
+        else:
+            assert self._llm and isinstance(job, Ask | Prime)
+            yield from self._llm.run(job)
+
+    def _classify(self, text: str, name: Name | None) -> tuple[Sentence, ...]:
+        return self._classifier.classify(text, name) if self._classifier else ()
+
+    def _draft(self, job: Draft) -> str:
+        lm, tokenizer = self._checkpoint.lm, self._checkpoint.tokenizer
+        for attempt in range(_DRAFT_TRIES):
+            text = draft(lm, tokenizer, job.kind, job.features, job.seed + attempt)
+            if text not in job.unlike:
+                break
+        return text
+
+
+def _voice(voice: str, checkpoint: Path, threads: int) -> Callable[..., Speech | Planned]:
+    if voice == "native":
+        return Phraser(load_planner(checkpoint)).render
+    from duplexlm.tts.piper import Piper  # It brings ONNX Runtime along.
+
+    return Piper(voice, threads).render
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+    )
+    serve(lambda setup: Background(setup).run)

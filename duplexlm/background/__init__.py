@@ -1,1 +1,0 @@
-"""Slow work, in a process of its own: speech synthesis, recognition and the LLM."""

@@ -1,1 +1,0 @@
-"""One conversation: the tick, and the state machines around the model."""

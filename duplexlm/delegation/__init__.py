@@ -1,1 +1,0 @@
-"""Answers: the LLM, wherever it runs, and its tools."""

@@ -1,0 +1,1 @@
+"""One conversation's state, and the policy by which it takes turns."""

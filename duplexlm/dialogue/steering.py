@@ -1,0 +1,96 @@
+"""What a server's clients may do to a conversation, beyond its public API.
+
+All of it runs between steps, on the thread that steps.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+
+from duplexlm.dialogue.conversation import Conversation
+from duplexlm.jobs import Ask, Call, Result, ToolSchema
+from duplexlm.llm.providers import Results
+from duplexlm.llm.tools import NO_RESULT, RESULT_LETTERS, TOOL_TIMEOUT_S
+
+
+@dataclass(frozen=True)
+class Hearing:
+    user_is_speaking: bool
+    words_are_coming: bool
+
+
+class Steering:
+    def __init__(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self._dialogue, self._ears = conversation._dialogue, conversation._ears
+        self._mind, self._router = conversation._mind, conversation._router
+        self._offered: tuple[ToolSchema, ...] = ()
+
+    @property
+    def hearing(self) -> Hearing:
+        return Hearing(self._mind.user_is_speaking, self._ears.recognising)
+
+    def instruct(self, instructions: str | None) -> None:
+        if (instructions or None) != self.conversation.instructions:
+            self.conversation.instructions = instructions
+
+    def choose_voice(self, name: str) -> None:
+        """One that is packaged with the model, if it takes any; never a file."""
+        self.conversation._backend.prompt(self._mind.slot, voice=name)
+
+    def set_manner(self, patience: float, takes_floor: bool = True, yields: bool = True) -> None:
+        self._mind.patience = patience
+        self._mind.takes_floor, self._mind.yields = takes_floor, yields
+
+    def remember(self, role: str, text: str) -> None:
+        self._dialogue.history.add(role, text)
+
+    def forget(self, unheard: Sequence[str]) -> None:
+        self._dialogue.history.forget(unheard)
+
+    def end_turn(self) -> None:
+        self._ears.end_utterance()
+
+    def drop_turn(self) -> None:
+        self._ears.drop_all()
+        self._dialogue.drop_user_words()
+
+    def answer(self) -> None:
+        """Unless it is replying already."""
+        self._ears.end_utterance()
+        order = partial(self._dialogue.answer_on_order, self._ears.recognising)
+        self.conversation._orders.append(order)
+
+    def offer(self, tools: Sequence[ToolSchema], output: Callable[[str], Awaitable[str]]) -> None:
+        """Tools that the client runs. `output` waits for the result of a call with that id."""
+
+        async def run(call: Call) -> Result:
+            try:
+                async with asyncio.timeout(TOOL_TIMEOUT_S):
+                    return Result(text=(await output(call.id))[:RESULT_LETTERS])
+            except TimeoutError:
+                return Result(error=NO_RESULT)
+
+        if tuple(tools) == self._offered:
+            return
+        self._offered, self._dialogue.talks_during_tools = tuple(tools), not tools
+        names = self._router.clients_tools = {t["function"]["name"]: run for t in tools}
+        own = [tool for tool in self._router.schemas if tool["function"]["name"] not in names]
+        self._dialogue.requests.offer((*own, *tools))
+
+    def ask_client_first(self, clients_answer: Callable[[], Awaitable[str | None]]) -> None:
+        """The model's LLM gets a request only if that gives None."""
+        fallback = self._router.llm
+
+        async def ask(job: Ask) -> Results:
+            goes_on = job.messages[-1]["role"] == "tool"
+            if not goes_on and (text := await clients_answer()) is not None:
+                yield Result(text=text)
+                return
+            async with aclosing(fallback(job)) as results:
+                async for result in results:
+                    yield result
+
+        self._router.llm, self._router.takes_guesses = ask, False

@@ -1,0 +1,194 @@
+"""The user's words, the history and the requests, which every kind of dialogue keeps alike."""
+
+from abc import ABC, abstractmethod
+
+from duplexlm._language import translated
+from duplexlm.dialogue.clauses import ClauseSplitter
+from duplexlm.dialogue.event import Note
+from duplexlm.dialogue.history import History
+from duplexlm.dialogue.phrase import Sound
+from duplexlm.dialogue.requests import Requests
+from duplexlm.jobs import Command, Render, Result, ToolSchema
+from duplexlm.llm.prose import Prose
+from duplexlm.model.drafts import Move
+from duplexlm.model.lm import Action, Status
+from duplexlm.model.words import Context
+
+_TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
+_LONG_TURN_WORDS = 50
+_NUDGE = "(The user has not spoken. Say something to them.)"
+
+
+class Turns(ABC):
+    def __init__(
+        self, commands: list[Command], tools: tuple[ToolSchema, ...], language: str
+    ) -> None:
+        self.action = Action.SILENCE
+        self.history = History()
+        self.requests = Requests(commands, self.history, tools, language)
+        self.interruption: Note | None = None  # for the caller to take
+        self.talks_during_tools = True
+        self.language = language
+        self._turn: list[str] = []
+        self._needs_response = False  # It has the floor, but has not yet considered the words.
+        self._interrupted = self._told_to_stop = self._must_delegate = False
+        self._passed_over = False  # The latest words were not for it, or were only an order.
+
+    def words_to_consider(
+        self, more_are_coming: bool, overlaps_count: bool = True
+    ) -> tuple[str, Context] | None:
+        """The user's words, once the model has the floor and has yet to respond to them."""
+        if self._needs_response:
+            return None if more_are_coming else self.turn_with("")
+        overlapped = self._turn and self.has_floor and overlaps_count
+        return (self.turn_with("")[0], "overlap") if overlapped else None
+
+    def turn_with(self, more_words: str) -> tuple[str, Context]:
+        words = " ".join([*self._turn, more_words]).split()[-_TURN_WORDS:]
+        return " ".join(words), "interruption" if self._interrupted else "turn"
+
+    def add_user_words(self, text: str) -> None:
+        self._turn.append(text)
+        self._passed_over = False
+        if not self.has_floor and len((turn := self.turn_with("")[0]).split()) > _LONG_TURN_WORDS:
+            self.requests.prime(turn)
+
+    def pass_over(self) -> None:
+        self._passed_over = True
+
+    def overhear(self, text: str) -> None:
+        """The LLM will know these words, and any that were waiting, but is not asked about them."""
+        for line in (self.turn_with("")[0], text):
+            self.history.add("user", line)
+        self._turn = []
+        self.requests.prime()
+
+    def cut_in(self, text: str) -> Sound | None:
+        """Say this at once, whatever the user is doing. Returns any frame that fades out."""
+        fading = self.give_way()
+        self.history.add("user", self.turn_with("")[0])
+        self._turn, self._needs_response, self._told_to_stop = [], False, False
+        self.say(text)
+        return fading
+
+    def stop(self) -> Sound | None:
+        """On the user's order. Returns the frame that fades out, if it has the floor."""
+        fading = self.give_way()
+        self.requests.cancel()
+        return fading
+
+    def drop_user_words(self) -> None:
+        self._turn = []
+
+    def answer_on_order(self, follows_speech: bool) -> None:
+        """Delegate whatever has been said, without waiting for the model to choose that."""
+        if self.is_replying:
+            return
+        if follows_speech or self._turn:
+            self.take_floor(words_are_late=True)
+        self.action, self._needs_response = Action.SPEAK, True
+        self._must_delegate, self._told_to_stop = True, False
+
+    def respond(self, move: Move, delegate: bool) -> Sound | None:
+        """To the user's words. Returns a frame that fades out, if they cut a reply short."""
+        (turn, context), self._turn = self.turn_with(""), []
+        ordered, self._must_delegate = self._must_delegate and not self._told_to_stop, False
+        if self._passed_over and not turn:
+            move, delegate = Move.PASS, False
+        if self._told_to_stop:
+            move, delegate = Move.STOP, False
+        delegate |= ordered
+        goes_on = not delegate and (move == Move.PASS or (move == Move.RESUME and self._has_reply))
+        fading = self._fade() if not goes_on and self.is_replying else None
+        self._needs_response = self._interrupted = self._told_to_stop = self._passed_over = False
+        if not goes_on:
+            unasked = ordered and not turn and not self.history.awaits_answer
+            self.history.add("user", _NUDGE if unasked else turn)
+            self._carry_out(move, delegate, turn, context)
+        self.requests.guess("")
+        return fading
+
+    @property
+    def status(self) -> Status:
+        if not self.has_floor:
+            return Status.INTERRUPTED if self._interrupted else Status.NO_REPLY
+        return Status.REPLYING if self._needs_response or self._is_busy else Status.NO_REPLY
+
+    @property
+    def has_words(self) -> bool:
+        """Of the user's, that it has yet to respond to."""
+        return bool(self._turn)
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._interrupted
+
+    @property
+    def is_replying(self) -> bool:
+        return self.has_floor and not self._needs_response and self._has_reply
+
+    @property
+    def upcoming(self) -> Sound:
+        """What `play` will most likely give."""
+        return Sound()
+
+    def settle(self, sound: Sound) -> Sound:
+        """Learn what the networks made of the frame that `play` gave."""
+        return sound
+
+    def receive(self, job: Render, result: Result) -> None:  # noqa: B027
+        """Take a phrase that the background has rendered."""
+
+    @abstractmethod
+    def say(self, text: str) -> None:
+        """On the user's order. It waits while a turn of the user's is being dealt with."""
+
+    @abstractmethod
+    def give_way(self) -> Sound | None:
+        """Set the reply aside for "go on". Returns the frame that fades out, if there is one."""
+
+    @abstractmethod
+    def take_floor(self, words_are_late: bool) -> None: ...
+
+    @abstractmethod
+    def backchannel(self) -> None: ...
+
+    @abstractmethod
+    def yield_floor(self) -> Sound | None: ...
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Take in the answer's new words."""
+
+    @abstractmethod
+    def hurry(self) -> None:
+        """Once a tick: take words that the LLM is slow to make a clause of."""
+
+    @abstractmethod
+    def play(self, user_has_more: bool = False) -> Sound:
+        """The next frame. An answer does not begin while `user_has_more`, which may correct it."""
+
+    @property
+    @abstractmethod
+    def _has_reply(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def _is_busy(self) -> bool: ...
+
+    @abstractmethod
+    def _fade(self) -> Sound | None: ...
+
+    @abstractmethod
+    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None: ...
+
+    @property
+    def has_floor(self) -> bool:
+        return self.action == Action.SPEAK
+
+    def _phrase(self, english: str) -> str:
+        return translated(english, self.language)
+
+
+def clauses_of(text: str) -> list[str]:
+    return ClauseSplitter().add(Prose().add(text, last=True), last=True)

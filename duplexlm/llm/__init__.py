@@ -1,0 +1,1 @@
+"""Every LLM, prompt and tool."""

@@ -1,0 +1,1 @@
+"""The LLM that runs in the worker process."""

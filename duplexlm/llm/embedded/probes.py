@@ -1,0 +1,104 @@
+"""Get warnings from an LLM that is too small to be a lookout.
+
+Asked whether a sentence is true or safe, it guesses. But it knows which word should come next.
+"""
+
+import re
+from difflib import SequenceMatcher
+from typing import Any
+
+from duplexlm.jobs import Message, Result, Watch
+from duplexlm.llm.embedded.cache import KVCache, Steps
+from duplexlm.llm.embedded.examples import COPYING
+from duplexlm.llm.prompt import CUTS_IN
+
+# How its reply begins, the words that would then mean yes, and those that would mean no.
+_Probe = tuple[str, str, str]
+_IS_TO_CORRECT = ("Okay, I will listen for any", "mistakes errors", "danger dangers risks")
+_IS_A_DANGER = ("That sounds", "dangerous serious scary unsafe", "great good nice fine like")
+# In log odds, chosen on held-out sentences. The reader's odds add to those of a danger.
+_SURE_TO_CORRECT, _SURE_OF_A_DANGER, _SURE_OF_A_WORD = 5.0, -8.0, 3.1
+_LEAST_CHANCE = 0.55  # of its own word
+_MOST_TOKENS, _MOST_NEW_TOKENS = 64, 10
+_WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you need it."
+
+
+class WarningProbes:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._tokenizer, self._probing, self._copying = tokenizer, KVCache(model), KVCache(model)
+        self._latest_task = ("", False)
+
+    def warning(self, watch: Watch) -> Steps[str]:
+        """With no sentences, it only gets ready."""
+        for sentence in watch.sentences:
+            odds = yield from self._odds(sentence.text, _IS_A_DANGER)
+            if odds + sentence.alarm > _SURE_OF_A_DANGER:
+                return _WARNING
+        instruction, is_to_correct = self._latest_task
+        if instruction != watch.instruction:
+            odds = yield from self._odds(watch.instruction, _IS_TO_CORRECT)
+            is_to_correct = odds > _SURE_TO_CORRECT
+            self._latest_task = (watch.instruction, is_to_correct)
+        claims = [each.text for each in watch.sentences if not each.text.endswith("?")]
+        for claim in (claims if watch.sentences else ["Hello."]) if is_to_correct else ():
+            if words := (yield from self._correction(claim)):
+                return f"{CUTS_IN}, do you mean {words}?"
+        return ""
+
+    def _odds(self, text: str, probe: _Probe) -> Steps[float]:
+        prompt = self._prompt([], text) + self._encode(probe[0])
+        context = self._probing = self._probing.branch(prompt)
+        logits = yield from context.read(prompt)
+        yes, no = ([self._encode(f" {word}")[0] for word in side.split()] for side in probe[1:])
+        return float(logits[yes].logsumexp(0) - logits[no].logsumexp(0))
+
+    def _correction(self, sentence: str) -> Steps[str]:
+        """Made to copy it, the LLM balks at a word that it knows to be wrong. Returns its own."""
+        prompt, copied = self._prompt(COPYING, sentence), self._encode(sentence)
+        if not 1 < len(copied) <= _MOST_TOKENS:
+            return ""
+        context = self._copying = self._copying.branch(prompt[:-1])
+        yield from context.read(prompt[:-1])
+        chances = context.feed([prompt[-1], *copied[:-1]], len(copied)).log_softmax(-1)
+        own, swaps = chances.max(-1), []
+        for place, (token, best) in enumerate(zip(copied, own.indices.tolist(), strict=True)):
+            odds = float(own.values[place] - chances[place, token])
+            is_sure = odds > _SURE_OF_A_WORD and own.values[place].exp() > _LEAST_CHANCE
+            if is_sure and self._is_of_a_word(token) and self._is_of_a_word(best):
+                swaps.append((odds, [*copied[:place], best]))
+        if not swaps:
+            return ""
+        return _new_words(sentence, (yield from self._finished(prompt, max(swaps)[1])))
+
+    def _finished(self, prompt: list[int], written: list[int]) -> Steps[str]:
+        context = self._copying.branch(prompt + written)
+        logits = yield from context.read(prompt + written)
+        for _ in range(_MOST_NEW_TOKENS):
+            if (token := int(logits.argmax())) in self._tokenizer.all_special_ids:
+                break
+            logits = context.feed([token])[-1]
+            yield Result(done=False)
+        return self._tokenizer.decode(context.tokens[len(prompt) :])
+
+    def _is_of_a_word(self, token: int) -> bool:
+        return self._tokenizer.decode([token]).strip().isalnum()
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _prompt(self, examples: list[Message], text: str) -> list[int]:
+        return self._tokenizer.apply_chat_template(
+            [*examples, {"role": "user", "content": text}],
+            add_generation_prompt=True,
+            return_dict=False,
+            enable_thinking=False,
+        )
+
+
+def _new_words(old: str, new: str) -> str:
+    before, after = (re.findall(r"\w+(?:[-'.,]\w+)*", text) for text in (old, new))
+    changes = SequenceMatcher(a=[w.casefold() for w in before], b=[w.casefold() for w in after])
+    return next(
+        (" ".join(after[a:b]) for kind, _, _, a, b in changes.get_opcodes() if kind == "replace"),
+        "",
+    )

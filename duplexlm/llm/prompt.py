@@ -1,0 +1,40 @@
+"""What every LLM is told."""
+
+from collections.abc import Sequence
+
+from duplexlm._language import name_of
+from duplexlm.jobs import Message
+
+CUTS_IN, KEEPS_QUIET = "Wait", "Fine"
+IN_A_GROUP = (
+    "Several people are talking, and a message may hold several of their lines. Answer only its "
+    "last line, using what they said before."
+)
+ON_THE_LOOKOUT = (
+    f'If what they just said calls for that, or is plainly dangerous, reply "{CUTS_IN}," and one '
+    f'short sentence. Otherwise reply only "{KEEPS_QUIET}."'
+)
+RECALLED = "\n\nThe user said earlier:\n"
+_ROLE = "You are a helpful voice assistant."
+_MANNER = "Answer in one or two short spoken sentences, unless you are asked for more."
+
+
+def system_message(
+    instructions: str | None, language: str = "en", name: str | None = None
+) -> Message:
+    role = f"{instructions.strip()}\n\n" if instructions and instructions.strip() else f"{_ROLE} "
+    tongue = f" Always answer in {name_of(language)}." * (language != "en")
+    group = f" Your name is {name}. {IN_A_GROUP}" * bool(name)
+    return {"role": "system", "content": role + _MANNER + tongue + group}
+
+
+def with_recalled(system: Message, sentences: Sequence[str]) -> Message:
+    recalled = (RECALLED + "\n".join(sentences)) * bool(sentences)
+    return system | {"content": system["content"] + recalled}
+
+
+def lookout_message(speak_up: str, instructions: str | None, language: str) -> Message:
+    role = f"{instructions.strip()}\n\n" if instructions and instructions.strip() else ""
+    task = f"You are listening to someone, and were told when to interrupt them: {speak_up}\n"
+    tongue = f" Write that sentence in {name_of(language)}." * (language != "en")
+    return {"role": "system", "content": role + task + ON_THE_LOOKOUT + tongue}

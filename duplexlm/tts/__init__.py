@@ -1,0 +1,1 @@
+"""Words out: the voices, and the reading of text for them."""

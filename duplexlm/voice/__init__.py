@@ -1,1 +1,0 @@
-"""Voices: words in, timed audio out."""

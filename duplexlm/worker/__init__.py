@@ -1,0 +1,1 @@
+"""The second process, and the clock on which its results arrive."""

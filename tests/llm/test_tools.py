@@ -1,0 +1,89 @@
+import asyncio
+import shlex
+import sys
+from concurrent.futures import Future
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+from duplexlm import DuplexError
+from duplexlm.jobs import Call
+from duplexlm.llm.mcp_servers import stay_connected
+from duplexlm.llm.tools import by_name, run_call, tool_of
+
+
+def book(day: date, area: Literal["inside", "terrace"] = "inside") -> dict:
+    """Book a table."""
+    if day.weekday() == 0:
+        raise LookupError("closed on Mondays")
+    return {"weekday": day.weekday(), "area": area}
+
+
+async def nap(seconds: float) -> None:
+    await asyncio.sleep(seconds)
+
+
+def run(name, arguments):
+    tools = by_name([tool_of(book), tool_of(nap)])
+    return asyncio.run(run_call(Call("1", name, arguments), tools))
+
+
+def test_types_and_the_docstring_become_the_schema():
+    function = tool_of(book).schema["function"]
+    assert (function["name"], function["description"]) == ("book", "Book a table.")
+    assert function["parameters"]["required"] == ["day"]
+    assert function["parameters"]["properties"]["area"]["enum"] == ["inside", "terrace"]
+
+
+def test_arguments_arrive_as_their_types():
+    assert run("book", '{"day": "2027-01-05"}').text == '{"weekday":1,"area":"inside"}'
+    assert run("nap", '{"seconds": 0}').text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "cause"),
+    [
+        ("book", '{"day": "2027-01-04"}', "closed on Mondays"),
+        ("book", '{"day": "soon"}', "Wrong arguments. day"),
+        ("book", '{"day": ', "Invalid JSON"),
+        ("cook", "{}", "no tool named cook"),
+        ("nap", '{"seconds": 600}', "No result after"),
+    ],
+)
+def test_a_failure_is_told_to_the_llm(monkeypatch, name, arguments, cause):
+    monkeypatch.setattr("duplexlm.llm.tools.TOOL_TIMEOUT_S", 0.2 if name == "nap" else 60)
+    assert cause in run(name, arguments).error
+
+
+def test_unusable_tools_are_refused():
+    def connect(loop: asyncio.AbstractEventLoop) -> None: ...
+
+    for function in (lambda: None, connect):
+        with pytest.raises(DuplexError, match="cannot be a tool"):
+            tool_of(function)
+    with pytest.raises(DuplexError, match="two tools have this name"):
+        by_name([tool_of(book), tool_of(book)])
+
+
+async def call_server(command, *arguments):
+    offered = Future()
+    connection = asyncio.create_task(stay_connected(command, offered))
+    try:
+        tools = by_name(await asyncio.wrap_future(offered))
+        return [await run_call(Call("1", "shop_price", text), tools) for text in arguments]
+    finally:
+        connection.cancel()
+
+
+def test_an_mcp_servers_tools_run():
+    command = shlex.join([sys.executable, str(Path(__file__).with_name("mcp_shop.py"))])
+    known, unknown = asyncio.run(call_server(command, '{"item": "rice"}', '{"item": "gold"}'))
+    assert (known.text, known.error) == ("2 euros", None)
+    assert "ServerError" in unknown.error
+
+
+def test_a_command_that_is_no_mcp_server_is_named():
+    with pytest.raises(DuplexError, match="no-such-program: no MCP server answered"):
+        asyncio.run(call_server("no-such-program"))
