@@ -6,14 +6,20 @@ that the user has installed.
 
 import re
 import shutil
+import sqlite3
 import subprocess
+import threading
 from collections.abc import Callable
-from functools import lru_cache, partial
+from contextlib import closing
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Any
 
+import gruut
 from anyascii import anyascii
 
 from duplexlm._errors import DuplexError
-from duplexlm.tts.lexicon import look_up
+from duplexlm._files import atomic, cache_folder
 
 Phonemizer = Callable[[str], str]
 BUILT_IN = ("en", "de")
@@ -63,7 +69,7 @@ def _english_word(word: str) -> str:
         return stem + ("ɪz" if stem[-1] in "sʃ" else "s" if stem[-1] == "f" else "z")
     if len(halves := re.split(r"(?<=[a-z]{3})(?=[A-Z])", word)) > 1:  # "OpenAI"
         return " ".join(map(_english_word, halves))
-    parts = [_IN_ISOLATION.get(text.lower(), sounds) for text, sounds in look_up(word, "en-us")]
+    parts = [_IN_ISOLATION.get(text.lower(), sounds) for text, sounds in _look_up(word, "en-us")]
     phonemes = " ".join(filter(None, parts))
     if re.search(r"\b[A-Z]{2,}", word):
         return re.sub(r"(?<!\S)ɐ(?!\S)", "ˈeɪ", phonemes)  # The letter in "USA", not the article.
@@ -83,7 +89,7 @@ def _german(text: str) -> str:
     spelled = re.sub(r"\b[A-Z]{2,3}\b", lambda capitals: " ".join(capitals[0]), letters)
     # Without its marks, so that gruut sees no abbreviation in the last word of a sentence.
     words = re.findall(r"[^\W_]+", spelled.replace("'", ""))
-    return " ".join(sounds for word in words for _, sounds in look_up(word, "de-de") if sounds)
+    return " ".join(sounds for word in words for _, sounds in _look_up(word, "de-de") if sounds)
 
 
 @lru_cache(maxsize=10_000)
@@ -93,3 +99,34 @@ def _espeak(word: str, voice: str) -> str:
     if result.returncode:
         raise DuplexError(f"espeak-ng has no voice '{voice}'. Install a newer espeak-ng.")
     return " ".join(re.sub(r"\([a-z-]+\)", "", result.stdout).split())  # Drop language switches.
+
+
+def _look_up(text: str, language: str) -> list[tuple[str, str]]:
+    """Each spoken part of the text, with its phonemes. Those of a new word are guessed."""
+    processor = _processor(language, threading.get_ident())
+    graph, root = processor(text, lang=language)
+    sentences = processor.sentences(graph, root, pos=False)
+    return [(p.text, "".join(p.phonemes or [])) for each in sentences for p in each if p.is_spoken]
+
+
+@cache
+def _processor(language: str, _thread: int) -> gruut.TextProcessor:
+    """A connection to SQLite belongs to one thread."""
+    processor = gruut.TextProcessor(default_lang=language, model_prefix="espeak")
+    lexicon: Any = processor.get_settings(language).lookup_phonemes
+    lexicon.db_path = _indexed(lexicon.db_path, language)
+    return processor
+
+
+def _indexed(database: Path, language: str) -> Path:
+    """As it is installed, each new word would read the whole table."""
+    path = cache_folder() / f"lexicon-{language}-{database.stat().st_size}.db"
+    try:
+        if not path.exists():
+            with atomic(path) as partial:
+                shutil.copyfile(database, partial)
+                with closing(sqlite3.connect(partial)) as connection:
+                    connection.execute("CREATE INDEX by_word ON word_phonemes (word)")
+    except (OSError, sqlite3.Error):
+        return database
+    return path

@@ -48,8 +48,7 @@ class Piper:
         if any(i.name == "sid" for i in self._session.get_inputs()):
             self._fixed_inputs["sid"] = np.zeros(1, np.int64)
 
-    def render(self, text: str, seed: int = 0) -> Speech:
-        """The same text and seed give the same audio. Text with nothing to say gives none."""
+    def render(self, text: str, seed: int = 0, before: str = "", after: str = "") -> Speech:
         words = text.split()
         readings = spoken(words) if self._is_english else words
         sounds = [self._phonemize(reading) for reading in readings]

@@ -1,6 +1,10 @@
+"""What a voice returns, and the pause that follows a written word in any script."""
+
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from duplexlm._clock import Audio
@@ -8,11 +12,13 @@ from duplexlm._clock import Audio
 TimedWords = list[tuple[str, float]]  # each written word and the second at which it starts
 Plan = NDArray[np.float32]
 
+NO_PAUSE, COMMA, FULL_STOP = " ", ",", "."
+GAPS = NO_PAUSE + COMMA + FULL_STOP + "?!"
+_MARKS = {"?": r"[?؟]", "!": "!", FULL_STOP: r"\p{STerm}", COMMA: r"[\p{Term}—–]"}
+
 
 @dataclass(frozen=True)
 class Speech:
-    """A rendered clause."""
-
     audio: Audio  # 24 kHz, a whole number of frames
     words: TimedWords
 
@@ -23,3 +29,8 @@ class Planned:
 
     plan: Plan  # [T, D]
     words: TimedWords
+
+
+def gap_after(word: str) -> str:
+    ending = regex.split(r"[\p{L}\p{N}]", unicodedata.normalize("NFKC", word))[-1]
+    return next((gap for gap, mark in _MARKS.items() if regex.search(mark, ending)), NO_PAUSE)

@@ -6,24 +6,24 @@ import pytest
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.monologue import frame_of
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.spelling import Speller
-from duplexlm.tts.native.voice import load_planner
+from duplexlm.tts.native.voice import read_voice
 
 ODD_WORDS = ["a", "the", "I,", "x" * 48, "$1,200.50", "—", "🙂", "Ng", "naïve", "(so)", "...",
              "日本", "C++", "'", "no.", "9" * 30, "Dr.", "\u200b", "O'Neil?!", "a-b-c"]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
-def phraser():
-    return Phraser(load_planner(locate("mini")))
+def voice():
+    return NativeVoice(read_voice(locate("mini")).planner)
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_every_word_gets_a_frame_in_order_and_the_length_is_bounded(phraser, seed):
+def test_every_word_gets_a_frame_in_order_and_the_length_is_bounded(voice, seed):
     rng = random.Random(seed)
     before, text, after = (" ".join(rng.choices(ODD_WORDS, k=rng.randint(n, 4))) for n in (0, 1, 0))
-    planned = phraser.render(f"{text} go" if seed % 2 else f"go {text}", seed, before, after)
+    planned = voice.render(f"{text} go" if seed % 2 else f"go {text}", seed, before, after)
     frames = [frame_of(start) for _, start in planned.words]
     assert len(frames) == len(text.split()) + 1
     assert frames == sorted(frames)
@@ -32,12 +32,12 @@ def test_every_word_gets_a_frame_in_order_and_the_length_is_bounded(phraser, see
 
 
 @pytest.mark.parametrize("text", ["", "...", "— 🙂 !?", "\u200b"])
-def test_nothing_to_pronounce_takes_no_time(phraser, text):
-    assert len(phraser.render(text).plan) == 0
+def test_nothing_to_pronounce_takes_no_time(voice, text):
+    assert len(voice.render(text).plan) == 0
 
 
-def test_words_run_on_only_if_more_are_known(phraser):
-    runs_on, waits = (phraser.render("over the", after=after).plan for after in ("hill", ""))
+def test_words_run_on_only_if_more_are_known(voice):
+    runs_on, waits = (voice.render("over the", after=after).plan for after in ("hill", ""))
     assert len(runs_on) + 2 <= len(waits)
 
 

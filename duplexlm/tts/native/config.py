@@ -1,4 +1,4 @@
-"""A voice's shape and manner, as saved beside its weights."""
+"""A voice's shape, language and pace, as saved beside its weights."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from duplexlm.tts.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
 from duplexlm.tts.native.planner import (
     FRAME_STEPS,
     PITCH_AT,
@@ -20,7 +19,7 @@ from duplexlm.tts.native.planner import (
     unit_ids,
 )
 from duplexlm.tts.native.spelling import Speller
-from duplexlm.tts.speech import Planned
+from duplexlm.tts.speech import COMMA, FULL_STOP, GAPS, NO_PAUSE, Planned
 
 # In steps. Pauses are set by rule, so that none is long enough to be taken for the end.
 _PAUSES = {NO_PAUSE: 0, COMMA: 8} | dict.fromkeys(GAPS[2:], 14)
@@ -29,7 +28,7 @@ _LEAD = 2
 _SEEDED_PACE = 0.03
 
 
-class Phraser:
+class NativeVoice:
     def __init__(self, planner: Planner) -> None:
         self._planner, self._speller = planner, Speller(planner.config)
 
@@ -85,3 +84,6 @@ def _fit_to_frames(steps: Tensor, lead: int, ends_in_pause: bool) -> int:
         frames = max(1, math.ceil(length - 0.3))
         steps *= (frames * FRAME_STEPS - lead) / steps.sum()
     return frames
+
+
+Phraser = NativeVoice

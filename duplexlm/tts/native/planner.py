@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.tts.gaps import GAPS
 from duplexlm.tts.native.block import Block
 from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.speech import GAPS
 
 STEP_S = 0.01
 FRAME_STEPS = 8

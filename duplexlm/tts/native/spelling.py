@@ -9,9 +9,9 @@ from anyascii import anyascii
 from num2words import num2words
 
 from duplexlm.tts import english, german
-from duplexlm.tts.gaps import GAPS, NO_PAUSE, gap_after
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.phonemes import phonemizer_for
+from duplexlm.tts.speech import GAPS, NO_PAUSE, gap_after
 
 STRESSES = "ˈˌ"
 _RULES = {"en": english.spoken, "de": german.spoken}

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 FILES = CONFIG_FILE, WEIGHTS_FILE = "voice.json", "voice.safetensors"
 
 
-class Voice(nn.Module):
+class VoiceModel(nn.Module):
     def __init__(self, config: VoiceConfig) -> None:
         super().__init__()
         self.config, self.planner, self.depth = config, Planner(config), Depth(config)
@@ -49,7 +49,7 @@ def resolve_voice(voice: str, folder: Path) -> str:
     if voice == "auto":
         voice = "native" if has_voice(folder) else "piper"
     if voice == "native":
-        _read(folder)  # A fault shows here, and not inside a child process.
+        read_voice(folder)  # A fault shows here, and not inside a child process.
     return voice
 
 
@@ -60,17 +60,18 @@ def spoken_language(voice: str, folder: Path) -> str | None:
     return "en" if voice == "piper" else None
 
 
-def load_voice(folder: Path) -> Voice:
-    voice = _read(folder)
+def load_voice(folder: Path) -> VoiceModel:
+    voice = read_voice(folder)
     voice.depth.use_codebooks(load_quantizer().centroids)
     return voice
 
 
 def load_planner(folder: Path) -> Planner:
-    return _read(folder).planner
+    return read_voice(folder).planner
 
 
-def _read(folder: Path) -> Voice:
+def read_voice(folder: Path) -> VoiceModel:
+    """Without Mimi's codebooks, which the planner does not need."""
     if not has_voice(folder):
         raise DuplexError(f"{folder}: this model has no voice of its own. Use --voice piper.")
     try:
@@ -80,7 +81,7 @@ def _read(folder: Path) -> Voice:
                 f"{folder}: its voice is in format {saved['format_version']}, but this duplexlm "
                 f"reads up to {FORMAT_VERSION}. Upgrade duplexlm."
             )
-        voice = Voice(VoiceConfig(**saved["voice"]))
+        voice = VoiceModel(VoiceConfig(**saved["voice"]))
         voice.load_state_dict(load_file(folder / WEIGHTS_FILE))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise DuplexError(
@@ -88,3 +89,6 @@ def _read(folder: Path) -> Voice:
             f"{WEIGHTS_FILE} again from where it was trained, or use --voice piper."
         ) from error
     return voice.requires_grad_(False).eval()
+
+
+Voice = VoiceModel
