@@ -1,1 +1,1 @@
-"""The recipe for the shipped checkpoints. See README.md in this folder."""
+"""The recipes for the shipped checkpoints."""

@@ -17,7 +17,7 @@ from duplexlm.model.words import split_words
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepared import Labels
 from duplexlm.train.transcripts import AGENT, USER, Word
-from duplexlm.tts.gaps import NO_PAUSE, gap_after
+from duplexlm.tts.speech import NO_PAUSE, gap_after
 
 _MOST_TURNS = 50_000
 _RECURS = 3  # in this many conversations

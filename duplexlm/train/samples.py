@@ -16,8 +16,8 @@ from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo
 from duplexlm.train.prepared import Prepared
 from duplexlm.train.transcripts import AGENT
-from duplexlm.tts.native.phrasing import Phraser
-from duplexlm.tts.native.voice import Voice, has_voice, load_voice
+from duplexlm.tts.native.phrasing import NativeVoice
+from duplexlm.tts.native.voice import VoiceModel, has_voice, load_voice
 
 _REPLY_FRAMES = 100
 _SAMPLES, _SAMPLE_WORDS = 3, 20
@@ -41,9 +41,9 @@ def make(
 
 
 @torch.inference_mode()
-def said(voice: Voice, text: str) -> Audio:
+def said(voice: VoiceModel, text: str) -> Audio:
     state, codes = None, [torch.tensor([[SILENCE]])] * 3
-    for plan in Phraser(voice.planner).render(text).plan:
+    for plan in NativeVoice(voice.planner).render(text).plan:
         (frame,), state = voice.depth.step(torch.from_numpy(plan)[None, None], state)
         codes.append(frame)
     (audio,), _ = load_decoder().step(torch.cat(codes, dim=1))

@@ -19,7 +19,7 @@ from duplexlm.train.settings import read_config
 from duplexlm.train.transcripts import AGENT, USER, Word, read_transcript
 from duplexlm.tts.german import spoken
 from tests.train.conftest import write_call
-from training.hums import hummed_backchannel
+from training.mini.hums import hummed_backchannel
 
 RECIPE = Recipe(
     language="en", asr=_defaults.ASR, aligner=_defaults.ALIGNER, agent_channel=0,

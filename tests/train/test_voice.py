@@ -13,9 +13,9 @@ from duplexlm.train.voice import trainer
 from duplexlm.train.voice.acoustics import pitch_octaves
 from duplexlm.train.voice.aligner import Aligner, script_of
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.spelling import Speller
-from duplexlm.tts.native.voice import Voice, load_voice
+from duplexlm.tts.native.voice import VoiceModel, load_voice
 from tests.train.test_corpus import RECIPE
 
 CPU = torch.device("cpu")
@@ -90,12 +90,12 @@ def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatc
     figures = json.loads((tmp_path / "out/training/run.json").read_text())["figures"]["Voice"]
     for name, loss in figures["after"].items():
         assert loss < 0.7 * figures["before"][name], name
-    phraser = Phraser(load_voice(tmp_path / "out").planner)
+    phraser = NativeVoice(load_voice(tmp_path / "out").planner)
     slow, quick = (len(phraser.render(text).plan) for text in ("aaaaaaö", "ччччччö"))
     assert slow > quick + 2
 
 
 def test_a_child_keeps_the_symbols_that_its_parent_knew():
-    parent, child = (Voice(replace(CONFIG, symbols=symbols)) for symbols in ("abc", "xca"))
+    parent, child = (VoiceModel(replace(CONFIG, symbols=symbols)) for symbols in ("abc", "xca"))
     trainer._inherit(child, parent)
     assert torch.equal(child.planner.symbols.weight[[3, 2]], parent.planner.symbols.weight[[1, 3]])

@@ -10,8 +10,8 @@ from tqdm import trange
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
 from training.german import texts, voices, wording
+from training.mini.teacher import Teacher
 from training.pack import split_of
-from training.teacher import Teacher
 
 KINDS = ["request"] * 7 + ["backchannel"] * 3 + ["unfinished"] * 2 + ["small"]
 KINDS += ["small", "short", "hold", "request"]

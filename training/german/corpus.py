@@ -17,12 +17,12 @@ from duplexlm._files import atomic
 from duplexlm.train.activity import Span
 from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.tts.german import spoken
-from training.clips import Clip, load_clip
 from training.german import texts, voices, wording
-from training.lines import Lines
+from training.mini.clips import Clip, load_clip
+from training.mini.lines import Lines
+from training.mini.sounds import add_at, fade, pick
+from training.mini.users import Users, assemble, split_at_pauses
 from training.pack import read_rows
-from training.sounds import add_at, fade, pick
-from training.users import Users, assemble, split_at_pauses
 
 _SECONDS = 55  # No turn begins after this.
 _TURNS = {"request": 0.34, "small": 0.08, "short": 0.06, "unfinished": 0.13, "hold": 0.07,

@@ -5,10 +5,10 @@ import random
 from pathlib import Path
 
 from duplexlm.train.exchanges import write_exchanges
-from training.endings import compose_endings
-from training.exchanges import compose
 from training.german import texts, wording
 from training.german.patterns import PATTERNS
+from training.mini.endings import compose_endings
+from training.mini.exchanges import compose
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ import soundfile
 
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm.bench.manifest import FORMAT_VERSION
-from training.clips import Clip, load_clip
 from training.german.corpus import Timings, compose_turn, read_clips
-from training.sounds import pick
+from training.mini.clips import Clip, load_clip
+from training.mini.sounds import pick
 
 _SETS = {"fluent": ["request", "small", "request"], "hesitant": ["unfinished", "hold", "request"]}
 _LEVEL = 0.05

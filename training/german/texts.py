@@ -9,8 +9,8 @@ from pathlib import Path
 import wordfreq
 
 from training.german.patterns import QUESTIONS, STATEMENTS
+from training.mini.patterns import vary
 from training.pack import read_rows, split_of
-from training.patterns import vary
 
 _VOCABULARY = 40_000
 _FLATTENING = 0.8  # Below 1, rare words come up more often than they do in text.

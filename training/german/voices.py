@@ -12,8 +12,8 @@ from scipy import signal
 
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm.train.activity import HOP, levels_db
+from training.mini.teacher import Teacher, Timed
 from training.pack import read_audio
-from training.teacher import Teacher, Timed
 
 _HISS = signal.butter(4, [4000, 7500], "bandpass", fs=SAMPLE_RATE, output="sos")
 _ABOVE_PICO = signal.butter(6, 7600, "highpass", fs=SAMPLE_RATE, output="sos")

@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from duplexlm.train.voice.utterances import Utterance
-from duplexlm.tts.gaps import COMMA, FULL_STOP, GAPS, NO_PAUSE
 from duplexlm.tts.native.planner import STEP_S
 from duplexlm.tts.native.spelling import STRESSES, Speller
+from duplexlm.tts.speech import COMMA, FULL_STOP, GAPS, NO_PAUSE
 
 _ROUNDS, _FITTED_ON = 6, 300
 _OFFSETS = range(-12, 13, 2)  # in steps: word times are often all early or all late

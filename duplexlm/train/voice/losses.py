@@ -6,7 +6,7 @@ from torch import Tensor
 
 from duplexlm.train.voice.dataset import Batch
 from duplexlm.tts.native.depth import HALF, PAST_FRAMES
-from duplexlm.tts.native.voice import Voice
+from duplexlm.tts.native.voice import VoiceModel
 
 WEIGHTS = {"length": 2.0, "melody": 1.0, "codes": 1.0, "vector": 10.0}
 # The share of frames on which each codebook is trained. The first ones carry most of the sound.
@@ -15,7 +15,7 @@ _FORGOTTEN = 0.2  # of past frames, so that the plan decides what is said
 _PAST_NOISE = 0.8
 
 
-def voice_losses(voice: Voice, batch: Batch) -> dict[str, Tensor]:
+def voice_losses(voice: VoiceModel, batch: Batch) -> dict[str, Tensor]:
     depth, device = voice.depth, batch.ids.device
     read, guessed = voice.planner.read(batch.ids)
     errors = (guessed - batch.prosody.packed()).square()

@@ -21,7 +21,7 @@ from duplexlm.train.voice.utterances import Utterance
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.native.depth import HALF
 from duplexlm.tts.native.spelling import Speller, symbols_of
-from duplexlm.tts.native.voice import Voice
+from duplexlm.tts.native.voice import VoiceModel
 
 _log = logging.getLogger(__name__)
 STAGE = "Voice"
@@ -35,7 +35,7 @@ def train_voice(
     utterances: tuple[list[Utterance], list[Utterance]],
     config: VoiceConfig,
     settings: VoiceSettings,
-    parent: Voice | None,
+    parent: VoiceModel | None,
     place: Workplace,
 ) -> None:
     """`utterances` are those to learn from, and those held out. `parent` has the same widths."""
@@ -80,8 +80,8 @@ def train_voice(
     place.run(STAGE, progress, settings.steps, settings.save_every, take_step, validate, voice.save)
 
 
-def _new_voice(config: VoiceConfig, timeline: Timeline, parent: Voice | None) -> Voice:
-    voice = Voice(config)
+def _new_voice(config: VoiceConfig, timeline: Timeline, parent: VoiceModel | None) -> VoiceModel:
+    voice = VoiceModel(config)
     if parent:
         _inherit(voice, parent)
     else:
@@ -92,7 +92,7 @@ def _new_voice(config: VoiceConfig, timeline: Timeline, parent: Voice | None) ->
     return voice
 
 
-def _inherit(voice: Voice, parent: Voice) -> None:
+def _inherit(voice: VoiceModel, parent: VoiceModel) -> None:
     """Symbols that the parent did not know start afresh."""
     old, new, weights = parent.config.symbols, voice.config.symbols, parent.state_dict()
     table = voice.planner.symbols.weight.detach().clone()
@@ -103,7 +103,7 @@ def _inherit(voice: Voice, parent: Voice) -> None:
 
 
 def _optimizers(
-    voice: Voice, settings: VoiceSettings, bfloat16: bool
+    voice: VoiceModel, settings: VoiceSettings, bfloat16: bool
 ) -> list[torch.optim.Optimizer]:
     """Muon needs far fewer steps than Adam, but suits large matrices only."""
     linears = [module.weight for module in voice.modules() if isinstance(module, nn.Linear)]

@@ -10,10 +10,10 @@ from numpy.random import Generator
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm.train.activity import join
-from training import hums
-from training.clips import Clip, load_clip, meeting_clips
+from training.mini import hums
+from training.mini.clips import Clip, load_clip, meeting_clips
+from training.mini.sounds import at_level, fade, pick, shaped_noise
 from training.pack import speech_rows, split_of
-from training.sounds import at_level, fade, pick, shaped_noise
 
 TURN_KINDS = {
     "sentence": 0.47, "two sentences": 0.05, "ending": 0.06, "filler": 0.04, "meeting": 0.03,

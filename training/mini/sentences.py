@@ -12,10 +12,10 @@ from wordfreq import top_n_list
 
 from duplexlm.addressee.classifier import ME
 from duplexlm.addressee.sentence import Order
-from training import wording
+from training.mini import wording
+from training.mini.patterns import PATTERNS, vary
+from training.mini.synthetic import QUESTION_WORDS
 from training.pack import read_rows, speech_rows, split_of
-from training.patterns import PATTERNS, vary
-from training.synthetic import QUESTION_WORDS
 
 # Each kind's share, and whether it is for the model in each `Situation`; a dot leaves that open.
 # The marks: ALONE, DISTANT, HOLDING, THINKING, GROUP, ANSWERED, ASKED, CUT, CALLED.

@@ -13,7 +13,7 @@ import torch
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import hub_file
 from duplexlm.tts.phonemes import phonemizer_for
-from training.vocoder import INPUTS, Vocoder
+from training.mini.vocoder import INPUTS, Vocoder
 
 Timed = tuple[str, float, float]
 

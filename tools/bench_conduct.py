@@ -1,4 +1,4 @@
-"""The prompts of the suites for conduct. Their script was written without sight of `said/`."""
+"""The conduct suites' prompts. Their script was written without sight of the training text."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from duplexlm.bench.answers.prompts import Prompt
-from training.bench_set import VOICES
+from tools.bench_set import VOICES
 
 _VOICES = (*VOICES, "am_onyx", "hm_omega")  # with the dev split's, since a group needs four
 _TEST_GROUPS = 14

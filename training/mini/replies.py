@@ -11,8 +11,8 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
 from duplexlm.tts.piper import Piper
+from training.mini.wording import BACKCHANNELS, LEAD_INS, OPENERS
 from training.pack import read_rows
-from training.wording import BACKCHANNELS, LEAD_INS, OPENERS
 
 
 def main() -> None:

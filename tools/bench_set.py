@@ -17,10 +17,10 @@ from duplexlm.bench.lines import room_tone
 from duplexlm.bench.manifest import FORMAT_VERSION, SHIPPED
 from duplexlm.bench.scene import Kind, Origin, Scene, Step, compose
 from duplexlm.bench.scoring import SHORTEST_PAUSE_S
-from training import sounds
-from training.clips import Clip, load_clip, telephone_turns
+from training.mini import sounds
+from training.mini.clips import Clip, load_clip, telephone_turns
+from training.mini.synthetic import Kokoro, read_queries
 from training.pack import read_audio, read_rows, speech_rows, split_of
-from training.synthetic import Kokoro, read_queries
 
 VOICES = ("bf_alice", "jf_alpha", "zf_xiaoxiao")  # the test split's
 ROOM = "ranch_house_open_living_room"

@@ -16,11 +16,11 @@ from duplexlm._clock import SAMPLE_RATE, TICK_S, samples
 from duplexlm._files import atomic
 from duplexlm.train.activity import Span
 from duplexlm.tts.speech import Speech
-from training.clips import Clip
-from training.lines import Lines
+from training.mini.clips import Clip
+from training.mini.lines import Lines
+from training.mini.sounds import add_at, fade, pick
+from training.mini.users import TURN_KINDS, Users
 from training.pack import read_audio
-from training.sounds import add_at, fade, pick
-from training.users import TURN_KINDS, Users
 
 SECONDS = 400 * TICK_S
 NOISE_ONLY_SHARE = 0.015

@@ -18,7 +18,7 @@ from duplexlm.addressee.files import read_part, write_part
 from duplexlm.addressee.sentence import Order, Situation
 from duplexlm.model.pretrained import load_pretrained
 from duplexlm.train.lora import SCALING, LoraLinear
-from training.sentences import Sentence, Sentences
+from training.mini.sentences import Sentence, Sentences
 
 _RANK, _BATCH, _SORTED_TOGETHER = 12, 32, 8
 _MAY_ALARM = ("aside", "broadcast", "watch", "role")

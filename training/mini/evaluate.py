@@ -19,9 +19,9 @@ from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
 from duplexlm.model.drafts import would_delegate
 from duplexlm.model.words import word_features
-from training.exchanges import collect
+from training.mini.exchanges import collect
+from training.mini.sounds import at_level
 from training.pack import TEST_AMBIENCE, read_audio, sample_turns, split_of
-from training.sounds import at_level
 
 
 def play(

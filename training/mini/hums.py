@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy import signal
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
-from training.sounds import at_level, coloured, fade
+from training.mini.sounds import at_level, coloured, fade
 
 
 def hummed_backchannel(rng: Generator) -> Audio:

@@ -17,14 +17,14 @@ from duplexlm._clock import SAMPLE_RATE, samples
 from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import FORMAT_VERSION, SHIPPED, Prompt
 from duplexlm.tts.english import spoken
-from training import bench_wording
-from training.bench_conduct import conduct_prompts
-from training.bench_set import VOICES
-from training.clips import Clip
-from training.exchanges import collect
+from tools import bench_wording
+from tools.bench_conduct import conduct_prompts
+from tools.bench_set import VOICES
+from training.mini.clips import Clip
+from training.mini.exchanges import collect
+from training.mini.sounds import at_level
+from training.mini.synthetic import QUESTION_WORDS, Kokoro
 from training.pack import read_audio, read_rows, split_of
-from training.sounds import at_level
-from training.synthetic import QUESTION_WORDS, Kokoro
 
 _COUNTS = {"NQ-open": 120, "GSM8K": 20, "action": 30}
 _OF_EACH_SMALL_TALK = 15

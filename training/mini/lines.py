@@ -9,10 +9,10 @@ from scipy import signal
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm.train.activity import Span
-from training import sounds
+from training.mini import sounds
+from training.mini.sounds import add_at, at_level, coloured, fade, looped, pick
+from training.mini.users import Users
 from training.pack import TEST_AMBIENCE, read_audio, read_rows, split_of
-from training.sounds import add_at, at_level, coloured, fade, looped, pick
-from training.users import Users
 
 _PHONE_BAND = signal.butter(4, [250, 3500], "bandpass", fs=8000, output="sos")
 

@@ -17,12 +17,12 @@ from duplexlm._clock import SAMPLE_RATE, TICK_S, Audio, samples, ticks
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.addressee.files import write_part
 from duplexlm.addressee.off_axis import OffAxisDetector
-from training import sounds
-from training.clips import Clip
-from training.lines import Lines, phone
+from training.mini import sounds
+from training.mini.clips import Clip
+from training.mini.lines import Lines, phone
+from training.mini.sounds import add_at, at_level, coloured, looped, pick
+from training.mini.users import Users
 from training.pack import read_audio, speech_rows, split_of
-from training.sounds import add_at, at_level, coloured, looped, pick
-from training.users import Users
 
 _FRAMES, _BATCH = 100, 64
 _KINDS = {"user": 0.36, "newcomer": 0.17, "aside": 0.24, "television": 0.16, "noise": 0.07}

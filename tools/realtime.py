@@ -11,8 +11,8 @@ import psutil
 import soundfile
 
 from duplexlm._clock import SAMPLE_RATE
+from tools.virtual_audio import read_until, virtual_audio
 from training.pack import sample_turns
-from training.virtual_audio import read_until, virtual_audio
 
 
 def watch_memory(pid: int, totals: list[int]) -> None:

@@ -10,9 +10,9 @@ from scipy.ndimage import uniform_filter1d
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm.train.activity import Span, active_spans, join, levels_db
+from training.mini.sounds import fade
+from training.mini.voicing import voiced
 from training.pack import read_audio, read_rows
-from training.sounds import fade
-from training.voicing import voiced
 
 _LONGEST_PAUSE_IN_CALL_S = 2.5
 

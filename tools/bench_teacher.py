@@ -12,8 +12,8 @@ from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._files import atomic
 from duplexlm.bench.voices.suite import TEACHER_CODES, read_texts
 from duplexlm.codec.weights import load_encoder
-from training.readings import as_spoken
-from training.teacher import Teacher
+from training.mini.readings import as_spoken
+from training.mini.teacher import Teacher
 
 
 @torch.inference_mode()

@@ -17,9 +17,9 @@ from duplexlm._clock import SAMPLE_RATE
 from duplexlm._files import atomic
 from duplexlm.train.transcripts import AGENT
 from duplexlm.tts.english import spoken
-from training import wording
+from training.mini import wording
+from training.mini.teacher import Teacher
 from training.pack import read_rows, split_of
-from training.teacher import Teacher
 
 _PARAGRAPH_WORDS = 20
 _SHORT_EVERY = 5  # Every fifth reading is a word or a few, which Kokoro says differently.

@@ -14,10 +14,10 @@ from duplexlm.bench.answers.prompts import read_prompts
 from duplexlm.model.drafts import Move
 from duplexlm.model.words import Context, split_words
 from duplexlm.train.exchanges import Exchange, write_exchanges
-from training import wording as english
-from training.endings import compose_endings, english_sentences
+from training.mini import wording as english
+from training.mini.endings import compose_endings, english_sentences
+from training.mini.patterns import PATTERNS, vary
 from training.pack import read_rows, split_of
-from training.patterns import PATTERNS, vary
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
 _CLOSING = re.compile(

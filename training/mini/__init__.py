@@ -1,0 +1,1 @@
+"""The recipe for `mini`, whose parts the German one reuses. See README.md in this folder."""
