@@ -27,18 +27,8 @@ def add_flags(add: Callable[..., object]) -> None:
         help="let pages from there connect; may be repeated",
     )
     for flag, kind, default, meaning in [
-        (
-            "--idle-seconds",
-            values.seconds,
-            _defaults.IDLE_S,
-            "hang up on a silent client",
-        ),
+        ("--idle-seconds", values.seconds, _defaults.IDLE_S, "hang up on a silent client"),
         ("--drain-seconds", values.seconds, 25, "how long calls may go on after SIGTERM"),
-        (
-            "--client-wait",
-            values.wait,
-            _defaults.CLIENT_WAIT_S,
-            "how long Live clients may think",
-        ),
+        ("--client-wait", values.wait, _defaults.CLIENT_WAIT_S, "how long Live clients may think"),
     ]:
         add(flag, type=kind, default=default, metavar="S", help=f"{meaning}; default: {default:g}")

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,9 +13,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from duplexlm._clock import TICK_S, Audio
 from duplexlm._errors import DuplexError
-from duplexlm.serve import settings
-from duplexlm.serve.faults import BROKEN, PAST_A_LIMIT, Hangup
-from duplexlm.serve.hub import Hub, Line, Order, Tick
+from duplexlm.serve import config
+from duplexlm.serve.config import BROKEN, PAST_A_LIMIT, Hangup
+from duplexlm.serve.scheduler import ActiveCall, Control, Scheduler, Tick
 
 if TYPE_CHECKING:
     from duplexlm.dialogue.steering import Steering
@@ -29,17 +29,17 @@ _REASON_BYTES = 120
 class Connection:
     fills_gaps: ClassVar[bool]
 
-    def __init__(self, socket: WebSocket, hub: Hub) -> None:
-        self.socket, self.hub, self.settings = socket, hub, hub.settings
+    def __init__(self, socket: WebSocket, scheduler: Scheduler) -> None:
+        self.socket, self.scheduler, self.config = socket, scheduler, scheduler.config
         self.loop = asyncio.get_running_loop()
-        self.line: Line | None = None
+        self.call: ActiveCall | None = None
         wish = socket.query_params.get("events") or socket.headers.get("x-duplexlm-events")
         self._wants_events = wish == "1"
         self._outbox, self._unsent = asyncio.Queue[str | bytes](), 0
         self._ended: asyncio.Future[Hangup | None] = self.loop.create_future()
         self._began = self._active_at = self._allowed_at = time.monotonic()
-        self._allowance, self._letters = float(settings.BURST_BYTES), 0
-        self._joining: asyncio.Future[Line] | None = None
+        self._allowance, self._chars = float(config.BURST_BYTES), 0
+        self._joining: asyncio.Future[ActiveCall] | None = None
 
     async def start(self) -> None:
         """Runs before the first message is read."""
@@ -72,44 +72,44 @@ class Connection:
             writer.cancel()
 
     async def join(self, seed: int | None = None) -> None:
-        opening = partial(self.hub.join, self, self.fills_gaps, seed)
+        opening = partial(self.scheduler.join, self, self.fills_gaps, seed)
         self._joining = self.loop.run_in_executor(None, opening)
-        self.line = await asyncio.shield(self._joining)
+        self.call = await asyncio.shield(self._joining)
 
-    def hear(self, frames: Sequence[Audio]) -> None:
-        assert self.line
-        self.hub.send(self.line, frames)
+    def hear(self, frames: Sequence[Audio], is_last: bool = False) -> None:
+        with self.scheduler.queue_of(self.call) as queue:
+            queue.add_frames(frames, time.monotonic(), is_last)
 
-    def steer(self, order: Order | None, then: Callable[[], object] | None = None) -> None:
+    def steer(self, control: Control | None, then: Callable[[], object] | None = None) -> None:
         """After the audio so far. `then` runs here, just before the first tick that it affects."""
 
         def both(steering: "Steering") -> None:
-            if order:
-                order(steering)
+            if control:
+                control(steering)
             if then:
                 self.post(then)
 
-        assert self.line
-        self.hub.send(self.line, order=both)
+        with self.scheduler.queue_of(self.call) as queue:
+            queue.add_control(both)
 
     def send(self, message: str | bytes) -> None:
         self._unsent += len(message)
         self._outbox.put_nowait(message)
-        if self._unsent > settings.UNSENT_BYTES:
+        if self._unsent > config.UNSENT_BYTES:
             self.hang_up(Hangup(PAST_A_LIMIT, "slow_reader", "The client is not reading."))
 
     def spend(self, cost: int) -> None:
         now = time.monotonic()
-        refilled = self._allowance + (now - self._allowed_at) * settings.BYTES_PER_S
-        self._allowance, self._allowed_at = min(refilled, settings.BURST_BYTES) - cost, now
+        refilled = self._allowance + (now - self._allowed_at) * config.BYTES_PER_S
+        self._allowance, self._allowed_at = min(refilled, config.BURST_BYTES) - cost, now
         if self._allowance < 0:
             raise Hangup(PAST_A_LIMIT, "rate_limit_exceeded", "Messages are coming too fast.")
 
     def keep(self, text: str) -> str:
         """Count text that stays in memory for the rest of the call."""
-        self._letters += len(text)
-        if self._letters > settings.ALL_TEXT_LETTERS:
-            message = f"A call takes {settings.ALL_TEXT_LETTERS} characters of text in all."
+        self._chars += len(text)
+        if self._chars > config.ALL_TEXT_CHARS:
+            message = f"A call takes {config.ALL_TEXT_CHARS} characters of text in all."
             raise Hangup(PAST_A_LIMIT, "text_limit_exceeded", message)
         return text
 
@@ -123,7 +123,7 @@ class Connection:
         if self._wants_events:
             self.send_notice({"type": "duplexlm.event", **_shareable(tick)})
         self.play(tick)
-        self.hub.metrics.frame.observe(max(0, time.monotonic() - tick.frame.due))
+        self.scheduler.metrics.frame.observe(max(0, time.monotonic() - tick.frame.due))
 
     def on_drop(self, frames: int) -> None:
         self.send_notice({"type": "duplexlm.dropped", "seconds": round(frames * TICK_S, 2)})
@@ -134,24 +134,21 @@ class Connection:
             self._ended.set_result(why)
 
     def _unless_ended(self, work: Callable[[], object]) -> None:
-        try:
-            if not self._ended.done():
+        if not self._ended.done():
+            with self._hanging_up_on_error():
                 work()
-        except Exception as error:
-            self._fail(error)
 
     async def _guarded(self, job: Callable[[], Any]) -> None:
-        try:
+        with self._hanging_up_on_error():
             await job()
-        except Exception as error:
-            self._fail(error)
 
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, Hangup):
-            self.hang_up(error)
-        elif isinstance(error, WebSocketDisconnect):
-            self.hang_up(None)
-        else:
+    @contextmanager
+    def _hanging_up_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (Hangup, WebSocketDisconnect) as error:
+            self.hang_up(error if isinstance(error, Hangup) else None)
+        except Exception as error:
             _log.error("A call failed: %s", error, exc_info=not isinstance(error, DuplexError))
             self.hang_up(Hangup(BROKEN, "server_error", "The server failed. Connect again."))
 
@@ -160,7 +157,7 @@ class Connection:
         while (message := await self.socket.receive())["type"] == "websocket.receive":
             data = message["bytes"] if message.get("text") is None else message["text"]
             self._active_at = time.monotonic()
-            self.spend(max(len(data), settings.LEAST_MESSAGE_COST))
+            self.spend(max(len(data), config.LEAST_MESSAGE_COST))
             await self.receive(data)
             await asyncio.sleep(0)  # Queued messages would otherwise keep the loop to themselves.
         self.hang_up(None)
@@ -176,7 +173,7 @@ class Connection:
             self._outbox.task_done()
 
     async def _watch(self) -> None:
-        idle_s, over_at = self.settings.idle_s, self._began + settings.LONGEST_CALL_S
+        idle_s, over_at = self.config.idle_s, self._began + config.LONGEST_CALL_S
         while (wait := min(self._active_at + idle_s, over_at) - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         if time.monotonic() >= over_at:
@@ -189,14 +186,14 @@ class Connection:
         try:
             if self._joining:
                 with suppress(DuplexError):
-                    self.hub.leave(await self._joining)
+                    self.scheduler.leave(await self._joining)
         finally:
-            self.line = self._joining = None
-            self.hub.free_slot()
+            self.call = self._joining = None
+            self.scheduler.free_slot()
 
     async def _say_goodbye(self, why: Hangup) -> None:
         if why.code:
-            self.hub.metrics.hangups.labels(why.code).inc()
+            self.scheduler.metrics.hangups.labels(why.code).inc()
         self.explain(why)
         with suppress(TimeoutError, RuntimeError, WebSocketDisconnect):
             async with asyncio.timeout(_LAST_WORDS_S):

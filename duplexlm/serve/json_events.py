@@ -11,11 +11,10 @@ import pydantic_core
 from pydantic import BaseModel, Field
 
 from duplexlm._wire import Format
+from duplexlm.serve.config import BROKEN, COMMAND_COST, GOING_AWAY, TEXT_CHARS, Hangup, Rejected
 from duplexlm.serve.connection import Connection
-from duplexlm.serve.faults import BROKEN, GOING_AWAY, Hangup, Rejected
-from duplexlm.serve.settings import COMMAND_COST, TEXT_LETTERS
 
-Text = Annotated[str, Field(max_length=TEXT_LETTERS)]
+Text = Annotated[str, Field(max_length=TEXT_CHARS)]
 Name = Annotated[str, Field(max_length=512)]
 Handler = TypeVar("Handler", bound=Callable[..., object])
 
@@ -35,14 +34,18 @@ class AudioFormat(BaseModel):
         return Format(self.type, self.rate or (24000 if self.type == "audio/pcm" else 8000))
 
 
-class Command(BaseModel):
+class AudioSide(BaseModel):
+    format: AudioFormat | None = None
+
+
+class ClientEvent(BaseModel):
     """Fields that have no meaning here are passed over, so that any client's settings will do."""
 
     type: Name
     event_id: Name | None = None
 
 
-class Append(Command):
+class Append(ClientEvent):
     audio: str
 
     def decoded(self) -> bytes:
@@ -68,6 +71,22 @@ class Message(BaseModel):
         return " ".join(filter(None, (part.text or part.transcript for part in self.content)))
 
 
+class Instructions:
+    """The LLM's instructions, and the latest of the notes that a client has added since."""
+
+    def __init__(self, base: str | None) -> None:
+        self.base, self._notes = base, list[str]()
+
+    def add(self, note: str) -> None:
+        self._notes.append(note[:TEXT_CHARS])
+        while sum(len(each) + 1 for each in self._notes) > TEXT_CHARS + 1:
+            del self._notes[0]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, [self.base, *self._notes]))
+
+
 def handles(*types: str) -> Callable[[Handler], Handler]:
     """Marks a method that takes these events, as the class that its `event` is annotated with."""
 
@@ -88,11 +107,27 @@ def encoded(audio: bytes) -> str:
 
 class JsonConnection(Connection):
     fills_gaps = True
-    _handlers: dict[str, tuple[Callable[..., Any], type[Command]]]
+    _handlers: dict[str, tuple[Callable[..., Any], type[ClientEvent]]]
 
     def __init_subclass__(cls) -> None:
         marked = (getattr(method, "handles", {}) for method in vars(cls).values())
         cls._handlers = {kind: handler for each in marked for kind, handler in each.items()}
+
+    async def start(self) -> None:
+        self._instructions = Instructions(self.config.options.get("instructions"))
+
+    def remember(self, message: Message) -> None:
+        text = self.keep(message.text)
+        if message.role in ("user", "assistant"):
+            self.steer(lambda steering: steering.remember(message.role, text))
+        else:
+            self.instruct(text)
+
+    def instruct(self, note: str | None = None) -> None:
+        if note:
+            self._instructions.add(note)
+        text = self._instructions.text
+        self.steer(lambda steering: steering.instruct(text))
 
     def emit(self, type: str, **fields: object) -> None:
         self.send(json.dumps({"type": type, "event_id": new_id("event"), **fields}))
@@ -100,7 +135,7 @@ class JsonConnection(Connection):
     def emit_error(self, error: dict[str, Any], event_id: str | None) -> None:
         raise NotImplementedError
 
-    def admit(self, command: Command) -> None:
+    def admit(self, command: ClientEvent) -> None:
         """May raise Rejected."""
 
     def reject(self, why: Rejected, event_id: str | None) -> None:
@@ -110,7 +145,7 @@ class JsonConnection(Connection):
     async def receive(self, message: str | bytes) -> None:
         command = None
         try:
-            command = _checked(Command, fields := _parsed(message))
+            command = _checked(ClientEvent, fields := _parsed(message))
             if command.type not in self._handlers:
                 raise Rejected("invalid_value", f"Unknown event type {command.type!r}.", "type")
             method, shape = self._handlers[command.type]

@@ -7,17 +7,16 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
-from starlette.websockets import WebSocket
 
 from duplexlm._clock import TICK_S
 from duplexlm._wire import RawReader, RawWriter
+from duplexlm.serve.config import LONGEST_CALL_S, NORMAL, Hangup, Rejected
 from duplexlm.serve.connection import FAILED
-from duplexlm.serve.faults import NORMAL, Hangup, Rejected
-from duplexlm.serve.hub import Hub, Tick
 from duplexlm.serve.json_events import (
     Append,
     AudioFormat,
-    Command,
+    AudioSide,
+    ClientEvent,
     JsonConnection,
     Message,
     Name,
@@ -26,15 +25,10 @@ from duplexlm.serve.json_events import (
     handles,
     new_id,
 )
-from duplexlm.serve.role import Role
-from duplexlm.serve.settings import LONGEST_CALL_S
+from duplexlm.serve.scheduler import Tick
 
 _UNASKED_WAIT_S = 1.0  # for a client that has shown no sign of answering delegations
 _AHEAD_S = 0.24
-
-
-class _Audio(BaseModel):
-    format: AudioFormat | None = None
 
 
 class _Backend(BaseModel):
@@ -51,24 +45,24 @@ class _Delegation(BaseModel):
 class _Session(BaseModel):
     model: Name | None = None
     instructions: Text | None = None
-    audio: _Audio | None = None
+    audio: AudioSide | None = None
     delegation: _Delegation | None = None
     input: Annotated[list[Message], Field(max_length=128)] | None = None
     speech_eagerness: Literal["low", "medium", "high"] | None = None
 
 
-class _Configure(Command):
+class _Configure(ClientEvent):
     session: _Session
 
 
-class _Context(Command):
+class _Context(ClientEvent):
     content: Text
     delegation_id: Name | None = None
 
 
-class Live(JsonConnection):
-    def __init__(self, socket: WebSocket, hub: Hub) -> None:
-        super().__init__(socket, hub)
+class LiveConnection(JsonConnection):
+    async def start(self) -> None:
+        await super().start()
         self._session: dict[str, Any] = {}
         self._now_ms, self._speech_ms = 0, list[int]()
         self._muted, self._sent, self._fillers = False, 0, 0
@@ -76,32 +70,32 @@ class Live(JsonConnection):
         self._answer = Future[str]()
         self._answer.cancel()
 
-    def admit(self, command: Command) -> None:
+    def admit(self, command: ClientEvent) -> None:
         if bool(self._session) == (command.type == "session.start"):
             raise Rejected("invalid_event", "Send session.start first, and only once.", "type")
 
     @handles("session.start")
     async def _start(self, event: _Configure) -> None:
-        asked, settings = event.session, self.settings
-        wire = ((asked.audio or _Audio()).format or AudioFormat()).wire
+        asked, config = event.session, self.config
+        wire = ((asked.audio or AudioSide()).format or AudioFormat()).wire
         self._reader, self._writer = RawReader(wire), RawWriter(wire)
         delegation = asked.delegation or _Delegation(type="client")
         self._to_client = delegation.type == "client"
         self._wait_s = min(
-            settings.client_wait_s, float("inf") if asked.delegation else _UNASKED_WAIT_S
+            config.client_wait_s, float("inf") if asked.delegation else _UNASKED_WAIT_S
         )
-        self._role = Role(asked.instructions or settings.instructions)
+        self._instructions.base = asked.instructions or self._instructions.base
         await self.join()
-        patience = settings.patience_for(asked.speech_eagerness)
+        patience = config.patience_for(asked.speech_eagerness)
         self.steer(lambda steering: steering.set_manner(patience))
         if self._to_client:
             self.steer(lambda steering: steering.ask_client_first(self._clients_answer))
         for message in asked.input or ():
-            self._remember(message)
-        self._instruct(delegation.responses.instructions if delegation.responses else None)
+            self.remember(message)
+        self.instruct(delegation.responses.instructions if delegation.responses else None)
         self._session = {
             "id": new_id("sess"),
-            "model": asked.model or settings.name,
+            "model": asked.model or config.name,
             "status": "active",
             "expires_at": int(time.time()) + LONGEST_CALL_S,
             "instructions": asked.instructions,
@@ -118,7 +112,7 @@ class Live(JsonConnection):
             if (delegation.type == "client") != self._to_client:
                 message = "The kind of delegation is fixed at the start."
                 raise Rejected("invalid_value", message, "session.delegation.type")
-            self._instruct(delegation.responses.instructions if delegation.responses else None)
+            self.instruct(delegation.responses.instructions if delegation.responses else None)
         self._confirm("session.updated", event, session=self._session)
 
     @handles("session.input_audio.append")
@@ -126,16 +120,16 @@ class Live(JsonConnection):
         self.hear([frame * (not self._muted) for frame in self._reader.frames(event.decoded())])
 
     @handles("session.input_audio.mute", "session.input_audio.unmute")
-    def _mute(self, event: Command) -> None:
+    def _mute(self, event: ClientEvent) -> None:
         self._muted = event.type.endswith(".mute")
         self._confirm(f"{event.type}d", event)
 
     @handles("session.commentary.append")
     def _comment(self, event: _Context) -> None:
         text = self.keep(event.content)
-        self._wait_s = self.settings.client_wait_s if event.delegation_id else self._wait_s
+        self._wait_s = self.config.client_wait_s if event.delegation_id else self._wait_s
         if event.delegation_id not in (None, self._delegation):
-            self._instruct(text)  # The user has moved on, so it is no longer the answer.
+            self.instruct(text)  # The user has moved on, so it is no longer the answer.
         else:
             try:
                 self._answer.set_result(text)
@@ -145,11 +139,11 @@ class Live(JsonConnection):
 
     @handles("session.thinking.append", "session.instructions.append")
     def _note(self, event: _Context) -> None:
-        self._instruct(event.content)
+        self.instruct(event.content)
         self._confirm_appended(event)
 
     @handles("session.close")
-    def _close(self, event: Command) -> None:
+    def _close(self, event: ClientEvent) -> None:
         self._closed("close_requested", event.event_id)
         raise Hangup(NORMAL)
 
@@ -204,26 +198,13 @@ class Live(JsonConnection):
             return await asyncio.wait_for(asyncio.wrap_future(answer), self._wait_s)
         return None
 
-    def _remember(self, message: Message) -> None:
-        if message.role in ("user", "assistant"):
-            text = self.keep(message.text)
-            self.steer(lambda steering: steering.remember(message.role, text))
-        else:
-            self._role.add(message.text)
-
-    def _instruct(self, note: str | None) -> None:
-        if note:
-            self._role.add(note)
-        role = self._role.text
-        self.steer(lambda steering: steering.instruct(role))
-
     def _transcript(self, side: str, text: str, start_ms: int, end_ms: int) -> None:
         self.emit(f"session.{side}_transcript.delta", delta=text, start_ms=start_ms, end_ms=end_ms)
 
-    def _confirm(self, kind: str, event: Command, **fields: object) -> None:
+    def _confirm(self, kind: str, event: ClientEvent, **fields: object) -> None:
         self.emit(kind, client_event_id=event.event_id, **fields)
 
-    def _confirm_appended(self, event: Command) -> None:
+    def _confirm_appended(self, event: ClientEvent) -> None:
         self._confirm(f"{event.type}ed", event, start_ms=self._now_ms, end_ms=self._now_ms)
 
     def _closed(self, reason: str, event_id: str | None) -> None:

@@ -12,9 +12,9 @@ from urllib.error import HTTPError
 from websockets.sync.client import connect
 
 from duplexlm._wire import Format
-from duplexlm.serve.hub import Hub
-from duplexlm.serve.listener import listening
-from duplexlm.serve.settings import Settings
+from duplexlm.serve.app import listening
+from duplexlm.serve.config import ServerConfig
+from duplexlm.serve.scheduler import Scheduler
 
 PATIENCE_S = 60
 CHAT, REALTIME, LIVE = ROUTES = "/api/chat", "/v1/realtime", "/v1/live/sessions"
@@ -22,7 +22,7 @@ CHAT, REALTIME, LIVE = ROUTES = "/api/chat", "/v1/realtime", "/v1/live/sessions"
 
 @dataclass
 class Served:
-    hub: Hub
+    scheduler: Scheduler
     url: str
 
     def address(self, route):
@@ -40,7 +40,7 @@ class Served:
             yield call
 
     def metric(self, name, **labels):
-        return self.hub.metrics.registry.get_sample_value(f"duplexlm_{name}", labels) or 0
+        return self.scheduler.metrics.registry.get_sample_value(f"duplexlm_{name}", labels) or 0
 
     def wait_until_empty(self):
         wait_for(lambda: not self.metric("conversations"))
@@ -48,15 +48,15 @@ class Served:
 
 @contextmanager
 def serving(model, tls=(), **settings):
-    hub, ready = Hub(Settings(**settings)), threading.Event()
-    with listening(hub, "127.0.0.1", 0, *tls) as url:
-        thread = threading.Thread(target=hub.run, args=(model, ready.set))
+    scheduler, ready = Scheduler(ServerConfig(**settings)), threading.Event()
+    with listening(scheduler, "127.0.0.1", 0, *tls) as url:
+        thread = threading.Thread(target=scheduler.run, args=(model, ready.set))
         thread.start()
         try:
             assert ready.wait(PATIENCE_S)
-            yield Served(hub, url)
+            yield Served(scheduler, url)
         finally:
-            hub.drain(0)
+            scheduler.drain(0)
             thread.join()
 
 

@@ -12,12 +12,12 @@ import sphn
 from websockets.exceptions import ConnectionClosed
 
 from duplexlm import Conversation
-from duplexlm.serve import settings
+from duplexlm.serve import config
 from duplexlm.serve.app import _PROTOCOLS
 from duplexlm.serve.connection import Connection
 from tests.serve.serving import CHAT, LIVE, PATIENCE_S, REALTIME, ROUTES, serving, wait_for
 
-LONG = "x" * (settings.TEXT_LETTERS + 1)
+LONG = "x" * (config.TEXT_CHARS + 1)
 TEN_SECONDS = json.dumps(
     {"type": "input_audio_buffer.append", "audio": base64.b64encode(bytes(480_000)).decode()}
 )
@@ -53,7 +53,7 @@ def test_a_client_past_a_limit_is_told_why(served, route, messages, expected):
 def test_a_huge_message_ends_the_call(served):
     with served.connect(LIVE) as socket:
         # The rest of it is never read, so a reset can overtake the status.
-        assert ending(socket, ["x" * (settings.MESSAGE_BYTES + 1)])[:4] in ("1009", "None")
+        assert ending(socket, ["x" * (config.MESSAGE_BYTES + 1)])[:4] in ("1009", "None")
 
 
 def test_a_silent_client_is_dropped(model):
@@ -66,7 +66,7 @@ def test_a_silent_client_is_dropped(model):
 
 def test_a_client_that_does_not_read_is_dropped(served, monkeypatch):
     monkeypatch.setattr("duplexlm.serve.json_events.COMMAND_COST", 0)
-    monkeypatch.setattr(settings, "BURST_BYTES", 10**9)
+    monkeypatch.setattr(config, "BURST_BYTES", 10**9)
     with served.connect(REALTIME) as socket:
         socket.recv_flow_control.acquire()  # It stops reading from the network.
         socket.send(json.dumps({"type": "session.update", "session": {"instructions": LONG[1:]}}))
@@ -156,7 +156,7 @@ def test_broken_connections_leave_nothing_behind(served, server, question):
     with served.call(REALTIME, instructions="Steady.") as steady:
         steady.say(question)
         for _ in range(60):
-            wait_for(lambda: served.hub.free_slots)
+            wait_for(lambda: served.scheduler.free_slots)
             with served.connect(rng.choice(ROUTES) + "?text_prompt=Secret") as socket:
                 socket.send(json.dumps({"type": "session.start", "session": {}}))
                 if rng.random() < 0.5:
@@ -168,15 +168,15 @@ def test_broken_connections_leave_nothing_behind(served, server, question):
         steady.until("response.done", "banks")
     served.wait_until_empty()
     assert "Secret" not in json.dumps(server.requests)
-    wait_for(lambda: alive() <= before + 1)  # The hub's last batch may still be named.
+    wait_for(lambda: alive() <= before + 1)  # The scheduler's last batch may still be named.
 
 
 def test_draining_lets_a_call_finish(model):
     with serving(model) as served, served.connect(CHAT) as socket:
         socket.recv(PATIENCE_S)
-        served.hub.drain(PATIENCE_S)
-        assert (served.hub.status, served.hub.free_slots) == ("draining", 0)
+        served.scheduler.drain(PATIENCE_S)
+        assert (served.scheduler.status, served.scheduler.free_slots) == ("draining", 0)
         socket.send(b"\x01" + sphn.OpusStreamWriter(24000).append_pcm(np.zeros(1920, "f")))
         assert socket.recv(PATIENCE_S)[0] == 1
-        served.hub.drain(0)
+        served.scheduler.drain(0)
         assert ending(socket).startswith("1001")

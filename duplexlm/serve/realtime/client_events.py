@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from duplexlm.serve.json_events import AudioFormat, Command, Message, Name, Text
-from duplexlm.serve.settings import TOOLS, TOOLS_LETTERS
+from duplexlm.serve.config import TOOLS, TOOLS_CHARS
+from duplexlm.serve.json_events import AudioSide, ClientEvent, Message, Name, Text
 
 Modalities = Annotated[list[Literal["audio", "text"]], Field(min_length=1, max_length=2)]
 
@@ -20,20 +20,16 @@ class TurnDetection(BaseModel):
     interrupt_response: bool | None = True
 
 
-class Output(BaseModel):
-    format: AudioFormat | None = None
-
-
-class Input(Output):
+class AudioInput(AudioSide):
     turn_detection: TurnDetection | None = TurnDetection()
 
 
-class Sides(BaseModel):
-    input: Input | None = None
-    output: Output | None = None
+class AudioConfig(BaseModel):
+    input: AudioInput | None = None
+    output: AudioSide | None = None
 
 
-class Tool(BaseModel):
+class FunctionTool(BaseModel):
     type: Literal["function"] = "function"
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
     description: Text | None = None
@@ -50,19 +46,19 @@ class Session(BaseModel):
     type: Literal["realtime"] = "realtime"
     instructions: Text | None = None
     output_modalities: Modalities | None = None
-    audio: Sides | None = None
-    tools: Annotated[list[Tool], Field(max_length=TOOLS)] | None = None
+    audio: AudioConfig | None = None
+    tools: Annotated[list[FunctionTool], Field(max_length=TOOLS)] | None = None
     tool_choice: Name | dict[str, Any] | None = None
 
     @field_validator("tools")
     @classmethod
-    def _fit_a_prompt(cls, tools: list[Tool] | None) -> list[Tool] | None:
-        if len(json.dumps([tool.as_chat for tool in tools or ()])) > TOOLS_LETTERS:
-            raise ValueError(f"they take over {TOOLS_LETTERS} characters")
+    def _fit_a_prompt(cls, tools: list[FunctionTool] | None) -> list[FunctionTool] | None:
+        if len(json.dumps([tool.as_chat for tool in tools or ()])) > TOOLS_CHARS:
+            raise ValueError(f"they take over {TOOLS_CHARS} characters")
         return tools
 
 
-class Update(Command):
+class Update(ClientEvent):
     session: Session
 
 
@@ -75,11 +71,11 @@ class Item(Message):
     output: str | None = None  # cut, like any tool's result
 
 
-class CreateItem(Command):
+class CreateItem(ClientEvent):
     item: Item
 
 
-class AboutItem(Command):
+class AboutItem(ClientEvent):
     item_id: Name
 
 
@@ -88,12 +84,12 @@ class Truncate(AboutItem):
     audio_end_ms: Annotated[int, Field(ge=0, le=2**31)]
 
 
-class Wishes(BaseModel):
+class ResponseOptions(BaseModel):
     instructions: Text | None = None
     output_modalities: Modalities | None = None
     conversation: Literal["auto"] | None = None
     metadata: Annotated[dict[Name, Name], Field(max_length=16)] | None = None
 
 
-class CreateResponse(Command):
-    response: Wishes | None = None
+class CreateResponse(ClientEvent):
+    response: ResponseOptions | None = None

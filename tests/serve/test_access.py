@@ -5,9 +5,9 @@ import pytest
 import trustme
 from websockets.exceptions import InvalidStatus
 
-from duplexlm.serve.hub import Hub
-from duplexlm.serve.listener import listening
-from duplexlm.serve.settings import Settings
+from duplexlm.serve.app import listening
+from duplexlm.serve.config import ServerConfig
+from duplexlm.serve.scheduler import Scheduler
 from tests.serve.serving import CHAT, ROUTES, Served, get, serving
 
 
@@ -20,10 +20,10 @@ def status(served, route=CHAT, **options):
 
 
 def test_it_is_unhealthy_until_the_model_is_there():
-    with listening(hub := Hub(Settings()), "127.0.0.1", 0) as url:
+    with listening(scheduler := Scheduler(ServerConfig()), "127.0.0.1", 0) as url:
         code, body = get(f"{url}/health")
         assert (code, json.loads(body)["status"]) == (503, "loading")
-        assert status(Served(hub, url)) == 503
+        assert status(Served(scheduler, url)) == 503
 
 
 def test_a_full_server_refuses_until_a_caller_leaves(model):

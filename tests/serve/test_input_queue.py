@@ -2,44 +2,44 @@ import numpy as np
 import pytest
 
 from duplexlm._wire import Format, RawReader, RawWriter
-from duplexlm.serve.backlog import Backlog
-from duplexlm.serve.role import Role
+from duplexlm.serve.input_queue import InputQueue
+from duplexlm.serve.json_events import Instructions
 
 
-def heard(backlog, since, until):
-    frames = (backlog.take_frame(now) for now in np.arange(since, until, 0.005))
+def heard(queue, since, until):
+    frames = (queue.take_frame(now) for now in np.arange(since, until, 0.005))
     return [frame for frame in frames if frame]
 
 
 def test_a_burst_is_heard_whole_at_twice_the_pace():
-    backlog = Backlog(False, 0)
-    backlog.add_frames(list(range(100)), 0)
-    first = heard(backlog, 0, 2)
-    assert len(first) == 50 and not backlog.drop_stale(2)
-    assert [frame.audio for frame in first + heard(backlog, 2, 9)] == list(range(100))
+    queue = InputQueue(False, 0)
+    queue.add_frames(list(range(100)), 0)
+    first = heard(queue, 0, 2)
+    assert len(first) == 50 and not queue.drop_stale(2)
+    assert [frame.audio for frame in first + heard(queue, 2, 9)] == list(range(100))
 
 
 def test_an_order_waits_for_the_audio_before_it():
-    backlog = Backlog(False, 0)
-    backlog.add_frames([1], 0)
-    backlog.add_order("commit")
-    backlog.add_frames([2], 0)
-    assert not backlog.take_orders()
-    assert len(heard(backlog, 0, 1)) == 1
-    assert backlog.take_orders() == ["commit"]
+    queue = InputQueue(False, 0)
+    queue.add_frames([1], 0)
+    queue.add_control("commit")
+    queue.add_frames([2], 0)
+    assert not queue.take_controls()
+    assert len(heard(queue, 0, 1)) == 1
+    assert queue.take_controls() == ["commit"]
 
 
 def test_a_model_that_is_behind_skips_to_the_present():
-    backlog = Backlog(False, 0)
-    backlog.add_frames(list(range(50)), 0)
-    assert (backlog.drop_stale(0.9), backlog.drop_stale(2.01)) == (0, 25)
-    assert backlog.take_frame(2.01).audio == 25
+    queue = InputQueue(False, 0)
+    queue.add_frames(list(range(50)), 0)
+    assert (queue.drop_stale(0.9), queue.drop_stale(2.01)) == (0, 25)
+    assert queue.take_frame(2.01).audio == 25
 
 
 def test_a_gap_is_filled_but_jitter_is_not():
-    backlog = Backlog(True, 0)
-    assert not heard(backlog, 0, 0.3)
-    assert [frame.is_filler for frame in heard(backlog, 0.3, 1.1)] == [True] * 10
+    queue = InputQueue(True, 0)
+    assert not heard(queue, 0, 0.3)
+    assert [frame.is_filler for frame in heard(queue, 0.3, 1.1)] == [True] * 10
 
 
 @pytest.mark.parametrize("wire", [Format(rate=16000), Format("audio/pcma", 8000)])
@@ -52,7 +52,7 @@ def test_a_tone_survives_the_wire_without_seams(wire):
 
 
 def test_a_role_keeps_its_instructions_and_the_latest_notes():
-    role = Role("Be kind.")
+    role = Instructions("Be kind.")
     for letter in "abc":
         role.add(letter * 3000)
     assert role.text.split("\n") == ["Be kind.", "b" * 3000, "c" * 3000]

@@ -8,24 +8,30 @@ import numpy as np
 from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm._errors import gist
 from duplexlm._wire import OpusReader, OpusWriter
+from duplexlm.serve.config import (
+    BACKLOG_S,
+    MALFORMED,
+    PAST_A_LIMIT,
+    TEXT_CHARS,
+    UNSUPPORTED,
+    Hangup,
+)
 from duplexlm.serve.connection import Connection
-from duplexlm.serve.faults import MALFORMED, PAST_A_LIMIT, UNSUPPORTED, Hangup
-from duplexlm.serve.hub import Tick
-from duplexlm.serve.settings import BACKLOG_S, TEXT_LETTERS
+from duplexlm.serve.scheduler import Tick
 
 HANDSHAKE, AUDIO, TEXT, METADATA, ERROR = b"\x00", b"\x01", b"\x02", b"\x04", b"\x05"
 _SEED_DIGITS = 18
 
 
-class Chat(Connection):
+class MoshiConnection(Connection):
     fills_gaps = False
 
     async def start(self) -> None:
         """As in PersonaPlex's own server, the sampling parameters are not read."""
         query = self.socket.query_params
         role = query.get("text_prompt", "").replace("<system>", "").strip()
-        if len(role) > TEXT_LETTERS:
-            message = f"text_prompt is over {TEXT_LETTERS} characters. Shorten it."
+        if len(role) > TEXT_CHARS:
+            message = f"text_prompt is over {TEXT_CHARS} characters. Shorten it."
             raise Hangup(PAST_A_LIMIT, "text_limit_exceeded", message)
         try:
             self._reader, self._writer = OpusReader(), OpusWriter()
