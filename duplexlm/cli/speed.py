@@ -3,7 +3,6 @@
 import gc
 import platform
 from argparse import Namespace
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,18 +13,16 @@ from rich.table import Column, Table
 import duplexlm
 from duplexlm._audio import read_channels
 from duplexlm._clock import ticks
-from duplexlm._device import choose_device, free_bytes, memory_bandwidth
+from duplexlm._device import choose_device, memory_bandwidth
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
 from duplexlm.bench.speed import peers, shapes
-from duplexlm.bench.speed.conversations import Workloads
-from duplexlm.bench.speed.report import Load, Report
-from duplexlm.bench.speed.start import seconds_to_first_tick
-from duplexlm.bench.speed.timing import Timing
+from duplexlm.bench.speed.conversations import Workloads, seconds_to_first_tick
+from duplexlm.bench.speed.report import Load, SpeedReport, Timing
 from duplexlm.cli.loading import parts
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.cli.terminal import console, errors, plain
-from duplexlm.runtime.large import SPARE_BYTES, needed_bytes
+from duplexlm.runtime.large import fitting, needed_bytes
 from duplexlm.train.settings import read_shape
 
 
@@ -33,7 +30,7 @@ def main(args: Namespace) -> int:
     device = choose_device(args.device)
     settings = {name: value for name, value in vars(args).items() if name != "command"}
     versions = {name: version(name) for name in ("duplexlm", "torch", "onnxruntime")}
-    report = Report(settings=settings | versions | {"platform": platform.platform()})
+    report = SpeedReport(settings=settings | versions | {"platform": platform.platform()})
     if args.output and Path(args.output).is_dir():
         raise DuplexError(f"{args.output}: is a folder. Give -o the name of a .json file.")
     (_time_shape if _is_config(args.model) else _time_checkpoint)(args, device, report)
@@ -53,7 +50,7 @@ def _is_config(name: str) -> bool:
     return name.endswith(".toml") or (is_shipped and not (shipped("checkpoints") / name).is_dir())
 
 
-def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> None:
+def _time_checkpoint(args: Namespace, device: torch.device, report: SpeedReport) -> None:
     if args.int8:
         raise DuplexError(
             "--int8 is for a config such as moshi-7b. For a checkpoint, see --precision."
@@ -65,7 +62,9 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
         report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
         room = getattr(model._backend, "room", max(args.conversations))
         workloads = Workloads(model, device, read_channels(SAMPLE)[:, 0])
-        for size in _until_late([min(n, room) for n in args.conversations], report):
+        for size in sorted({min(n, room) for n in args.conversations}):
+            if not all(load.tick.keeps_up for load in report.loads):
+                break
             for doing in args.doing:
                 errors.print(f"Timing {size} {doing} ...", style="dim")
                 if load := workloads.load(size, doing, count, report.bandwidth_gb_s * 1e9):
@@ -80,21 +79,15 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: Report) -> N
         report.peers[name] = peers.time_peer(name, str(device), count, args.precision)
 
 
-def _time_shape(args: Namespace, device: torch.device, report: Report) -> None:
+def _time_shape(args: Namespace, device: torch.device, report: SpeedReport) -> None:
     config, count = read_shape(args.model), max(1, ticks(args.seconds))
     shapes.check_shape(args.model, config)
     dtype = torch.float32 if args.precision == "exact" else torch.bfloat16
     args.int8 |= args.precision == "int8"
     weights, each = needed_bytes(config, dtype, args.int8)
-    free = free_bytes(device)
-    # Starting up takes the room of three conversations.
-    room = (free - SPARE_BYTES - weights) // each - 1
-    if room < 2:
-        raise DuplexError(
-            f"{args.model}: needs {(SPARE_BYTES + weights + 3 * each) / 1e9:.1f} GB, and {device} "
-            f"has {free / 1e9:.1f} GB free. Try --int8, --precision fast or --model mini."
-        )
-    sizes = sorted({min(size, int(room)) for size in args.conversations})
+    fix = "Try --int8, --precision fast or --model mini."
+    room = fitting(args.model, weights, each, device, fix)
+    sizes = sorted({min(size, room) for size in args.conversations})
     if sizes[-1] < max(args.conversations):
         errors.print(f"There is memory for {sizes[-1]} conversations.", style="yellow")
     report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
@@ -110,12 +103,6 @@ def _time_shape(args: Namespace, device: torch.device, report: Report) -> None:
             break
     if report.peers and sizes[0] == 1:
         report.peers = {"duplexlm": report.loads[0].tick} | report.peers
-
-
-def _until_late(sizes: list[int], report: Report) -> Iterator[int]:
-    for size in sorted(set(sizes)):
-        if all(load.tick.keeps_up for load in report.loads):
-            yield size
 
 
 def _both(timing: Timing | None) -> str:
@@ -138,7 +125,7 @@ def _ticks_table(loads: list[Load]) -> Table:
     return table
 
 
-def _show(report: Report) -> None:
+def _show(report: SpeedReport) -> None:
     if report.loads:
         console.print(_ticks_table(report.loads), soft_wrap=False, crop=False)
         console.print(f"MB: the memory of the {', over the '.join(report.loads[0].memory_mb)}.")

@@ -86,7 +86,7 @@ class TransformerLayer(nn.Module):
         return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
 
-class Transformer(nn.Module):
+class MimiTransformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.ModuleList(TransformerLayer() for _ in range(8))

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.codec.layers import WIDTH, Conv, Residual, Transformer, TransposedConv, elu
-from duplexlm.codec.state import CONTEXT, Carry, State
+from duplexlm.codec.layers import WIDTH, Conv, MimiTransformer, Residual, TransposedConv, elu
+from duplexlm.codec.state import CONTEXT, Carry, StreamState
 
 CODEBOOKS = 8
 CARDINALITY = 2048
@@ -27,12 +27,13 @@ class Streaming:
     ) -> Step:
         raise NotImplementedError
 
-    def step(self, x: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
+    def step(self, x: Tensor, state: StreamState | None = None) -> tuple[list[Tensor], StreamState]:
         """Continue `state` in place, or start a stream without one."""
         if state is None:
             start = torch.zeros(len(x), dtype=torch.long, device=x.device)
             outputs, tails, entries = self.forward(x, start, [], [])
-            state = State.like(len(x), tails, entries, self.ring_length)
+            rings = [e.new_zeros(*e.shape[:2], self.ring_length, e.shape[3]) for e in entries]
+            state = StreamState(start, [tail.new_zeros(tail.shape) for tail in tails], rings)
         else:
             outputs, tails, entries = self.forward(x, state.position, state.tails, state.rings)
         state.advance(tails, entries)
@@ -77,7 +78,7 @@ class Encoder(Streaming, nn.Module):
             Conv(64 << i, 128 << i, 2 * stride, stride) for i, stride in enumerate(STRIDES)
         )
         self.last = Conv(1024, WIDTH, kernel=3)
-        self.transformer = Transformer()
+        self.transformer = MimiTransformer()
         self.downsample = Conv(WIDTH, WIDTH, kernel=4, stride=2, bias=False)
         self.quantizer = Quantizer()
 
@@ -106,7 +107,7 @@ class Decoder(Streaming, nn.Module):
         super().__init__()
         self.quantizer = Quantizer(codebooks)
         self.upsample = nn.Parameter(torch.empty(4, WIDTH))
-        self.transformer = Transformer()
+        self.transformer = MimiTransformer()
         self.first = Conv(WIDTH, 1024, kernel=7)
         self.strided = nn.ModuleList(
             TransposedConv(1024 >> i, 512 >> i, stride) for i, stride in enumerate(STRIDES[::-1])

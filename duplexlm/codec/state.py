@@ -9,21 +9,12 @@ CONTEXT = 250  # Transformer steps at 25 Hz: ten seconds.
 
 
 @dataclass
-class State:
+class StreamState:
     """Batch first, and all zeros at the start, so zeroing a slot's rows resets that stream."""
 
     position: Tensor  # [B], in transformer steps
     tails: list[Tensor]  # each convolution's last inputs, [B, T, D]
     rings: list[Tensor]  # keys and values, [B, H, CONTEXT, 64]; step p is at p % CONTEXT
-
-    @classmethod
-    def like(cls, batch: int, tails: list[Tensor], entries: list[Tensor], context: int) -> "State":
-        """A fresh state, shaped after what one step returns."""
-        return cls(
-            position=torch.zeros(batch, dtype=torch.long, device=tails[0].device),
-            tails=[t.new_zeros(batch, *t.shape[1:]) for t in tails],
-            rings=[e.new_zeros(batch, e.shape[1], context, e.shape[3]) for e in entries],
-        )
 
     def advance(self, tails: list[Tensor], entries: list[Tensor]) -> None:
         """Take in one step's results, in place. Only the new keys and values are copied."""

@@ -10,7 +10,7 @@ from einops import rearrange
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from duplexlm._errors import DuplexError, gist
+from duplexlm._errors import DuplexError
 from duplexlm._files import hub_file
 from duplexlm.codec.kyutai import read_original
 from duplexlm.codec.mimi import CODEBOOKS, STRIDES, Decoder, Encoder, Quantizer
@@ -50,19 +50,23 @@ def _load(
             weights = {name: tensor.contiguous() for name, tensor in convert(read).items()}
         module.load_state_dict(weights, assign=True)
     except (SafetensorError, RuntimeError) as error:
-        cause = gist(RuntimeError(" ".join(str(error).split())[:200]))
+        cause = " ".join(str(error).split())[:200]
         raise DuplexError(f"{path}: not Mimi's weights ({cause}). Download it again.") from error
     return module.requires_grad_(False).eval()
 
 
-def _encoder(read: Read) -> Weights:
-    weights = {
-        **_conv(read, "first.linear", "encoder.layers.0"),
-        **_conv(read, "last.linear", "encoder.layers.14"),
-        **_transformer(read, "encoder_transformer"),
-        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read).items()},
-        "downsample.linear.weight": _taps_first(read("downsample.conv.weight")),
+def _common(read: Read, half: str, codebooks: int) -> Weights:
+    return {
+        **_conv(read, "first.linear", f"{half}.layers.0"),
+        **_conv(read, "last.linear", f"{half}.layers.14"),
+        **_transformer(read, f"{half}_transformer"),
+        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read, codebooks).items()},
     }
+
+
+def _encoder(read: Read) -> Weights:
+    weights = _common(read, "encoder", CODEBOOKS)
+    weights["downsample.linear.weight"] = _taps_first(read("downsample.conv.weight"))
     for i in range(len(STRIDES)):
         weights |= _residual(read, f"blocks.{i}", f"encoder.layers.{3 * i + 1}")
         weights |= _conv(read, f"strided.{i}.linear", f"encoder.layers.{3 * i + 3}")
@@ -70,13 +74,8 @@ def _encoder(read: Read) -> Weights:
 
 
 def _decoder(read: Read, codebooks: int) -> Weights:
-    weights = {
-        **_conv(read, "first.linear", "decoder.layers.0"),
-        **_conv(read, "last.linear", "decoder.layers.14"),
-        **_transformer(read, "decoder_transformer"),
-        **{f"quantizer.{name}": tensor for name, tensor in _quantizer(read, codebooks).items()},
-        "upsample": read("upsample.conv.weight")[:, 0].T,
-    }
+    weights = _common(read, "decoder", codebooks)
+    weights["upsample"] = read("upsample.conv.weight")[:, 0].T
     for i, stride in enumerate(STRIDES[::-1]):
         ours, theirs = f"strided.{i}.conv.linear", f"decoder.layers.{3 * i + 2}.conv"
         # The kernel's second half acts on the earlier input.
@@ -123,7 +122,7 @@ def _transformer(read: Read, name: str) -> Weights:
     return weights
 
 
-def _quantizer(read: Read, codebooks: int = CODEBOOKS) -> Weights:
+def _quantizer(read: Read, codebooks: int) -> Weights:
     semantic, acoustic = (
         f"quantizer.{branch}_residual_vector_quantizer" for branch in ("semantic", "acoustic")
     )

@@ -1,14 +1,10 @@
 """A checkpoint is a folder: config.json, model.safetensors and tokenizer.model."""
 
-import json
-import shutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
@@ -16,7 +12,7 @@ from duplexlm._errors import DuplexError
 from duplexlm._files import atomic
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
-from duplexlm.model.source import CONFIG, FORMAT_VERSION, TOKENIZER, WEIGHTS, Source, find
+from duplexlm.model.source import CHECKPOINT, CONFIG, TOKENIZER, Source, find
 from duplexlm.model.weights import load_lm
 
 _LATER_KEYS = ("patient_head", "side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
@@ -35,17 +31,13 @@ class Checkpoint:
 def save_checkpoint(
     folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: SentencePieceProcessor
 ) -> None:
-    """The config comes last, so a folder that has one is whole."""
+    """In format 1 where that can hold it, which older versions read too."""
     is_later = config.is_moshi or config.patient_head
     model = {k: v for k, v in asdict(config).items() if is_later or k not in _LATER_KEYS}
-    saved = {"format_version": FORMAT_VERSION if is_later else 1, "model": model}
     with atomic(folder / TOKENIZER) as partial:
         partial.write_bytes(tokenizer.serialized_model_proto())
-    with atomic(folder / WEIGHTS) as partial:
-        save_file({name: weight.cpu().contiguous() for name, weight in weights.items()}, partial)
-        shutil.copymode(folder / TOKENIZER, partial)  # safetensors leaves it to its owner alone.
-    with atomic(folder / CONFIG) as partial:
-        partial.write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
+    stored = CHECKPOINT if is_later else replace(CHECKPOINT, version=1)
+    stored.write(folder, {"model": model}, weights)
 
 
 def locate(name_or_path: str | Path) -> Path:
@@ -63,14 +55,11 @@ def load_checkpoint(folder: Path, code_vectors: Callable[[], Tensor]) -> Checkpo
     source = Source(str(folder), folder)
     if source.config.is_moshi:
         return load_moshi(source, torch.device("cpu"), torch.float32)
-    try:
-        lm = DuplexLM(
-            source.config, code_vectors() if source.config.audio_input == "vectors" else None
-        )
-        lm.load_state_dict(load_file(folder / WEIGHTS))
+    with CHECKPOINT.checking(folder):
+        reads_vectors = source.config.audio_input == "vectors"
+        lm = DuplexLM(source.config, code_vectors() if reads_vectors else None)
+        lm.load_state_dict(CHECKPOINT.read_weights(folder))
         tokenizer = SentencePieceProcessor(model_proto=(folder / TOKENIZER).read_bytes())
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise source.not_whole(error) from error
     return Checkpoint(lm.eval(), tokenizer)
 
 

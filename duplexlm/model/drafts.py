@@ -63,10 +63,8 @@ def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> I
 def _step(
     lm: DuplexLM, token: int, kind: Status, features: list[int], state: State | None = None
 ) -> Outputs:
-    inputs = draft_inputs(
-        lm, torch.tensor([[token]]), torch.tensor([kind]), torch.tensor([features])
-    )
-    return lm(inputs, state)
+    text, status, words = torch.tensor([[token]]), torch.tensor([kind]), torch.tensor([features])
+    return lm(draft_inputs(lm, text, status, words), state)
 
 
 def _text_logits(lm: DuplexLM, outputs: Outputs) -> Tensor:
@@ -89,8 +87,8 @@ def choose_move(lm: DuplexLM, tokenizer: SentencePieceProcessor, features: list[
     """What the model does about words that it does not delegate: a draft's first token."""
     if lm.side:
         return list(Move)[lm.side.move(lm.side.words(torch.tensor([features]))).argmax()]
-    chances = _text_logits(lm, _step(lm, BOS, Status.DRAFT_REPLY, features)).softmax(-1)
-    moves = {move: chances[token].item() for move, token in _move_tokens(tokenizer).items()}
+    probabilities = _text_logits(lm, _step(lm, BOS, Status.DRAFT_REPLY, features)).softmax(-1)
+    moves = {move: probabilities[token].item() for move, token in _move_tokens(tokenizer).items()}
     moves[Move.REPLY] = 1 - sum(moves.values())
     return max(moves, key=moves.__getitem__)
 

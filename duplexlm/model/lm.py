@@ -78,10 +78,6 @@ class State:
     def tensors(self) -> list[Tensor]:
         return [self.ring.position, self.ring.entries, self.recent, self.listener]
 
-    @classmethod
-    def of(cls, tensors: list[Tensor]) -> "State":
-        return cls(KVRing(*tensors[:2]), *tensors[2:])
-
 
 def _embed(table: nn.Module, tokens: Tensor) -> Tensor:
     return table(tokens.clamp(min=0)) * (tokens != NOTHING)[..., None]
@@ -91,6 +87,10 @@ def _table(size: int, dim: int) -> nn.Embedding:
     table = nn.Embedding(size, dim)
     nn.init.normal_(table.weight, std=0.2)
     return table
+
+
+def _linears(inputs: int, outputs: int, count: int) -> nn.ModuleList:
+    return nn.ModuleList(nn.Linear(inputs, outputs, bias=False) for _ in range(count))
 
 
 class AudioVectors(nn.Module):
@@ -161,9 +161,9 @@ class SideHeads(DuplexHeads):
 
     def forward(self, hidden: Tensor, inputs: Inputs) -> Outputs:
         x = self.read(hidden) + self.last_action(inputs.last_action) + self.status(inputs.status)
-        thought = self.mix(x if inputs.ending is None else x + self.ending(inputs.ending))
+        mixed = self.mix(x if inputs.ending is None else x + self.ending(inputs.ending))
         delegate = self.delegate(torch.zeros_like(x) + self.word_vectors(inputs))[..., 0]
-        return Outputs(hidden, self.action(thought), delegate, self.activity(thought))
+        return Outputs(hidden, self.action(mixed), delegate, self.activity(mixed))
 
 
 def patient_head(dim: int) -> nn.Module:
@@ -191,18 +191,12 @@ class DuplexLM(nn.Module):
         self.side = SideHeads(dim) if config.side_heads else None
         self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:
-            width = config.depth.dim
-            self.depformer_in = nn.ModuleList(
-                nn.Linear(dim, width, bias=False) for _ in range(books)
-            )
+            width, codes = config.depth.dim, config.card + 1
+            self.depformer_in = _linears(dim, width, books)
             self.depformer_text_emb = _table(config.text_card + 1, width)
-            self.depformer_emb = nn.ModuleList(
-                _table(config.card + 1, width) for _ in range(books - 1)
-            )
+            self.depformer_emb = nn.ModuleList(_table(codes, width) for _ in range(books - 1))
             self.depformer = Transformer(config.depth, steps=books)
-            self.linears = nn.ModuleList(
-                nn.Linear(width, config.card, bias=False) for _ in range(books)
-            )
+            self.linears = _linears(width, config.card, books)
 
     @property
     def device(self) -> torch.device:
@@ -249,9 +243,8 @@ class DuplexLM(nn.Module):
 
     def delayed(self, tokens: Tensor, state: State | None = None) -> Tensor:
         """Shift each stream by its delay. A stream reads its initial token until then."""
-        window = torch.cat(
-            [state.recent if state else self.initial_tokens(tokens.shape[0]), tokens], 1
-        )
+        recent = state.recent if state else self.initial_tokens(tokens.shape[0])
+        window = torch.cat([recent, tokens], 1)
         frames, longest = tokens.shape[1], self.config.acoustic_delay
         if state:
             state.recent.copy_(window[:, frames:])
@@ -264,9 +257,8 @@ class DuplexLM(nn.Module):
     def depth_logits(self, hidden: Tensor, chosen: Tensor) -> Tensor:
         """Teacher-forced: hidden [N, D], and the step's tokens [N, 1 + K] -> [N, K, card]."""
         steps = range(self.config.codebooks)
-        y = self.depformer(
-            torch.stack([self._depth_input(hidden, chosen[:, k], k) for k in steps], 1)
-        )
+        inputs = [self._depth_input(hidden, chosen[:, k], k) for k in steps]
+        y = self.depformer(torch.stack(inputs, 1))
         return torch.stack([self.linears[k](y[:, k]) for k in steps], dim=1)
 
     def depth_decode(

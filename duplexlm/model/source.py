@@ -1,6 +1,5 @@
 """Find a model's files: shipped, in a folder, or on the hub; in our layout or in Kyutai's."""
 
-import json
 import logging
 import re
 from contextlib import suppress
@@ -13,10 +12,12 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_file, hub_has, shipped
 from duplexlm.model import kyutai
 from duplexlm.model.config import ModelConfig
+from duplexlm.model.stored import StoredFormat
 
-FORMAT_VERSION = 2
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.model"
 MIMI, EXCHANGES = "mimi.safetensors", "exchanges.jsonl.gz"
+_FAULT = "not a whole duplexlm checkpoint ({}). Copy the folder again from where it was trained."
+CHECKPOINT = StoredFormat(CONFIG, WEIGHTS, 2, _FAULT)
 REPOSITORIES = {
     "moshiko": "kyutai/moshiko-pytorch-bf16",
     "moshika": "kyutai/moshika-pytorch-bf16",
@@ -52,19 +53,7 @@ class Source:
 
     @cached_property
     def saved(self) -> dict[str, Any]:
-        if not self.has(CONFIG):
-            return {}
-        try:
-            saved = json.loads(self.path(CONFIG).read_bytes())
-            is_newer = saved.get("format_version", 0) > FORMAT_VERSION
-        except (OSError, ValueError, AttributeError, TypeError) as error:
-            raise self.not_whole(error) from error
-        if is_newer:
-            raise DuplexError(
-                f"{self.name}: saved in format {saved['format_version']}, but this duplexlm reads "
-                f"up to {FORMAT_VERSION}. Upgrade duplexlm."
-            )
-        return saved
+        return CHECKPOINT.read_config(self.path(CONFIG).parent) if self.has(CONFIG) else {}
 
     @property
     def is_ours(self) -> bool:
@@ -72,13 +61,11 @@ class Source:
 
     @cached_property
     def config(self) -> ModelConfig:
-        if self.is_ours:
-            try:
+        with CHECKPOINT.checking(self.name):
+            if self.is_ours:
                 return ModelConfig.from_dict(self.saved["model"])
-            except (ValueError, KeyError, TypeError) as error:
-                raise self.not_whole(error) from error
-        if not self.saved and self.has(TOKENIZER) and not self.has(kyutai.TOKENIZER):
-            raise self.not_whole(FileNotFoundError(f"it has no {CONFIG}"))
+            if not self.saved and self.has(TOKENIZER) and not self.has(kyutai.TOKENIZER):
+                raise FileNotFoundError(f"it has no {CONFIG}")
         name = Path(self.name).name.lower()
         prompted = self.saved.get("model_type") == "personaplex" or self.has(kyutai.VOICES)
         language = "ja" if "j-moshi" in name else "en"
@@ -127,21 +114,13 @@ class Source:
         own = MIMI if self.is_ours else kyutai.MIMI
         return self._named("mimi_name", own if self.has(own) else None)
 
-    def not_whole(self, error: Exception) -> DuplexError:
-        cause = " ".join(str(error).split())[:200]
-        return DuplexError(
-            f"{self.name}: not a whole duplexlm checkpoint ({type(error).__name__}: {cause}). "
-            "Copy the folder again from where it was trained."
-        )
-
     def _named(self, key: str, default: str | None) -> Path | None:
         return self.path(file) if (file := self.saved.get(key) or default) else None
 
 
 def shipped_models() -> dict[str, Path]:
-    return {
-        path.parent.name: path.parent for path in sorted(shipped("checkpoints").glob(f"*/{CONFIG}"))
-    }
+    configs = sorted(shipped("checkpoints").glob(f"*/{CONFIG}"))
+    return {path.parent.name: path.parent for path in configs}
 
 
 def find(name_or_path: str | Path) -> Source:

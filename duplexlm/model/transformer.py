@@ -51,7 +51,7 @@ class Gating(nn.Module):
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Positions:
     """Where a call's steps sit in their sequences. The same for every layer."""
 
     first_step: int  # picks the weights, where each step has its own
@@ -73,44 +73,45 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return rotated.flatten(-2).to(x.dtype)
 
 
-class Attention(nn.Module):
+class SelfAttention(nn.Module):
     def __init__(self, config: TransformerConfig, steps: int) -> None:
         super().__init__()
         self.heads, dim = config.heads, config.dim
         self.in_projs = nn.ModuleList(nn.Linear(dim, 3 * dim, bias=False) for _ in range(steps))
         self.out_projs = nn.ModuleList(nn.Linear(dim, dim, bias=False) for _ in range(steps))
 
-    def forward(self, x: Tensor, place: _Place, store: _Store | None) -> Tensor:
-        qkv = _per_step(self.in_projs, x, place.first_step)
+    def forward(self, x: Tensor, positions: _Positions, store: _Store | None) -> Tensor:
+        qkv = _per_step(self.in_projs, x, positions.first_step)
         q, k, v = rearrange(qkv, "b t (n h d) -> n b h t d", n=3, h=self.heads)
         unrotated = q
-        if place.rotation:
-            q, k = _rotate(q, *place.rotation), _rotate(k, *place.rotation)
+        if positions.rotation:
+            q, k = _rotate(q, *positions.rotation), _rotate(k, *positions.rotation)
         if store:
             k, v = store(k, v)
-        if place.pins:
-            is_pinned, rotation = place.pins
+        if positions.pins:
+            is_pinned, rotation = positions.pins
             both = torch.cat([q, _rotate(unrotated, *rotation)], dim=2) * q.shape[-1] ** -0.5
             rolling, pinned = (both @ k.mT).float().chunk(2, dim=2)
-            scores = torch.where(is_pinned, pinned, rolling).where(place.visible, -torch.inf)
-            heard = scores.softmax(-1).to(v.dtype) @ v
+            scores = torch.where(is_pinned, pinned, rolling).where(positions.visible, -torch.inf)
+            attended = scores.softmax(-1).to(v.dtype) @ v
         else:
-            heard = F.scaled_dot_product_attention(q, k, v, place.visible)
-        return _per_step(self.out_projs, rearrange(heard, "b h t d -> b t (h d)"), place.first_step)
+            attended = F.scaled_dot_product_attention(q, k, v, positions.visible)
+        attended = rearrange(attended, "b h t d -> b t (h d)")
+        return _per_step(self.out_projs, attended, positions.first_step)
 
 
 class Layer(nn.Module):
     def __init__(self, config: TransformerConfig, steps: int) -> None:
         super().__init__()
         self.norm1, self.norm2 = RMSNorm(config.dim), RMSNorm(config.dim)
-        self.self_attn = Attention(config, steps)
+        self.self_attn = SelfAttention(config, steps)
         gatings = [Gating(config.dim, config.hidden) for _ in range(steps)]
         self.gating = nn.ModuleList(gatings) if steps > 1 else gatings[0]
 
-    def forward(self, x: Tensor, place: _Place, store: _Store | None) -> Tensor:
-        x = x + self.self_attn(self.norm1(x), place, store)
+    def forward(self, x: Tensor, positions: _Positions, store: _Store | None) -> Tensor:
+        x = x + self.self_attn(self.norm1(x), positions, store)
         if isinstance(self.gating, nn.ModuleList):
-            return x + _per_step(self.gating, self.norm2(x), place.first_step)
+            return x + _per_step(self.gating, self.norm2(x), positions.first_step)
         return x + self.gating(self.norm2(x))
 
 
@@ -136,29 +137,25 @@ class Transformer(nn.Module):
             query_at, every = ring.position[:, None].clone(), torch.arange(context, device=x.device)
             kept = 0 if ring.pinned is None else ring.pinned[:, None]
             key_at = query_at - (query_at - every) % (context - kept)
-            key_at, slots = (
-                key_at.where(key_at >= kept, -1),
-                kept + (query_at - kept) % (context - kept),
-            )
+            key_at = key_at.where(key_at >= kept, -1)
+            slots = kept + (query_at - kept) % (context - kept)
             ring.position += 1
             # To the pinned steps it stays one context on, since it never learned to look further.
             if ring.pinned is not None and (
                 rotation := self._rotation(query_at.clamp(max=context - 1))
             ):
-                key_at, pins = (
-                    key_at.where(every >= kept, query_at),
-                    ((every < kept)[:, None, None], rotation),
-                )
+                key_at = key_at.where(every >= kept, query_at)
+                pins = (every < kept)[:, None, None], rotation
         else:
             raise ValueError(f"a ring takes one step at a time, not {x.shape[1]}")
         age = query_at[:, :, None] - key_at[:, None, :]
         visible = (age >= 0) & (age < context) & (key_at[:, None, :] >= 0)
-        place = _Place(first_step, visible[:, None], self._rotation(query_at), pins)
+        positions = _Positions(first_step, visible[:, None], self._rotation(query_at), pins)
         for index, layer in enumerate(self.layers):
             if self.recomputes and torch.is_grad_enabled():
-                x = checkpoint(layer, x, place, None, use_reentrant=False)
+                x = checkpoint(layer, x, positions, None, use_reentrant=False)
             else:
-                x = layer(x, place, partial(ring.store, index, slots) if ring else None)
+                x = layer(x, positions, partial(ring.store, index, slots) if ring else None)
         return x
 
     def read_prefix(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -169,9 +166,9 @@ class Transformer(nn.Module):
             entries.append(torch.stack(pair, dim=1))
             return list(pair)
 
-        place = _Place(0, (at[:, None] >= at)[None, None], self._rotation(at[None]))
+        positions = _Positions(0, (at[:, None] >= at)[None, None], self._rotation(at[None]))
         for layer in self.layers:
-            x = layer(x, place, keep)
+            x = layer(x, positions, keep)
         return x, torch.stack(entries, dim=1)
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -26,7 +26,7 @@ _LORA, _SCALE = (".lora_A.weight", ".lora_B.weight"), "_scb"
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _LazyTensor:
     path: Path
     name: str  # in the file
     part: Any  # its slice there, not yet read
@@ -35,6 +35,11 @@ class _Stored:
 
     def read(self, device: torch.device) -> Tensor:
         return self.part[self.rows].to(device)
+
+
+def merge_lora(weight: Tensor, down: Tensor, up: Tensor, scaling: float) -> Tensor:
+    """The matrix with its low-rank update added, in float32."""
+    return weight.float().addmm(up.float(), down.float(), alpha=scaling)
 
 
 def empty_lm(config: ModelConfig, dtype: torch.dtype) -> DuplexLM:
@@ -69,8 +74,8 @@ def load_lm(
                     continue
                 tensor = tensor * scales[:, None]
             if lora and owner + _LORA[0] in stored:
-                down, up = (stored[owner + half].read(device).float() for half in _LORA)
-                tensor = tensor.float().addmm(up, down, alpha=lora[1])
+                down, up = (stored[owner + half].read(device) for half in _LORA)
+                tensor = merge_lora(tensor, down, up, lora[1])
             tensor = tensor.to(torch.float32 if is_side else dtype)
             setattr(module, kind, nn.Parameter(tensor, requires_grad=False))
             if rounds and isinstance(module, nn.Linear):
@@ -78,7 +83,7 @@ def load_lm(
     return lm
 
 
-def _index(path: Path, config: ModelConfig, stack: ExitStack) -> dict[str, _Stored]:
+def _index(path: Path, config: ModelConfig, stack: ExitStack) -> dict[str, _LazyTensor]:
     """By our names, which are Kyutai's newer ones."""
     try:
         file = stack.enter_context(safe_open(path, "pt"))
@@ -95,12 +100,11 @@ def _index(path: Path, config: ModelConfig, stack: ExitStack) -> dict[str, _Stor
             steps = _steps(name, shape, config)
             rows = shape[0] // steps
             for k in range(steps):
-                piece = _Stored(
-                    path, name, part, slice(k * rows, (k + 1) * rows), [rows, *shape[1:]]
-                )
+                its = slice(k * rows, (k + 1) * rows)
+                piece = _LazyTensor(path, name, part, its, [rows, *shape[1:]])
                 index[f"{stacked[1]}s.{k}.{stacked[2]}"] = piece
         else:
-            index[plain] = _Stored(path, name, part, slice(None), shape)
+            index[plain] = _LazyTensor(path, name, part, slice(None), shape)
     return {name: stored for name, stored in index.items() if not _USERS_STEP.fullmatch(name)}
 
 
@@ -113,7 +117,7 @@ def _steps(name: str, shape: list[int], config: ModelConfig) -> int:
 
 
 def _check(
-    lm: DuplexLM, stored: dict[str, _Stored], weights: Path, adapter: dict[str, _Stored]
+    lm: DuplexLM, stored: dict[str, _LazyTensor], weights: Path, adapter: dict[str, _LazyTensor]
 ) -> None:
     """Before anything is read, so that a fault in a large file shows at once."""
     wanted = {name: list(weight.shape) for name, weight in lm.named_parameters()}

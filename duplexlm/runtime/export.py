@@ -10,7 +10,7 @@ from torch import Tensor
 
 from duplexlm._files import atomic
 from duplexlm.runtime import int8
-from duplexlm.runtime.parts import Network, Part, load_part
+from duplexlm.runtime.exported import Network, Part, load_part
 
 _FOLDED_VALUES = 1 << 30
 

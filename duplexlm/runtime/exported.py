@@ -1,9 +1,14 @@
-"""A network's step on ONNX Runtime, exported on first use and then cached."""
+"""The networks of the tick, and their steps on ONNX Runtime, exported on first use."""
 
+import ast
+import hashlib
 import logging
+import re
 import subprocess
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import onnxruntime
 import torch
@@ -11,21 +16,66 @@ from filelock import FileLock
 from torch import Tensor
 
 from duplexlm._child import python_command
+from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
-from duplexlm._files import cache_folder, sha256_of
-from duplexlm.codec.mimi import Step, Streaming
+from duplexlm._files import cache_folder
+from duplexlm.codec.mimi import CODEBOOKS, Decoder, Encoder, Step, Streaming
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.codec.weights import load_decoder, load_encoder, weights_path
+from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.runtime import int8
-from duplexlm.runtime.parts import Part, fingerprint
+from duplexlm.runtime.temporal import Temporal
+from duplexlm.tts.native import voice
+from duplexlm.tts.native.depth import Depth
 
+Part = Literal["encoder", "temporal", "depth", "decoder"]
+Network = Encoder | Temporal | Depth | Decoder
+
+_MIMI = ["codec/layers.py", "codec/mimi.py", "codec/state.py", "codec/weights.py"]
+_SOURCES = {
+    "temporal": ["model/lm.py", "model/transformer.py", "model/endings.py", "runtime/temporal.py"],
+    "depth": ["tts/native/depth.py", "tts/native/block.py"],
+}
+_WEIGHTS = {"temporal": ("config.json", "model.safetensors"), "depth": voice.FILES}
 _log = logging.getLogger(__name__)
+
+
+def load_part(part: Part, checkpoint: Path) -> tuple[Network, Tensor]:
+    """The module, and one frame of input for one stream."""
+    if part == "encoder":
+        return load_encoder(), torch.zeros(1, FRAME_SAMPLES)
+    if part == "decoder":
+        return load_decoder(), torch.zeros(1, 1, CODEBOOKS, dtype=torch.long)
+    if part == "temporal":
+        temporal = Temporal(load_checkpoint(checkpoint, code_vectors).lm)
+        return temporal.requires_grad_(False).eval(), torch.zeros(1, 1, sum(temporal.widths))
+    loaded = voice.load_voice(checkpoint)
+    return loaded.depth, torch.zeros(1, 1, loaded.config.plan_width)
+
+
+def fingerprint(part: Part, checkpoint: Path) -> str:
+    """Changes with the definition and the weights, so that a stale export is never used."""
+    digest = hashlib.sha256(weights_path().parent.name.encode())
+    for name in _SOURCES.get(part, _MIMI):
+        digest.update(_code_of(Path(__file__).parents[1] / name))
+    for name in _WEIGHTS.get(part, ()):
+        digest.update((checkpoint / name).read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _code_of(source: Path) -> bytes:
+    """Without its comments, docstrings, imports and layout, none of which changes a graph."""
+    code = ast.unparse(ast.parse(source.read_bytes()))
+    return re.sub(r'(?m)^ *("""(?s:.*?)"""|(import|from) .*)?\n', "", code + "\n").encode()
 
 
 def graph_file(part: Part, fast: bool, checkpoint: Path) -> Path:
     """The temporal step takes the decisions and is small, so it is never rounded."""
     path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-1.onnx"
     if fast and part != "temporal":
-        rounding = f"{sha256_of(Path(int8.__file__))[:8]}-{int8.largest_weight()}"
-        path = exact.with_stem(f"{exact.stem}-{rounding}")
+        rounding = hashlib.sha256(_code_of(Path(int8.__file__))).hexdigest()[:8]
+        path = exact.with_stem(f"{exact.stem}-{rounding}-{int8.largest_weight()}")
     if not path.exists():
         with ExitStack() as stack:
             with suppress(OSError):  # The export names a folder that cannot be written to.

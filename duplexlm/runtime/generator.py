@@ -17,10 +17,9 @@ from duplexlm.model.int8 import Int8Linear
 from duplexlm.model.lm import NOTHING, DuplexLM
 from duplexlm.model.monologue import EPAD, PAD
 from duplexlm.model.transformer import Gating, KVRing, RMSNorm
-from duplexlm.runtime.graphs import Accelerator
 from duplexlm.runtime.pool import Stream
-from duplexlm.runtime.prefix import SILENCE, Prefix, read_prefix
-from duplexlm.runtime.stage import Stage, streaming_step
+from duplexlm.runtime.prompts import SILENCE, Prefix, read_prefix
+from duplexlm.runtime.stage import Accelerator, Stage, streaming_step
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Cue:
 
 
 @dataclass(frozen=True)
-class Frame:
+class GeneratedFrame:
     audio: Audio
     codes: tuple[int, ...]
     token: int  # that sounds in it
@@ -43,7 +42,7 @@ class Frame:
 
 
 class Talker(Stream):
-    """Its own random numbers make it independent of the rest of the batch."""
+    """One stream of a generator. Its own random numbers make it independent of the batch."""
 
     def __init__(self, seed: int) -> None:
         self.rng = np.random.default_rng(seed % 2**64)
@@ -79,35 +78,32 @@ class Generator:
         self._starts_word = (every if starts_word is None else starts_word).to(device)
         self._silence = torch.tensor(SILENCE, device=device)
         silence = torch.zeros(1, FRAME_SAMPLES, device=device)
-        self._encode, hearing = streaming_step(encoder, silence)
-        self._decode, sounding = streaming_step(
-            decoder, silence.new_zeros(1, 1, self._books).long()
-        )
+        self._encode, encoding = streaming_step(encoder, silence)
+        codes = silence.new_zeros(1, 1, self._books).long()
+        self._decode, decoding = streaming_step(decoder, codes)
         shape, number = config.temporal, torch.zeros(1, dtype=torch.long, device=device)
         ring = 1, shape.layers, 2, shape.heads, shape.context, shape.dim // shape.heads
         row, held = lm.initial_tokens(1)[0], lm.initial_tokens(1)[0, :, 1 + self._books :]
         # Its next input; the user's last codes; whether it was hushed; and its ring.
         own = [row, held, number, number, lm.text_emb.weight.new_zeros(()).expand(ring), number]
-        self._sizes, fresh = (len(own), len(hearing), len(sounding)), [*own, *hearing, *sounding]
+        self._sizes, fresh = (len(own), len(encoding), len(decoding)), [*own, *encoding, *decoding]
         self._unprompted = read_prefix(lm, None, [])
 
         def trial() -> None:
             for size in (1, 2):  # Compiled code treats a batch of one as a case of its own.
-                inputs = [
-                    torch.zeros(size, n, device=device) for n in (FRAME_SAMPLES, 1 + self._books, 4)
-                ]
+                widths = FRAME_SAMPLES, 1 + self._books, 4
+                inputs = [torch.zeros(size, n, device=device) for n in widths]
                 self._step(inputs, [torch.cat([tensor] * size) for tensor in fresh])
 
         if accelerator:
             layers = [m for m in lm.modules() if isinstance(m, Gating | RMSNorm | Int8Linear)]
             accelerator.compile(layers, trial)
         self.stage = Stage(self._step, fresh, accelerator, capacity)
-        self._state_of = self.stage.state_of
 
     @torch.inference_mode()
     def begin(self, talker: Talker, prefix: Prefix | None = None, cue: Cue | None = None) -> None:
         prefix, device = prefix or self._unprompted, self.lm.device
-        row, held, hushed, position, entries, pinned = self._state_of(talker)[: self._sizes[0]]
+        row, held, hushed, position, entries, pinned, *_ = self.stage.state_of(talker)
         steps, talker.has_begun = prefix.entries.shape[3], True
         entries[0, ..., :steps, :] = prefix.entries
         position.fill_(steps)
@@ -123,33 +119,31 @@ class Generator:
     @torch.inference_mode()
     def step(
         self, talkers: Sequence[Talker], frames: Audio, cues: Sequence[Cue] | None = None
-    ) -> list[Frame]:
+    ) -> list[GeneratedFrame]:
         cues = cues or [Cue()] * len(talkers)
         for talker, cue in zip(talkers, cues, strict=True):
             if not talker.has_begun:
                 self.begin(talker, cue=cue)
-        (packed,) = self.stage(
-            talkers, torch.from_numpy(frames), self._draws(talkers), _packed(cues)
-        )
+        inputs = torch.from_numpy(frames), self._draws(talkers), _packed(cues)
+        (packed,) = self.stage(talkers, *inputs)
         sizes = [2 + self._books, FRAME_SAMPLES, packed.shape[1] - 2 - self._books - FRAME_SAMPLES]
         tokens, audio, hidden = packed.to("cpu", copy=True).split(sizes, dim=1)
         return [
-            Frame(sound.numpy(), tuple(codes), token, upcoming, state)
+            GeneratedFrame(sound.numpy(), tuple(codes), token, upcoming, state)
             for (upcoming, token, *codes), sound, state in zip(
                 tokens.long().tolist(), audio, hidden, strict=True
             )
         ]
 
     def _draws(self, talkers: Sequence[Talker]) -> Tensor:
-        return torch.from_numpy(
-            np.stack([each.rng.random(1 + self._books, np.float32) for each in talkers])
-        )
+        draws = [each.rng.random(1 + self._books, np.float32) for each in talkers]
+        return torch.from_numpy(np.stack(draws))
 
     def _step(self, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
         (frames, uniform, cues), lm, tensors, users = inputs, self.lm, iter(state), 1 + self._books
-        own, hearing, sounding = ([next(tensors) for _ in range(n)] for n in self._sizes)
+        own, encoding, decoding = ([next(tensors) for _ in range(n)] for n in self._sizes)
         row, held, hushed, position, entries, pinned = own
-        heard = self._encode([frames], hearing)[0][:, 0]
+        heard = self._encode([frames], encoding)[0][:, 0]
         # Moshi reads the user's semantic code at once, and PersonaPlex a step later.
         if not lm.config.takes_prompts:
             row[:, users] = heard[:, 0]
@@ -157,7 +151,7 @@ class Generator:
         hidden = lm.out_norm(lm.transformer(lm.embed(row[:, None]), ring))[:, 0]
         chosen = self._choose(hidden, row[:, 0], hushed, uniform, cues)
         sounds = torch.cat([row[:, :2], chosen[:, 2:]], dim=1)
-        (audio,) = self._decode([sounds[:, None, 1:].clamp(max=lm.config.card - 1)], sounding)
+        (audio,) = self._decode([sounds[:, None, 1:].clamp(max=lm.config.card - 1)], decoding)
         acoustic = (held if lm.config.takes_prompts else heard)[:, 1:]
         row.copy_(torch.cat([chosen, heard[:, :1], acoustic], dim=1))
         held.copy_(heard)
@@ -168,18 +162,17 @@ class Generator:
         self, hidden: Tensor, last_text: Tensor, was_hushed: Tensor, uniform: Tensor, cues: Tensor
     ) -> Tensor:
         """The text, this frame's semantic code, and the last frame's acoustic ones."""
-        manner, steps = self._sampling, iter(range(self._books))
+        sampling, steps = self._sampling, iter(range(self._books))
         forced, offer, finishes_word, hushed = cues.long().unbind(1)
-        text = sample(
-            self.lm.text_linear(hidden), uniform[:, 0], manner.temp_text, manner.top_k_text
-        )
+        text_logits = self.lm.text_linear(hidden)
+        text = sample(text_logits, uniform[:, 0], sampling.temp_text, sampling.top_k_text)
         is_word = (text != PAD) & (text != EPAD) & (self._starts_word[text] | (finishes_word == 0))
         text = torch.where((is_word | (last_text == EPAD)) & (offer != NOTHING), offer, text)
         text = torch.where(forced != NOTHING, forced, text)
 
         def choose(logits: Tensor) -> Tensor:
             k = next(steps)
-            code = sample(logits, uniform[:, 1 + k], manner.temp, manner.top_k)
+            code = sample(logits, uniform[:, 1 + k], sampling.temp, sampling.top_k)
             return torch.where((was_hushed if k else hushed) > 0, self._silence[k], code)
 
         codes = self.lm.depth_decode(hidden, text, choose)

@@ -58,9 +58,8 @@ def largest_weight() -> int:
     """An x86 processor without VNNI adds pairs of products in 16 bits, which 127 overflows."""
     x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [4, 256]) for n in "xy")
     ones = numpy_helper.from_array(np.ones((256, 256), np.float32), "w")
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [x], [y], [ones]
-    )
+    product = helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = helper.make_graph([product], "g", [x], [y], [ones])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
     quantize(model, 127)
     options = onnxruntime.SessionOptions()

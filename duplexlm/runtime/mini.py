@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import get_args
 
@@ -17,8 +18,7 @@ from duplexlm._errors import DuplexError
 from duplexlm.codec.mimi import SILENCE
 from duplexlm.model.lm import DuplexLM
 from duplexlm.runtime.backend import Observation, Prediction, Slot, Voiced
-from duplexlm.runtime.exported import graph_file
-from duplexlm.runtime.parts import Part
+from duplexlm.runtime.exported import Part, graph_file
 from duplexlm.runtime.stage import Stage, streaming_stage
 from duplexlm.tts.speech import Plan
 
@@ -43,9 +43,7 @@ class MiniSpec:
             return False
         try:
             with ThreadPoolExecutor(_EXPORTS_AT_ONCE) as pool:
-                list(
-                    pool.map(lambda part: graph_file(part, self.fast, self.checkpoint), self.parts)
-                )
+                list(pool.map(graph_file, self.parts, repeat(self.fast), repeat(self.checkpoint)))
         except DuplexError as error:
             _log.warning("Going on in plain PyTorch, which may not keep up. %s", error)
             return False
@@ -55,15 +53,15 @@ class MiniSpec:
 class MiniBackend:
     """`lm` is the checkpoint on the CPU, of which it takes the encoder of recognised words."""
 
-    def __init__(self, plan: MiniSpec, exported: bool, lm: DuplexLM) -> None:
+    def __init__(self, spec: MiniSpec, exported: bool, lm: DuplexLM) -> None:
         assert lm.heads
         words = lm.heads.words
-        self._words, self._device, self.speaks = words, plan.device, plan.own_voice
+        self._words, self._device, self.speaks = words, spec.device, spec.own_voice
         self._listening, self._speaking = threading.Lock(), threading.Lock()
         self._no_words, self._second_core = torch.zeros(words.dim), ThreadPoolExecutor(1)
         self.stages: dict[str, Stage] = {
-            part: streaming_stage(part, plan.checkpoint, plan.device, plan.fast, exported)
-            for part in plan.parts
+            part: streaming_stage(part, spec.checkpoint, spec.device, spec.fast, exported)
+            for part in spec.parts
         }
 
     def admit(self, slot: Slot, seed: int) -> None:
@@ -74,25 +72,22 @@ class MiniBackend:
 
     @torch.inference_mode()
     def listen(self, observations: Sequence[Observation]) -> list[Prediction]:
-        encoder, users = self.stages["encoder"], [p.slot.user for p in observations]
+        encoder, users = self.stages["encoder"], [each.slot.user for each in observations]
         # The agent's sound is encoded only if a synthesiser made it.
-        foreign = [n for n, p in enumerate(observations) if not p.agent_codes and p.agent.any()]
-        audio = np.stack(
-            [*(p.user for p in observations), *(observations[n].agent for n in foreign)]
-        )
-        known = torch.stack(list(map(self._known, observations))).to(
-            self._device, non_blocking=True
-        )
+        voiced = {n: o for n, o in enumerate(observations) if not o.agent_codes and o.agent.any()}
+        audio = np.stack([o.user for o in observations] + [o.agent for o in voiced.values()])
+        known = torch.stack(list(map(self._known, observations)))
+        known = known.to(self._device, non_blocking=True)
         with self._listening:
-            for observation in (p for n, p in enumerate(observations) if n not in foreign):
-                encoder.release(observation.slot.agent)
-            streams = users + [observations[n].slot.agent for n in foreign]
+            for each in (o for n, o in enumerate(observations) if n not in voiced):
+                encoder.release(each.slot.agent)
+            streams = users + [each.slot.agent for each in voiced.values()]
             codes, latents = encoder(streams, torch.from_numpy(audio))
-            for row, n in enumerate(foreign, start=len(users)):
+            for row, n in enumerate(voiced, start=len(users)):
                 known[n, 1 : 1 + len(SILENCE)] = codes[row, 0]
             read = torch.cat([known[:, None], codes[: len(users)], latents[: len(users)]], dim=-1)
-            (chances,) = self.stages["temporal"](users, read)
-            return [Prediction(*row) for (row,) in chances.tolist()]
+            (probabilities,) = self.stages["temporal"](users, read)
+            return [Prediction(*row) for (row,) in probabilities.tolist()]
 
     @torch.inference_mode()
     def speak(self, plans: Mapping[Slot, Plan]) -> Voiced:
@@ -125,8 +120,8 @@ class MiniBackend:
             self.stages["encoder"].release(slot.user)
             self.stages["encoder"].release(slot.agent)
 
-    def _known(self, p: Observation) -> Tensor:
+    def _known(self, o: Observation) -> Tensor:
         """The temporal step's input, but for the audio. Words are never padded to a batch."""
-        facts = [p.token, *(p.agent_codes or SILENCE), p.action, p.status, *p.ending]
-        words = self._words(torch.tensor([p.words]))[0] if p.words else self._no_words
+        facts = [o.token, *(o.agent_codes or SILENCE), o.action, o.status, *o.ending]
+        words = self._words(torch.tensor([o.words]))[0] if o.words else self._no_words
         return torch.cat([torch.tensor(facts, dtype=torch.float32), words])

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,26 +12,32 @@ import torch
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
-from duplexlm._clock import Audio
+from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError, PromptError
 from duplexlm.model.lm import Inputs
 from duplexlm.runtime.backend import Observation, Prediction, Slot, Voiced
 from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.mini import MiniBackend
-from duplexlm.runtime.prefix import Prefix, VoicePrompt, read_prefix, role_tokens, steps_of
+from duplexlm.runtime.prompts import (
+    VoicePrompt,
+    read_prefix,
+    role_tokens,
+    saved_voice,
+    steps_of,
+)
 from duplexlm.runtime.temporal import predictions_of
-from duplexlm.runtime.voice_prompts import saved_voice
 
 _REMEMBERED_PREFIXES = 4
 
 
-@dataclass
-class _Stream:
-    talker: Talker
-    voice: VoicePrompt | None
-    role: list[int] = field(default_factory=list)
-    heard: Audio | None = None
-    hidden: Tensor | None = None
+class _Session(Talker):
+    """One conversation: its prompts, what it has just heard, and its last step's output."""
+
+    def __init__(self, seed: int, voice: VoicePrompt | None) -> None:
+        super().__init__(seed)
+        self.voice, self.role = voice, list[int]()
+        self.heard = np.zeros(FRAME_SAMPLES, np.float32)
+        self.hidden: Tensor | None = None
 
 
 class MoshiBackend:
@@ -50,73 +55,62 @@ class MoshiBackend:
         packaged: dict[str, bytes],
     ) -> None:
         self._generator, self.tokenizer, self._listener = generator, tokenizer, listener
-        self.room, self._voice, self._packaged, self.config = (
-            room,
-            voice,
-            packaged,
-            generator.lm.config,
-        )
-        self._places, self._lock = WeakKeyDictionary[Slot, _Stream](), threading.Lock()
-        self._prefix = lru_cache(_REMEMBERED_PREFIXES)(self._read_prefix)
-        self._named_voice = lru_cache(None)(
-            lambda name: saved_voice(name, packaged[name], generator.lm)
-        )
+        self.room, self._voice, self._packaged = room, voice, packaged
+        lm, self.config = generator.lm, generator.lm.config
+        self._sessions, self._lock = WeakKeyDictionary[Slot, _Session](), threading.Lock()
+        self._prefix = lru_cache(_REMEMBERED_PREFIXES)(partial(read_prefix, lm))
+        self._named_voice = cache(lambda name: saved_voice(name, packaged[name], lm))
         self.stages: dict[str, Any] = listener.stages if listener else {}
         self.stages["generator"] = generator.stage
 
     def admit(self, slot: Slot, seed: int) -> None:
         with self._lock:
-            if len(self._places) >= self.room:
+            if len(self._sessions) >= self.room:
                 raise DuplexError(f"there is memory for only {self.room} conversations. Close one.")
-            self._places[slot] = _Stream(Talker(seed), self._voice)
+            self._sessions[slot] = _Session(seed, self._voice)
 
     def prompt(self, slot: Slot, role: str | None = None, voice: str | None = None) -> None:
         """It holds if the model takes prompts, and has yet to step."""
-        place = self._places.get(slot)
-        if not place or not self.config.takes_prompts or place.talker.has_begun:
+        session = self._sessions.get(slot)
+        if not session or not self.config.takes_prompts or session.has_begun:
             return
         if voice and self._packaged and voice not in self._packaged:
             raise PromptError(f"no such voice. Choose one of {', '.join(sorted(self._packaged))}.")
-        chosen = self._named_voice(voice) if voice in self._packaged else place.voice
-        tokens = place.role if role is None else role_tokens(self.tokenizer, role)
+        chosen = self._named_voice(voice) if voice in self._packaged else session.voice
+        tokens = session.role if role is None else role_tokens(self.tokenizer, role)
         if (steps := steps_of(chosen, tokens)) > (most := self.config.temporal.context // 2):
             raise PromptError(
                 f"the role and the voice take {steps} frames, but only {most} fit. Shorten them."
             )
-        place.voice, place.role = chosen, tokens
+        session.voice, session.role = chosen, tokens
 
     @torch.inference_mode()
     def listen(self, observations: Sequence[Observation]) -> list[Prediction]:
-        if any(observation.slot not in self._places for observation in observations):
+        if any(observation.slot not in self._sessions for observation in observations):
             raise ValueError("the conversation is closed")
         for observation in observations:
-            self._places[observation.slot].heard = observation.user
-        return (
-            self._listener.listen(observations)
-            if self._listener
-            else list(map(self._own_chances, observations))
-        )
+            self._sessions[observation.slot].heard = observation.user
+        if self._listener:
+            return self._listener.listen(observations)
+        return list(map(self._side_prediction, observations))
 
     @torch.inference_mode()
     def speak(self, cues: Mapping[Slot, Any]) -> Voiced:
         if not cues:
             return {}
-        places = [self._places[slot] for slot in cues]
+        sessions = [self._sessions[slot] for slot in cues]
         with self._lock:
-            for place, cue in zip(places, cues.values(), strict=True):
-                if not place.talker.has_begun:
-                    self._generator.begin(
-                        place.talker, self._prefix(place.voice, tuple(place.role)), cue
-                    )
-            self._generator.stage = self.stages["generator"]  # A benchmark may have wrapped it.
-            heard = np.stack([np.asarray(place.heard) for place in places])
-            frames = self._generator.step([p.talker for p in places], heard, list(cues.values()))
-        for place, frame in zip(places, frames, strict=True):
-            place.hidden = frame.hidden
-        return {
-            s: (f.audio.clip(-1, 1), f.codes, (f.token, f.next_token))
-            for s, f in zip(cues, frames, strict=True)
-        }
+            for session, cue in zip(sessions, cues.values(), strict=True):
+                if not session.has_begun:
+                    prefix = self._prefix(session.voice, tuple(session.role))
+                    self._generator.begin(session, prefix, cue)
+            heard = np.stack([session.heard for session in sessions])
+            frames = self._generator.step(sessions, heard, list(cues.values()))
+        voiced: Voiced = {}
+        for slot, session, frame in zip(cues, sessions, frames, strict=True):
+            session.hidden = frame.hidden
+            voiced[slot] = frame.audio.clip(-1, 1), frame.codes, (frame.token, frame.next_token)
+        return voiced
 
     def begin_speaking(self, _: Mapping[Slot, Any]) -> Future[Voiced]:
         """Its next frame depends on what it hears now, so none can be made ahead."""
@@ -130,15 +124,12 @@ class MoshiBackend:
         if self._listener:
             self._listener.leave(slot)
         with self._lock:
-            if place := self._places.pop(slot, None):
-                self._generator.stage.release(place.talker)
+            if session := self._sessions.pop(slot, None):
+                self._generator.stage.release(session)
 
-    def _read_prefix(self, voice: VoicePrompt | None, role: tuple[int, ...]) -> Prefix:
-        return read_prefix(self._generator.lm, voice, list(role))
-
-    def _own_chances(self, observation: Observation) -> Prediction:
+    def _side_prediction(self, observation: Observation) -> Prediction:
         """From the last step's output, so that a tick still waits for the device only once."""
-        heads, hidden = self._generator.lm.side, self._places[observation.slot].hidden
+        heads, hidden = self._generator.lm.side, self._sessions[observation.slot].hidden
         assert heads
         inputs = Inputs(
             tokens=torch.empty(0),

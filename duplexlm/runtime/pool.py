@@ -68,10 +68,9 @@ class Pool:
         old = self._rows[stream]
         displaced = next((other for other, its in self._rows.items() if its == row), None)
         for tensor in self._tensors:
-            held = tensor[row].clone() if displaced else None
+            held = tensor[row].clone() if displaced else tensor[old]
             tensor[row] = tensor[old]
-            if held is not None:
-                tensor[old] = held
+            tensor[old] = held
         self._rows[stream] = row
         if displaced:
             self._rows[displaced] = old

@@ -37,7 +37,7 @@ def predictions_of(outputs: Outputs) -> Tensor:
 
 
 class Temporal(Streaming, nn.Module):
-    """Gives the chances [B, 1, 5], in the order of the fields of `Prediction`.
+    """Gives the probabilities [B, 1, 5], in the order of the fields of `Prediction`.
 
     Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
     ending, the words' vector, and the user's codes and latent.
@@ -67,5 +67,6 @@ class Temporal(Streaming, nn.Module):
         # Tails start as zeros, so the delayed tokens are kept as differences from the initial ones.
         recent, listener = tails or (0 * fresh.recent.float(), fresh.listener[:, None])
         state = State(ring, fresh.recent + recent.long(), listener[:, 0].clone())
-        chances = predictions_of(self.lm(inputs, state))
-        return [chances], [(state.recent - fresh.recent).float(), state.listener[:, None]], ring.new
+        probabilities = predictions_of(self.lm(inputs, state))
+        tails = [(state.recent - fresh.recent).float(), state.listener[:, None]]
+        return [probabilities], tails, ring.new

@@ -6,8 +6,7 @@ import json
 import pytest
 
 from duplexlm.bench.speed import peers
-from duplexlm.bench.speed.report import Load, Report
-from duplexlm.bench.speed.timing import Timing
+from duplexlm.bench.speed.report import Load, SpeedReport, Timing
 from duplexlm.cli.main import main
 
 TINY = """
@@ -59,7 +58,7 @@ def test_capacity_ends_before_the_first_size_that_runs_late():
         return Load(conversations=size, doing="", tick=tick, stages={}, floor_ms=0, memory_mb={})
 
     loads = [load(1, 0.02), load(2, 0.07), load(4, 0.05), load(4, 0.09), load(8, 0.07)]
-    assert Report(settings={}, loads=loads).capacity == 2
+    assert SpeedReport(settings={}, loads=loads).capacity == 2
     assert [each.tick.late for each in loads] == [0, 0, 0, 10, 0]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import duplexlm
 from duplexlm.bench.manifest import SHIPPED, read_manifest
-from duplexlm.runtime.prefix import SILENCE
+from duplexlm.runtime.prompts import SILENCE
 from tests.llm_server import ANSWER
 from tests.serve.serving import serving
 from tests.serve.test_chat import converse

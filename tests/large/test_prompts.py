@@ -4,7 +4,6 @@ import io
 import tarfile
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import soundfile
 import torch
@@ -15,12 +14,12 @@ from duplexlm.model.config import TransformerConfig
 from duplexlm.model.monologue import PAD
 from duplexlm.model.source import find
 from duplexlm.model.transformer import Transformer
-from duplexlm.runtime import duet, voice_prompts
+from duplexlm.runtime import moshi, prompts
 from duplexlm.runtime.backend import Slot
 from duplexlm.runtime.generator import Cue, Talker
 from duplexlm.runtime.large import load_generator
 from duplexlm.runtime.moshi import MoshiBackend
-from duplexlm.runtime.prefix import read_prefix, role_tokens, voice_prompt_of
+from duplexlm.runtime.prompts import read_prefix, role_tokens, voice_prompt_of
 from tests.large import oracle
 
 SILENCE, TONE = (
@@ -92,14 +91,14 @@ def test_a_packaged_voice_equals_its_clip(plex):
     with tarfile.open(folder / kyutai.VOICES, "w:gz") as archive:
         (member := tarfile.TarInfo("voices/NATF2.pt")).size = len(content)
         archive.addfile(member, io.BytesIO(content))
-    packaged, lm = voice_prompts.packaged_voices(find(folder)), generator.lm
+    packaged, lm = prompts.packaged_voices(find(folder)), generator.lm
     voices = (
-        voice_prompts.load_voice_prompt("NATF2.pt", packaged, lm, generator.encoder),
+        prompts.load_voice_prompt("NATF2.pt", packaged, lm, generator.encoder),
         voice_prompt_of(lm, CLIP),
     )
     torch.testing.assert_close(*(vars(read_prefix(lm, voice, [9])) for voice in voices))
     with pytest.raises(DuplexError, match=r"NATM9: no such voice.*NATF2"):
-        voice_prompts.load_voice_prompt("NATM9", packaged, lm, generator.encoder)
+        prompts.load_voice_prompt("NATM9", packaged, lm, generator.encoder)
 
 
 def test_a_voice_file_cannot_run_code(plex, tmp_path):
@@ -108,7 +107,7 @@ def test_a_voice_file_cannot_run_code(plex, tmp_path):
             return open, (str(tmp_path / "made"), "w")
 
     with pytest.raises(DuplexError, match="holds more than tensors"):
-        voice_prompts.saved_voice("x.pt", packed({"embeddings": Trap()}), plex[1].lm)
+        prompts.saved_voice("x.pt", packed({"embeddings": Trap()}), plex[1].lm)
     assert not (tmp_path / "made").exists()
 
 
@@ -118,7 +117,7 @@ def test_a_recording_gives_the_same_voice_at_any_level(plex, question, tmp_path)
     for gain in (1, 0.25):
         soundfile.write(tmp_path / "voice.wav", question[24_000:48_000] * gain, 24_000, "FLOAT")
         voices.append(
-            voice_prompts.load_voice_prompt(
+            prompts.load_voice_prompt(
                 str(tmp_path / "voice.wav"), {}, generator.lm, generator.encoder
             )
         )
@@ -127,14 +126,13 @@ def test_a_recording_gives_the_same_voice_at_any_level(plex, question, tmp_path)
 
 def test_a_prefix_is_computed_once_and_a_long_role_is_refused(plex, monkeypatch):
     computed = []
-    monkeypatch.setattr(duet, "read_prefix", lambda *x: computed.append(x) or read_prefix(*x))
+    monkeypatch.setattr(moshi, "read_prefix", lambda *x: computed.append(x) or read_prefix(*x))
     engine, slots = MoshiBackend(plex[1], plex[2], None, 3, None, {}), [Slot(), Slot(), Slot()]
     for slot, role in zip(slots, ["A cook.", "A pilot.", "A cook."], strict=True):
         engine.admit(slot, seed=0)
         with pytest.raises(DuplexError, match="only 60 fit"):
             engine.prompt(slot, role * 30)
         engine.prompt(slot, role)
-        engine._places[slot].heard = np.zeros(1920, np.float32)
     made = [engine.speak(dict.fromkeys(slots, Cue())) for _ in range(4)]
     cook, pilot, again = ([step[slot][1:] for step in made] for slot in slots)
     assert (len(computed), cook == again, cook == pilot) == (2, True, False)

@@ -7,9 +7,8 @@ import torch
 from duplexlm.bench.speed import shapes
 from duplexlm.model.lm import DuplexLM
 from duplexlm.runtime.generator import Generator, Talker
-from duplexlm.runtime.graphs import accelerator_for
 from duplexlm.runtime.pool import Stream
-from duplexlm.runtime.stage import Stage, streaming_step
+from duplexlm.runtime.stage import Stage, accelerator_for, streaming_step
 from duplexlm.runtime.temporal import Temporal
 from duplexlm.train.settings import read_shape
 from duplexlm.tts.native.config import VoiceConfig

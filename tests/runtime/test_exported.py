@@ -9,8 +9,7 @@ from duplexlm import DuplexError
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.lm import Inputs
 from duplexlm.runtime import int8
-from duplexlm.runtime.exported import Exported
-from duplexlm.runtime.parts import load_part
+from duplexlm.runtime.exported import Exported, _code_of, load_part
 from duplexlm.tts.native.phrasing import Phraser
 from duplexlm.tts.native.voice import load_voice
 
@@ -99,3 +98,15 @@ def test_a_damaged_export_is_named(tmp_path, monkeypatch):
     (tmp_path / "encoder-0-1.onnx").write_bytes(b"half a file")
     with pytest.raises(DuplexError, match=r"encoder-0-1\.onnx: damaged"):
         Exported("encoder")
+
+
+def test_only_a_change_of_code_calls_for_a_new_export(tmp_path):
+    texts = [
+        "def f(x):\n    return x + 1\n",
+        '"""Doc.\n\nMore."""\nfrom a import (\n b,\n)\ndef f(x):\n  """Doc."""\n  return (x+1) # c',
+        "def f(x):\n    return x + 2\n",
+    ]
+    for n, text in enumerate(texts):
+        (tmp_path / str(n)).write_text(text)
+    plain, commented, changed = (_code_of(tmp_path / str(n)) for n in range(3))
+    assert plain == commented != changed

@@ -9,7 +9,7 @@ from duplexlm.model.monologue import PAD
 from duplexlm.runtime.generator import Cue, Generator, Talker, sample
 from duplexlm.runtime.large import needed_bytes
 from duplexlm.runtime.pool import Stream
-from duplexlm.runtime.prefix import SILENCE
+from duplexlm.runtime.prompts import SILENCE
 from duplexlm.train.settings import read_shape
 from tests.runtime.tiny import TINY_MOSHI
 

@@ -4,9 +4,8 @@ import random
 import pytest
 import torch
 
-from duplexlm.runtime.graphs import Accelerator
 from duplexlm.runtime.pool import Pool, Stream
-from duplexlm.runtime.stage import Stage
+from duplexlm.runtime.stage import Accelerator, Stage
 
 CPU = torch.device("cpu")
 

@@ -1,26 +1,33 @@
 """Time real conversations, with their recognition and any LLM at work in the background."""
 
+import json
+import subprocess
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+import duplexlm
+from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES, Audio, ticks
-from duplexlm.api import Conversation, Model
-from duplexlm.bench.speed.probes import TimedStage, memory_mb
-from duplexlm.bench.speed.report import Load
-from duplexlm.bench.speed.timing import Timing, paced
+from duplexlm.api import Model
+from duplexlm.bench.speed.report import Load, Timing, memory_mb, paced
 from duplexlm.llm.story import STORY
+from duplexlm.runtime.stage import Stage
 
 _ROOM_NOISE = 1e-4
 _STAGGER = 29  # frames, so that callers do not all finish on one tick
 _WARM_UP = 3
 _BETWEEN_QUESTIONS_S = 8
 _MINUTE = ticks(60)
+_Costs = dict[str, tuple[Callable[[], float], int]]  # each stage's seconds, and the bytes it read
 
 
 class Workloads:
@@ -32,9 +39,7 @@ class Workloads:
 
     def __init__(self, model: Model, device: torch.device, question: Audio) -> None:
         self._model, self._device = model, device
-        stages: dict[str, Any] = model._backend.stages
-        self._stages = {name: TimedStage(stage, device) for name, stage in stages.items()}
-        stages.update(self._stages)
+        self._stages: dict[str, Stage] = model._backend.stages
         loud = np.flatnonzero(np.abs(question) > 0.1 * np.abs(question).max())
         quiet = np.zeros(ticks(_BETWEEN_QUESTIONS_S) * FRAME_SAMPLES, np.float32)
         self._sounds = {
@@ -46,14 +51,14 @@ class Workloads:
     def load(self, size: int, doing: str, count: int, bandwidth: float) -> Load | None:
         """None if the model never did that with every caller at once."""
         seconds, by_stage, read = [], defaultdict(list), []
-        with self._callers(size, doing) as callers:
-            for taken in paced(callers.step, count, _WARM_UP):
-                ran = {name: cost for name, stage in self._stages.items() if (cost := stage.take())}
-                if doing == "conversing" or callers.sounding == size * (doing == "speaking"):
+        with self._callers(size, doing) as step, _timed(self._stages, self._device) as ran:
+            for taken, sounding in paced(step, count, _WARM_UP):
+                if doing == "conversing" or sounding == size * (doing == "speaking"):
                     seconds.append(taken)
                     read.append(sum(size for _, size in ran.values()))
                     for name, (stage_s, _) in ran.items():
-                        by_stage[name].append(stage_s)
+                        by_stage[name].append(stage_s())
+                ran.clear()
             memory = memory_mb(self._device)
         if not seconds:
             return None
@@ -72,14 +77,16 @@ class Workloads:
         The time between is played as fast as it goes.
         """
         timings, played = {}, 0
-        with self._callers(1, "conversing") as callers:
+        with self._callers(1, "conversing") as step:
             for minute in sorted({min(3, minutes), minutes}):
-                steps = paced(callers.step, _MINUTE, warm_up=(minute - 1 - played) * _MINUTE)
-                timings[minute], played = Timing.of([s for s in steps if callers.sounding]), minute
+                steps = paced(step, _MINUTE, warm_up=(minute - 1 - played) * _MINUTE)
+                timings[minute] = Timing.of([seconds for seconds, sounding in steps if sounding])
+                played = minute
         return timings
 
     @contextmanager
-    def _callers(self, size: int, doing: str) -> Iterator["_Callers"]:
+    def _callers(self, size: int, doing: str) -> Iterator[Callable[[], int]]:
+        """A step of them all, which returns to how many the model spoke."""
         sound = self._sounds[doing]
         frames = sound[: len(sound) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
         noisy = frames + np.random.default_rng(0).normal(0, _ROOM_NOISE, frames.shape)
@@ -88,13 +95,52 @@ class Workloads:
             opened = (self._model.conversation(say=story, seed=n, live=True) for n in range(size))
             microphones = (islice(cycle(noisy), n * _STAGGER, None) for n in range(size))
             lines = dict(zip(map(stack.enter_context, opened), microphones, strict=True))
-            yield _Callers(self._model, lines)
+
+            def step() -> int:
+                results = self._model.step({each: next(its) for each, its in lines.items()})
+                return sum(bool(audio.any()) for audio, _ in results.values())
+
+            yield step
 
 
-class _Callers:
-    def __init__(self, model: Model, microphones: dict[Conversation, Any]) -> None:
-        self._model, self._microphones, self.sounding = model, microphones, 0
+@contextmanager
+def _timed(stages: dict[str, Stage], device: torch.device) -> Iterator[_Costs]:
+    """On CUDA this reads the device's own clock, and so adds no waiting."""
+    ran: _Costs = {}
+    steps = {name: stage.step for name, stage in stages.items()}
 
-    def step(self) -> None:
-        frames = {caller: next(microphone) for caller, microphone in self._microphones.items()}
-        self.sounding = sum(bool(audio.any()) for audio, _ in self._model.step(frames).values())
+    def now() -> Any:
+        if device.type == "cuda":
+            (event := torch.cuda.Event(enable_timing=True)).record()
+            return event
+        if device.type == "mps":
+            torch.mps.synchronize()
+        return time.perf_counter()
+
+    def step(name: str, inputs: list[Tensor], state: list[Tensor]) -> list[Tensor]:
+        start, outputs, end = now(), steps[name](inputs, state), now()
+        read = stages[name].weight_bytes + len(inputs[0]) * stages[name].state_bytes
+        is_cuda = device.type == "cuda"
+        ran[name] = lambda: start.elapsed_time(end) / 1000 if is_cuda else end - start, read
+        return outputs
+
+    for name, stage in stages.items():
+        stage.step = partial(step, name)
+    try:
+        yield ran
+    finally:
+        for name, stage in stages.items():
+            stage.step = steps[name]
+
+
+def seconds_to_first_tick(loading: dict[str, Any]) -> float | None:
+    """Of a fresh program with the caches filled, from its launch. None if it failed."""
+    command = python_command(__name__, "_first_tick", json.dumps(loading), str(time.time()))
+    child = subprocess.run(command, capture_output=True, check=False)
+    return None if child.returncode else round(float(child.stdout), 1)
+
+
+def _first_tick(loading: str, launched: str) -> None:
+    with duplexlm.load(**json.loads(loading)) as model, model.conversation() as conversation:
+        conversation.step(np.zeros(duplexlm.FRAME_SAMPLES))
+        print(time.time() - float(launched))

@@ -20,9 +20,10 @@ from safetensors.torch import save_file
 
 from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES
-from duplexlm.bench.speed.timing import Timing, paced
+from duplexlm.bench.speed.report import Timing, timing_of
 from duplexlm.codec.mimi import CODEBOOKS
 from duplexlm.codec.state import CONTEXT
+from duplexlm.model import kyutai
 from duplexlm.model.config import ModelConfig
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import streaming_stage
@@ -69,7 +70,7 @@ def _time(name: str, device: str, count: str, option: str) -> None:
             tick = _rustymimi(frame, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         else:
             tick = _moshi(frame, read_shape(option) if name == "moshi-lm" else None)
-        print(json.dumps(asdict(Timing.of(list(paced(tick, int(count), _WARM_UP))))))
+        print(json.dumps(asdict(timing_of(tick, int(count), _WARM_UP))))
 
 
 def _ours(frame: torch.Tensor, fast: bool) -> Tick:
@@ -98,18 +99,10 @@ def _moshi(frame: torch.Tensor, config: ModelConfig | None) -> Tick:
 
     mimi = _random_mimi(frame.device)
     mimi.streaming_forever(1)
-    if not config or not config.depth:
+    if not config:
         return lambda: mimi.decode(mimi.encode(frame)).cpu()
-    shape = {"text_card": config.text_card, "context": config.temporal.context}
-    for prefix, part in (("", config.temporal), ("depformer_", config.depth)):
-        sizes = {"dim": part.dim, "num_layers": part.layers, "num_heads": part.heads}
-        shape |= {prefix + key: size for key, size in sizes.items()}
-    # Its gated layers take two thirds of the width that they are given.
-    widths = {
-        "hidden_scale": 1.5 * config.temporal.hidden / config.temporal.dim,
-        "depformer_dim_feedforward": round(1.5 * config.depth.hidden),
-    }
-    lm = loaders.get_moshi_lm(None, device=frame.device, lm_kwargs_overrides=shape | widths)
+    shape = loaders._lm_kwargs | kyutai.config_for(config)
+    lm = loaders.get_moshi_lm(None, {key: shape[key] for key in loaders._lm_kwargs}, frame.device)
     generator = LMGen(lm)
     generator.streaming_forever(1)
 

@@ -1,14 +1,67 @@
-"""What `duplexlm speed` found."""
+"""What `duplexlm speed` measures, and its report."""
 
 import json
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import psutil
+import torch
+
+from duplexlm._clock import TICK_S
 from duplexlm._files import atomic
-from duplexlm.bench.speed.timing import Timing
 
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    ticks: int
+    late: int
+    p50_ms: float
+    p99_ms: float
+
+    @classmethod
+    def of(cls, seconds: list[float]) -> "Timing":
+        p50, p99 = np.percentile(seconds, [50, 99]) * 1000
+        late = sum(each > TICK_S for each in seconds)
+        return cls(ticks=len(seconds), late=late, p50_ms=round(p50, 2), p99_ms=round(p99, 2))
+
+    @property
+    def keeps_up(self) -> bool:
+        return self.p99_ms < 1000 * TICK_S
+
+
+def timing_of(step: Callable[[], object], count: int, warm_up: int) -> Timing:
+    return Timing.of([seconds for seconds, _ in paced(step, count, warm_up)])
+
+
+def paced(step: Callable[[], Any], count: int, warm_up: int) -> Iterator[tuple[float, Any]]:
+    """The seconds and the result of each step. `step` must wait for its device.
+
+    They come at the pace of real audio, since a processor that never rests is a faster one.
+    """
+    for _ in range(warm_up):
+        step()
+    for _ in range(count):
+        start = time.perf_counter()
+        result = step()
+        yield (seconds := time.perf_counter() - start), result
+        time.sleep(max(0, TICK_S - seconds))
+
+
+def memory_mb(device: torch.device) -> dict[str, int]:
+    """Resident memory. Libraries that both processes have loaded count in each."""
+    process = psutil.Process()
+    used = {"tick": process.memory_info().rss}
+    if children := process.children():
+        used["background"] = sum(child.memory_info().rss for child in children)
+    if device.type == "cuda":
+        used["GPU"] = torch.cuda.max_memory_reserved(device)
+    return {name: size // 10**6 for name, size in used.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +77,7 @@ class Load:
 
 
 @dataclass(kw_only=True)
-class Report:
+class SpeedReport:
     settings: dict[str, Any]
     bandwidth_gb_s: float = 0
     start_s: float | None = None  # from the launch of the process to the end of the first tick

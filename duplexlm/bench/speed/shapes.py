@@ -9,9 +9,7 @@ from torch import nn
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
-from duplexlm.bench.speed.probes import memory_mb
-from duplexlm.bench.speed.report import Load
-from duplexlm.bench.speed.timing import Timing, paced
+from duplexlm.bench.speed.report import Load, memory_mb, timing_of
 from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Decoder, Encoder
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.int8 import round_to_int8
@@ -19,21 +17,14 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.model.transformer import Layer
 from duplexlm.model.weights import empty_lm
 from duplexlm.runtime.generator import Generator, Talker
-from duplexlm.runtime.graphs import accelerator_for
-from duplexlm.runtime.stage import to_bfloat16
+from duplexlm.runtime.stage import accelerator_for, to_bfloat16
 
 _WARM_UP = 5
 
 
 def check_shape(name: str, config: ModelConfig) -> None:
-    shape = config.audio_input, config.duplex_heads, config.card, config.codebooks
-    if not config.depth or (*shape, config.acoustic_delay) != (
-        "tables",
-        False,
-        CARDINALITY,
-        CODEBOOKS,
-        1,
-    ):
+    shape = config.card, config.codebooks, config.acoustic_delay
+    if not config.is_moshi or shape != (CARDINALITY, CODEBOOKS, 1):
         raise DuplexError(f"{name}: not shaped like Moshi. Start from a copy of moshi-7b.toml.")
 
 
@@ -79,7 +70,7 @@ def loads(lm: DuplexLM, sizes: list[int], count: int, bandwidth: float) -> Itera
         yield Load(
             conversations=size,
             doing="speaking",
-            tick=Timing.of(list(paced(step, count, _WARM_UP))),
+            tick=timing_of(step, count, _WARM_UP),
             stages={},
             floor_ms=round(1000 * (weights + size * generator.stage.state_bytes) / bandwidth, 2),
             memory_mb=memory_mb(device),

@@ -1,12 +1,16 @@
-"""PersonaPlex's voices: a recording, or one that comes packaged with the model."""
+"""What a Moshi-shaped model reads before a conversation: for PersonaPlex, a voice and a role."""
 
 import io
 import pickle
 import tarfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from sentencepiece import SentencePieceProcessor
+from torch import Tensor
 
 from duplexlm._audio import read_excerpt
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE
@@ -14,12 +18,71 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm.codec.mimi import Encoder
 from duplexlm.model.kyutai import VOICES
 from duplexlm.model.lm import DuplexLM
+from duplexlm.model.monologue import PAD
 from duplexlm.model.source import Source
-from duplexlm.runtime.prefix import VoicePrompt, voice_prompt_of
 
+# PersonaPlex was trained with these: the agent's silence, and a 440 Hz tone in the user's place.
+SILENCE = (948, 243, 1178, 546, 1736, 1030, 1978, 2008)
+_TONE = (430, 1268, 381, 1611, 1095, 1495, 56, 472)
+_PAUSE = 6  # frames, on both sides of the role
 DEFAULT_VOICE = "NATF2"
 _SHORTEST_S, _LONGEST_S, _LOUDNESS = 0.5, 30, -24
 _LARGEST_BYTES = 20_000_000
+_MISREAD = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, EOFError)
+
+
+@dataclass(frozen=True, eq=False)
+class VoicePrompt:
+    """The first steps as the transformer reads them, and the two frames that overlap their end."""
+
+    embedded: Tensor  # [N, D]
+    next_row: Tensor  # [1 + 2K], delayed
+    last_frame: Tensor  # [1 + 2K], of which only the delayed streams count
+
+
+@dataclass(frozen=True)
+class Prefix:
+    entries: Tensor  # [layers, 2, H, steps, D / H]
+    hidden: Tensor  # [1, D], after its last step
+    next_row: Tensor | None  # [1 + 2K], delayed; None if the model is to choose it
+
+
+def voice_prompt_of(lm: DuplexLM, codes: Tensor) -> VoicePrompt:
+    """From a clip's codes [T, K]. As in PersonaPlex, the initial tokens replace its first."""
+    frames = _frames([PAD] * len(codes), lm.device)
+    frames[:, 1 : 1 + codes.shape[1]] = codes
+    frames[0] = lm.initial_tokens(1)[0, 0]
+    rows = lm.delayed(frames[None])[0]
+    return VoicePrompt(lm.embed(rows[:-1]), rows[-1], frames[-1])
+
+
+def role_tokens(tokenizer: SentencePieceProcessor, role: str) -> list[int]:
+    text = role.replace("<system>", "").strip()
+    return tokenizer.encode(f"<system> {text} <system>") if text else []
+
+
+def steps_of(voice: VoicePrompt | None, role: list[int]) -> int:
+    return (len(voice.embedded) + 1 if voice else 0) + len(role) + 2 * _PAUSE
+
+
+def read_prefix(lm: DuplexLM, voice: VoicePrompt | None, role: Sequence[int]) -> Prefix:
+    initial, next_row = lm.initial_tokens(1)[0], None
+    x = lm.embed(initial)
+    if lm.config.takes_prompts:
+        frames = _frames([PAD] * _PAUSE + list(role) + [PAD] * _PAUSE, lm.device)
+        if voice:
+            rows = lm.delayed(torch.cat([voice.last_frame[None], frames])[None])[0]
+            rows[0] = voice.next_row
+        else:
+            rows = lm.delayed(torch.cat([initial, frames[1:]])[None])[0]
+        x = torch.cat([*([voice.embedded] if voice else []), lm.embed(rows[:-1])])
+        next_row = rows[-1]
+    outputs, entries = lm.transformer.read_prefix(x[None])
+    return Prefix(entries[0], lm.out_norm(outputs[:, -1]), next_row)
+
+
+def _frames(text: list[int], device: torch.device) -> Tensor:
+    return torch.tensor([[token, *SILENCE, *_TONE] for token in text], device=device)
 
 
 def packaged_voices(source: Source) -> dict[str, bytes]:
@@ -28,14 +91,9 @@ def packaged_voices(source: Source) -> dict[str, bytes]:
         return {}
     try:
         with tarfile.open(path := source.path(VOICES)) as archive:
-            members = (
-                m
-                for m in archive
-                if m.isfile() and m.name.endswith(".pt") and m.size < _LARGEST_BYTES
-            )
-            return {
-                Path(m.name).stem: file.read() for m in members if (file := archive.extractfile(m))
-            }
+            small = (m for m in archive if m.isfile() and m.size < _LARGEST_BYTES)
+            files = ((Path(m.name), archive.extractfile(m)) for m in small)
+            return {name.stem: file.read() for name, file in files if file and name.suffix == ".pt"}
     except (OSError, EOFError, tarfile.TarError) as error:
         raise DuplexError(
             f"{path}: not an archive of voices ({gist(error)}). Download it again."
@@ -73,20 +131,8 @@ def saved_voice(name: str, content: bytes, lm: DuplexLM) -> VoicePrompt:
             raise ValueError(f"its width is {embedded.shape[1]}, or it is not finite")
         if ((used < 0) | (used > sizes)).any():
             raise ValueError("its tokens are out of range")
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-    ) as error:
-        cause = (
-            "it holds more than tensors"
-            if isinstance(error, pickle.UnpicklingError)
-            else gist(error)
-        )
+    except (pickle.UnpicklingError, *_MISREAD) as error:
+        cause = gist(error) if isinstance(error, _MISREAD) else "it holds more than tensors"
         raise DuplexError(
             f"{name}: not a voice for this model ({cause}). Give a recording instead."
         ) from error
@@ -99,10 +145,8 @@ def _recorded_voice(path: Path, lm: DuplexLM, encoder: Encoder) -> VoicePrompt:
     import pyloudnorm  # It brings SciPy along.
 
     audio = read_excerpt(path, 0, None, _LONGEST_S).mean(axis=1)
-    is_long_enough = len(audio) >= _SHORTEST_S * SAMPLE_RATE
-    loudness = (
-        pyloudnorm.Meter(SAMPLE_RATE).integrated_loudness(audio) if is_long_enough else -np.inf
-    )
+    is_short = len(audio) < _SHORTEST_S * SAMPLE_RATE
+    loudness = -np.inf if is_short else pyloudnorm.Meter(SAMPLE_RATE).integrated_loudness(audio)
     if not np.isfinite(loudness):
         raise DuplexError(
             f"{path}: is silent or too short for a voice. Give about ten seconds of speech."
