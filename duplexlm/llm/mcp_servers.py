@@ -24,9 +24,11 @@ async def stay_connected(server: str, offered: Future[list[Tool]]) -> None:
     """Until cancelled. `server` is a URL, or a command that is run without a shell."""
     try:
         async with asyncio.timeout(_CONNECT_S) as deadline, mcp.Client(_target(server)) as client:
-            tools = await _tools_of(client)
+            pages = [await client.list_tools()]
+            while (cursor := pages[-1].next_cursor) and len(pages) < _MOST_PAGES:
+                pages.append(await client.list_tools(cursor=cursor))
             deadline.reschedule(None)
-            offered.set_result(tools)
+            offered.set_result([_tool(client, listed) for page in pages for listed in page.tools])
             await asyncio.Event().wait()
     except Exception as error:  # The SDK passes on its transports' errors, in groups.
         cause: BaseException = error
@@ -46,16 +48,6 @@ def _target(server: str) -> str | mcp.StdioServerParameters:
         return server
     command, *arguments = (word.strip('"') for word in shlex.split(server, posix=os.name != "nt"))
     return mcp.StdioServerParameters(command=command, args=arguments)
-
-
-async def _tools_of(client: mcp.Client) -> list[Tool]:
-    tools, cursor = [], None
-    for _ in range(_MOST_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += [_tool(client, listed) for listed in page.tools]
-        if not (cursor := page.next_cursor):
-            break
-    return tools
 
 
 def _tool(client: mcp.Client, listed: mcp.types.Tool) -> Tool:

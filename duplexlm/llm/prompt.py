@@ -6,35 +6,43 @@ from duplexlm._language import name_of
 from duplexlm.jobs import Message
 
 CUTS_IN, KEEPS_QUIET = "Wait", "Fine"
-IN_A_GROUP = (
+_GROUP = (
     "Several people are talking, and a message may hold several of their lines. Answer only its "
     "last line, using what they said before."
 )
-ON_THE_LOOKOUT = (
+_SPEAK_UP = (
     f'If what they just said calls for that, or is plainly dangerous, reply "{CUTS_IN}," and one '
     f'short sentence. Otherwise reply only "{KEEPS_QUIET}."'
 )
-RECALLED = "\n\nThe user said earlier:\n"
-_ROLE = "You are a helpful voice assistant."
+DEFAULT_ROLE = "You are a helpful voice assistant."
 _MANNER = "Answer in one or two short spoken sentences, unless you are asked for more."
 
 
 def system_message(
     instructions: str | None, language: str = "en", name: str | None = None
 ) -> Message:
-    role = f"{instructions.strip()}\n\n" if instructions and instructions.strip() else f"{_ROLE} "
+    role = _role(instructions) or f"{DEFAULT_ROLE} "
     tongue = f" Always answer in {name_of(language)}." * (language != "en")
-    group = f" Your name is {name}. {IN_A_GROUP}" * bool(name)
+    group = f" Your name is {name}. {_GROUP}" * bool(name)
     return {"role": "system", "content": role + _MANNER + tongue + group}
 
 
 def with_recalled(system: Message, sentences: Sequence[str]) -> Message:
-    recalled = (RECALLED + "\n".join(sentences)) * bool(sentences)
-    return system | {"content": system["content"] + recalled}
+    return system | {"content": system["content"] + recalled_part(sentences)}
 
 
-def lookout_message(speak_up: str, instructions: str | None, language: str) -> Message:
-    role = f"{instructions.strip()}\n\n" if instructions and instructions.strip() else ""
+def recalled_part(sentences: Sequence[str]) -> str:
+    return ("\n\nThe user said earlier:\n" + "\n".join(sentences)) * bool(sentences)
+
+
+def speak_up_message(speak_up: str, instructions: str | None, language: str) -> Message:
     task = f"You are listening to someone, and were told when to interrupt them: {speak_up}\n"
     tongue = f" Write that sentence in {name_of(language)}." * (language != "en")
-    return {"role": "system", "content": role + task + ON_THE_LOOKOUT + tongue}
+    return {"role": "system", "content": _role(instructions) + task + _SPEAK_UP + tongue}
+
+
+def _role(instructions: str | None) -> str:
+    return f"{instructions.strip()}\n\n" if instructions and instructions.strip() else ""
+
+
+lookout_message = speak_up_message  # until the dialogue has the new name

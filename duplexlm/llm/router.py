@@ -5,14 +5,13 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from duplexlm._errors import DuplexError, gist
 from duplexlm._language import translated
 from duplexlm.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.llm import providers
-from duplexlm.llm.answering import answer
 from duplexlm.llm.story import STORY
 from duplexlm.llm.tools import Tool, by_name, run_call, tool_of
 from duplexlm.worker.process import STOPPED, WorkerProcess
@@ -41,7 +40,7 @@ class Services:
         self.worker, self.loop = worker, asyncio.new_event_loop()
         self.is_embedded, self.is_function = is_embedded(llm), not isinstance(llm, str)
         self._connections: list[Future[None]] = []  # A loop holds its tasks only weakly.
-        closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        closers = AsyncExitStack()
         thread = threading.Thread(target=_serve, args=(self.loop, closers), daemon=True)
         thread.start()
         self.close = weakref.finalize(self, _close, self.worker, self.loop, thread)
@@ -52,7 +51,7 @@ class Services:
                 from duplexlm.llm.remote import RemoteLLM  # Its SDK is slow to import.
 
                 self.llm = remote = RemoteLLM(llm, model)
-                closers.append(remote.close)
+                closers.push_async_callback(remote.close)
             elif self.is_embedded:
                 self.llm = providers.embedded(self.worker.submit)
             else:
@@ -89,7 +88,8 @@ class JobRouter:
         if not services.close.alive:
             raise DuplexError(STOPPED)
         if isinstance(job, Ask):
-            return self._start(answer(self.llm, job, deliver), services.is_function, deliver)
+            work = providers.answer(self.llm, job, deliver)
+            return self._start(work, services.is_function, deliver)
         if isinstance(job, Call) and job.name in self.clients_tools:
             return self._start(self.clients_tools[job.name](job), False, deliver)
         if isinstance(job, Call):
@@ -103,27 +103,23 @@ class JobRouter:
     def _start(
         self, work: Coroutine[Any, Any, Result], is_users: bool, deliver: Deliver
     ) -> Callable[[], object]:
-        def finish(future: Future[Result]) -> None:
-            if future.cancelled():
-                deliver(Result(error="background work was cancelled."))
-            elif error := future.exception():
-                deliver(Result(error=f"background work failed: {gist(error)}"))
-            else:
-                deliver(future.result())
-
         loop = self.users_loop if is_users and self.users_loop else self.services.loop
         future = asyncio.run_coroutine_threadsafe(work, loop)
-        future.add_done_callback(finish)
+        future.add_done_callback(lambda _: deliver(_outcome(future)))
         return future.cancel
 
 
-def _serve(
-    loop: asyncio.AbstractEventLoop, closers: list[Callable[[], Coroutine[Any, Any, None]]]
-) -> None:
+def _outcome(future: Future[Result]) -> Result:
+    if future.cancelled():
+        return Result(error="background work was cancelled.")
+    error = future.exception()
+    return Result(error=f"background work failed: {gist(error)}") if error else future.result()
+
+
+def _serve(loop: asyncio.AbstractEventLoop, closers: AsyncExitStack) -> None:
     with asyncio.Runner(loop_factory=lambda: loop) as runner:  # It cancels what is left.
         runner.get_loop().run_forever()
-        for close in closers:
-            runner.run(close())
+        runner.run(closers.aclose())
 
 
 def _close(

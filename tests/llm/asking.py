@@ -2,7 +2,7 @@ import asyncio
 from dataclasses import replace
 
 from duplexlm.jobs import Ask
-from duplexlm.llm.answering import answer
+from duplexlm.llm.providers import answer
 from duplexlm.llm.remote import RemoteLLM
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

@@ -1,4 +1,4 @@
-from duplexlm.llm.embedded.digest import digest
+from duplexlm.llm.embedded.messages import digest
 
 
 def talk(*lines):

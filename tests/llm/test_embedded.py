@@ -5,7 +5,8 @@ from duplexlm import DuplexError
 from duplexlm.addressee.sentence import Sentence
 from duplexlm.jobs import Ask, Watch
 from duplexlm.llm.embedded.chat import EmbeddedLLM
-from duplexlm.llm.prompt import lookout_message, system_message
+from duplexlm.llm.embedded.messages import for_template
+from duplexlm.llm.prompt import speak_up_message, system_message
 from duplexlm.llm.tools import tool_of
 
 
@@ -32,10 +33,10 @@ def test_it_answers_alike_whatever_its_cache_holds(llm):
 
 
 @pytest.mark.parametrize("heard", ["I confirm your table for", "Your table is booked."])
-def test_only_an_answer_that_was_cut_trails_off(llm, heard):
+def test_only_an_answer_that_was_cut_trails_off(heard):
     job = ask("Book a table for Monday")
     job.messages.extend([{"role": "assistant", "content": heard}, ask("No, Tuesday").messages[1]])
-    prompt = llm._tokenizer.decode(llm._prompt(job))
+    prompt = " ".join(for_template(message)["content"] for message in job.messages)
     assert prompt.count("...") == prompt.count("table for...") == heard.endswith("for")
     assert job.messages[2]["content"] == heard
 
@@ -66,9 +67,9 @@ def test_the_default_llm_corrects_a_plain_error_only_if_it_is_asked_to():
     llm = EmbeddedLLM("HuggingFaceTB/SmolLM2-360M-Instruct", torch.device("cpu"))
 
     def verdict(instruction, text, **reading):
-        messages = [lookout_message(instruction, None, "en"), {"role": "user", "content": text}]
+        messages = [speak_up_message(instruction, None, "en"), {"role": "user", "content": text}]
         return text_of(
-            llm.run(Ask(messages, watch=Watch(instruction, (Sentence(text, **reading),))))
+            llm.run(Ask(messages, (), Watch(instruction, (Sentence(text, **reading),)), "speak-up"))
         )
 
     corrects, warns = "Jump in if I get it wrong.", "Warn me of anything unsafe."

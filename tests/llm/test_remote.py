@@ -52,7 +52,7 @@ def test_a_fault_names_the_server_and_never_the_key(server, monkeypatch, status,
 
 
 def test_keep_alives_do_not_put_off_the_time_out(server, monkeypatch):
-    monkeypatch.setattr("duplexlm.llm.answering.STALL_S", 0.2)
+    monkeypatch.setattr("duplexlm.llm.providers.STALL_S", 0.2)
     server.body = (time.sleep(0.02) or chunk(role="assistant") for _ in itertools.count())
     assert "timed out" in ask(server.url).error
 

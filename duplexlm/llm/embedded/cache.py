@@ -1,4 +1,4 @@
-"""The tokens that an embedded LLM has read, with their keys and values."""
+"""An embedded LLM's text as tokens, and the tokens that it has read."""
 
 import copy
 import operator
@@ -10,11 +10,21 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from duplexlm.jobs import Result
+from duplexlm.jobs import Message, Result
 
 _CHUNK = 32
 T = TypeVar("T")
 Steps = Generator[Result, None, T]  # More urgent work can run between them.
+
+
+def encode(tokenizer: Any, text: str) -> list[int]:
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def prompt_of(tokenizer: Any, messages: list[Message], tools: Any = None) -> list[int]:
+    return tokenizer.apply_chat_template(
+        messages, tools=tools, add_generation_prompt=True, return_dict=False, enable_thinking=False
+    )
 
 
 class KVCache:

@@ -1,22 +1,23 @@
-"""Get warnings from an LLM that is too small to be a lookout.
+"""Get warnings from an LLM that is too small to judge when to speak up.
 
 Asked whether a sentence is true or safe, it guesses. But it knows which word should come next.
 """
 
 import re
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any
 
-from duplexlm.jobs import Message, Result, Watch
-from duplexlm.llm.embedded.cache import KVCache, Steps
-from duplexlm.llm.embedded.examples import COPYING
+from duplexlm.jobs import Result, Watch
+from duplexlm.llm.embedded.cache import KVCache, Steps, encode, prompt_of
+from duplexlm.llm.embedded.messages import COPYING
 from duplexlm.llm.prompt import CUTS_IN
 
 # How its reply begins, the words that would then mean yes, and those that would mean no.
 _Probe = tuple[str, str, str]
 _IS_TO_CORRECT = ("Okay, I will listen for any", "mistakes errors", "danger dangers risks")
 _IS_A_DANGER = ("That sounds", "dangerous serious scary unsafe", "great good nice fine like")
-# In log odds, chosen on held-out sentences. The reader's odds add to those of a danger.
+# In log odds, chosen on held-out sentences. The classifier's odds add to those of a danger.
 _SURE_TO_CORRECT, _SURE_OF_A_DANGER, _SURE_OF_A_WORD = 5.0, -8.0, 3.1
 _LEAST_CHANCE = 0.55  # of its own word
 _MOST_TOKENS, _MOST_NEW_TOKENS = 64, 10
@@ -26,7 +27,7 @@ _WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you 
 class WarningProbes:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._tokenizer, self._probing, self._copying = tokenizer, KVCache(model), KVCache(model)
-        self._latest_task = ("", False)
+        self._latest_task, self._encode = ("", False), partial(encode, tokenizer)
 
     def warning(self, watch: Watch) -> Steps[str]:
         """With no sentences, it only gets ready."""
@@ -34,11 +35,10 @@ class WarningProbes:
             odds = yield from self._odds(sentence.text, _IS_A_DANGER)
             if odds + sentence.alarm > _SURE_OF_A_DANGER:
                 return _WARNING
-        instruction, is_to_correct = self._latest_task
-        if instruction != watch.instruction:
+        if self._latest_task[0] != watch.instruction:
             odds = yield from self._odds(watch.instruction, _IS_TO_CORRECT)
-            is_to_correct = odds > _SURE_TO_CORRECT
-            self._latest_task = (watch.instruction, is_to_correct)
+            self._latest_task = (watch.instruction, odds > _SURE_TO_CORRECT)
+        _, is_to_correct = self._latest_task
         claims = [each.text for each in watch.sentences if not each.text.endswith("?")]
         for claim in (claims if watch.sentences else ["Hello."]) if is_to_correct else ():
             if words := (yield from self._correction(claim)):
@@ -46,7 +46,8 @@ class WarningProbes:
         return ""
 
     def _odds(self, text: str, probe: _Probe) -> Steps[float]:
-        prompt = self._prompt([], text) + self._encode(probe[0])
+        prompt = prompt_of(self._tokenizer, [{"role": "user", "content": text}])
+        prompt += self._encode(probe[0])
         context = self._probing = self._probing.branch(prompt)
         logits = yield from context.read(prompt)
         yes, no = ([self._encode(f" {word}")[0] for word in side.split()] for side in probe[1:])
@@ -54,7 +55,8 @@ class WarningProbes:
 
     def _correction(self, sentence: str) -> Steps[str]:
         """Made to copy it, the LLM balks at a word that it knows to be wrong. Returns its own."""
-        prompt, copied = self._prompt(COPYING, sentence), self._encode(sentence)
+        prompt = prompt_of(self._tokenizer, [*COPYING, {"role": "user", "content": sentence}])
+        copied = self._encode(sentence)
         if not 1 < len(copied) <= _MOST_TOKENS:
             return ""
         context = self._copying = self._copying.branch(prompt[:-1])
@@ -64,35 +66,21 @@ class WarningProbes:
         for place, (token, best) in enumerate(zip(copied, own.indices.tolist(), strict=True)):
             odds = float(own.values[place] - chances[place, token])
             is_sure = odds > _SURE_OF_A_WORD and own.values[place].exp() > _LEAST_CHANCE
-            if is_sure and self._is_of_a_word(token) and self._is_of_a_word(best):
+            if is_sure and all(
+                self._tokenizer.decode([t]).strip().isalnum() for t in (token, best)
+            ):
                 swaps.append((odds, [*copied[:place], best]))
         if not swaps:
             return ""
-        return _new_words(sentence, (yield from self._finished(prompt, max(swaps)[1])))
-
-    def _finished(self, prompt: list[int], written: list[int]) -> Steps[str]:
-        context = self._copying.branch(prompt + written)
-        logits = yield from context.read(prompt + written)
+        swapped = prompt + max(swaps)[1]
+        context = self._copying.branch(swapped)
+        logits = yield from context.read(swapped)
         for _ in range(_MOST_NEW_TOKENS):
             if (token := int(logits.argmax())) in self._tokenizer.all_special_ids:
                 break
             logits = context.feed([token])[-1]
             yield Result(done=False)
-        return self._tokenizer.decode(context.tokens[len(prompt) :])
-
-    def _is_of_a_word(self, token: int) -> bool:
-        return self._tokenizer.decode([token]).strip().isalnum()
-
-    def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False)
-
-    def _prompt(self, examples: list[Message], text: str) -> list[int]:
-        return self._tokenizer.apply_chat_template(
-            [*examples, {"role": "user", "content": text}],
-            add_generation_prompt=True,
-            return_dict=False,
-            enable_thinking=False,
-        )
+        return _new_words(sentence, self._tokenizer.decode(context.tokens[len(prompt) :]))
 
 
 def _new_words(old: str, new: str) -> str:
