@@ -127,14 +127,6 @@ class Call(Job):
     arguments: str  # JSON
 
 
-@dataclass(frozen=True)
-class Cancel:
-    job: Job
-
-
-Command = Job | Cancel
-
-
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """`Ask` gives many; the others give one. A job's last result is `done`, also when it failed."""

@@ -14,18 +14,13 @@ from transformers import AutoModel, AutoTokenizer
 from duplexlm.addressee.files import not_whole, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
+from duplexlm.model.config import Thresholds
+from duplexlm.model.policy_config import PolicyConfig, read_policy
 from duplexlm.model.pretrained import load_pretrained
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
-# One to one, a turn that goes unanswered is worse than an aside that gets an answer.
-_LEAST = {Situation.ALONE: 0.15, Situation.HOLDING: 0.4}
-# Where the sound, an interruption or an order already speaks against it, the words must be plain.
-_LEAST |= {Situation.DISTANT: 0.8, Situation.CUT: 0.7, Situation.THINKING: 0.7}
-# A false one delays every answer, and a missed one can be repeated.
-_SURE_OF = {Order.PATIENT: 0.8}
-_HINT_OF_NAMING, _SURE_OF_RENAMING = 0.2, 0.99
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 
@@ -33,6 +28,7 @@ class SentenceClassifier(nn.Module):
     def __init__(self, encoder: Any, tokenizer: Any) -> None:
         super().__init__()
         self.encoder, self._tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
+        self.config = PolicyConfig()
         self.me = nn.Parameter(torch.zeros(dim))
         self.addressed = nn.Linear(2 * dim, len(Situation))
         self.orders = nn.Linear(2 * dim, len(Order))
@@ -81,13 +77,22 @@ class SentenceClassifier(nn.Module):
         texts = [marked(each, name, ME) if name else each for each in sentences]
         tokens = self.tokenize(texts)
         addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
-        sure_of = _SURE_OF | ({Order.NAMING: _SURE_OF_RENAMING} if name else {})
-        hints = names * (orders[:, Order.NAMING, None] > _HINT_OF_NAMING)
+        config = self.config
+        least = dict.fromkeys(Situation, config.addressed_p) | {
+            Situation.ALONE: config.addressed_alone_p,
+            Situation.HOLDING: config.addressed_on_hold_p,
+            Situation.DISTANT: config.addressed_from_afar_p,
+            Situation.CUT: config.addressed_over_reply_p,
+            Situation.THINKING: config.addressed_thinking_p,
+        }
+        sure = dict.fromkeys(Order, config.order_p) | {Order.PATIENT: config.patient_order_p}
+        sure |= {Order.NAMING: config.renaming_p} if name else {}
+        hints = names * (orders[:, Order.NAMING, None] > config.naming_hint_p)
         return [
             Sentence(
                 sentence,
-                frozenset(each for each in Situation if addressed[n, each] > _LEAST.get(each, 0.5)),
-                frozenset(each for each in Order if orders[n, each] > sure_of.get(each, 0.55)),
+                frozenset(each for each in Situation if addressed[n, each] > least[each]),
+                frozenset(each for each in Order if orders[n, each] > sure[each]),
                 _name_in(texts[n], tokens.offset_mapping[n], names[n], least=0.5),
                 alarms[n].logit(1e-3).item(),
                 _name_in(texts[n], tokens.offset_mapping[n], hints[n], least=0.01),
@@ -100,6 +105,7 @@ def load_classifier(folder: Path) -> SentenceClassifier:
     encoder, weights = read_part(folder, "reader")
     parts = load_pretrained(encoder, torch.device("cpu"), AutoModel, AutoTokenizer)
     classifier = SentenceClassifier(*parts)
+    classifier.config = read_policy(folder, Thresholds())
     try:
         classifier.adapt(weights)
     except (KeyError, RuntimeError) as error:

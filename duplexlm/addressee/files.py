@@ -1,4 +1,4 @@
-"""The two files of a checkpoint that hold the reader and the bearing network."""
+"""The two files of a checkpoint that hold the sentence classifier and the off-axis detector."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,7 @@ def has_attention(folder: Path) -> bool:
 
 
 def read_part(folder: Path, part: str) -> tuple[str, dict[str, Tensor]]:
-    """The hub name of the encoder that the reader adapts, and the part's weights."""
+    """The hub name of the encoder that the classifier adapts, and the part's weights."""
     try:
         saved = json.loads((folder / CONFIG_FILE).read_bytes())
         if saved["format_version"] > FORMAT_VERSION:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio
+from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
 from duplexlm.addressee.files import not_whole, read_part
+from duplexlm.model.policy_config import PolicyConfig
 
 _WINDOW, _BANDS, _WIDTH = 480, 32, 64
 _SLICES = FRAME_SAMPLES // _WINDOW
@@ -63,10 +64,33 @@ class OffAxisDetector(nn.Module):
         return self.out(x)[..., 0], state
 
 
+class OffAxisTracker:
+    """One conversation's use of the detector."""
+
+    def __init__(self, detector: OffAxisDetector, config: PolicyConfig) -> None:
+        self._detector, self._config = detector, config
+        self._profile: Tensor | None = None
+        self._state: Tensor | None = None
+
+    def add_turn(self, turn: Audio) -> None:
+        """Later sounds are compared with the turns that were meant for the agent."""
+        if len(turn) >= samples(self._config.shortest_profile_s):
+            new = self._detector.profile(turn[-samples(self._config.longest_profile_s) :])[None]
+            self._profile = new if self._profile is None else (self._profile + new) / 2
+
+    @torch.inference_mode()
+    def is_far(self, frame: Audio) -> bool:
+        if self._profile is None:
+            return False
+        levels = self._detector.levels(frame)[None]
+        logit, self._state = self._detector(levels, self._profile, self._state)
+        return logit.sigmoid().item() > self._config.off_axis_p
+
+
 def load_off_axis_detector(folder: Path) -> OffAxisDetector:
-    bearing, (_, weights) = OffAxisDetector(), read_part(folder, "bearing")
+    detector, (_, weights) = OffAxisDetector(), read_part(folder, "bearing")
     try:
-        bearing.load_state_dict(weights)
+        detector.load_state_dict(weights)
     except RuntimeError as error:
         raise not_whole(folder, error) from error
-    return bearing.requires_grad_(False).eval()
+    return detector.requires_grad_(False).eval()

@@ -1,200 +1,231 @@
-"""Who has the floor, and which reply is being said. Pure: decisions in, commands and sound out.
+"""Who has the floor, which words of the user's wait for a response, and what was said."""
 
-The model decides when to start, stop, delegate, repeat and resume. This only carries that out.
-"""
-
-import random
-
-from sentencepiece import SentencePieceProcessor
+from abc import ABC, abstractmethod
+from enum import Enum, auto
 
 from duplexlm._clock import ticks
-from duplexlm.dialogue.phrase import Phrase, Sound
-from duplexlm.dialogue.reply import Clause, Reply
-from duplexlm.dialogue.requests import Request
-from duplexlm.dialogue.stock import Stock
-from duplexlm.dialogue.turns import Turns, clauses_of
-from duplexlm.jobs import Command, Draft, Render, Result, ToolSchema
+from duplexlm.dialogue.clauses import ClauseSplitter
+from duplexlm.dialogue.event import Note
+from duplexlm.dialogue.phrase import Sound
+from duplexlm.dialogue.requests import Requests
+from duplexlm.jobs import Job, Render, Result
+from duplexlm.llm.prose import Prose
 from duplexlm.model.drafts import Move
 from duplexlm.model.lm import Action, Status
-from duplexlm.model.words import Context, word_features
+from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.words import Context
 
-_FILLER_AFTER = ticks(0.88)  # Each phrase also ends in up to 0.35 s of silence.
-_LONGEST_HOLD = ticks(2.4)
-_NOTHING_TO_REPEAT = "I have not said anything yet."
+_TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
+_LONG_TURN_WORDS = 50
+_NUDGE = "(The user has not spoken. Say something to them.)"
 
 
-class Dialogue(Turns):
-    def __init__(
-        self,
-        commands: list[Command],
-        tokenizer: SentencePieceProcessor,
-        seed: int,
-        tools: tuple[ToolSchema, ...] = (),
-        streams: bool = False,
-        language: str = "en",
-    ) -> None:
-        super().__init__(commands, tools, language)
-        self._commands, self._tokenizer, self._seeds = commands, tokenizer, random.Random(seed)
-        self._voice_seed, self._streams = self._seeds.getrandbits(32), streams
-        self._stock = Stock(commands, self._seeds, self._voice_seed)
-        self._interjection: Phrase | None = None
-        self._reply = self._new_reply()
-        self._last_said: Reply | None = None  # for "say that again"
-        self._set_aside: Reply | None = None  # for "go on"
-        self._to_say: list[Clause] = []
-        self._has_led_in = False
-        self._silent = self._held = 0
+class _Response(Enum):
+    """The agent has the floor, but has yet to respond to the user's words."""
 
-    @property
-    def upcoming(self) -> Sound:
-        if self._interjection:
-            return self._interjection.upcoming
-        return (
-            self._reply.phrases[0].upcoming if self.is_replying and self._reply.ready else Sound()
-        )
+    OWN_CHOICE = auto()
+    DELEGATE = auto()  # on a client's order
+    WITHHELD = auto()  # It was told to stop meanwhile.
 
-    def say(self, text: str) -> None:
-        self._to_say += [Clause(clause, "say") for clause in clauses_of(text)]
-        self._take_orders()
 
-    def give_way(self) -> Sound | None:
-        fading = self._fade() if self.action != Action.SILENCE else None
-        self._put_aside()
-        self._to_say, self._interrupted, self._told_to_stop = [], False, self._needs_response
+class Dialogue(ABC):
+    """It carries out the policy's commands. A subclass turns the reply into sound."""
+
+    def __init__(self, requests: Requests, config: PolicyConfig) -> None:
+        self.action, self.was_interrupted = Action.SILENCE, False
+        self.requests, self.history, self.language = requests, requests.history, requests.language
+        self.interruption: Note | None = None  # for the caller to take
+        self.talks_during_tools = True
+        self._config, self._held = config, 0
+        self._turn: list[str] = []
+        self._to_say: list[str] = []  # clauses
+        self._due: _Response | None = None
+        self._passed_over = False  # The latest words were not for it, or were only an order.
+
+    def words_to_consider(
+        self, more_are_coming: bool, overlaps_count: bool = True
+    ) -> tuple[str, Context] | None:
+        """The user's words, once the model has the floor and has yet to respond to them."""
+        if self._due:
+            return None if more_are_coming else self.turn_with("")
+        overlapped = self._turn and self.has_floor and overlaps_count
+        return (self.turn_with("")[0], "overlap") if overlapped else None
+
+    def turn_with(self, more_words: str) -> tuple[str, Context]:
+        words = " ".join([*self._turn, more_words]).split()[-_TURN_WORDS:]
+        return " ".join(words), "interruption" if self.was_interrupted else "turn"
+
+    def add_user_words(self, text: str) -> None:
+        self._turn.append(text)
+        self._passed_over = False
+        if not self.has_floor and len((turn := self.turn_with("")[0]).split()) > _LONG_TURN_WORDS:
+            self.requests.prime(turn)
+
+    def pass_over(self) -> None:
+        self._passed_over = True
+
+    def overhear(self, text: str) -> None:
+        """The LLM will know these words, and any that were waiting, but is not asked about them."""
+        for line in (self.turn_with("")[0], text):
+            self.history.add("user", line)
+        self._turn = []
+        self.requests.prime()
+
+    def cut_in(self, text: str) -> Sound | None:
+        """Say this at once, whatever the user is doing. Returns any frame that fades out."""
+        fading = self.give_way()
+        self.history.add("user", self.turn_with("")[0])
+        self._turn, self._due = [], None
+        self.say(text)
         return fading
 
+    def stop(self) -> Sound | None:
+        """On the user's order. Returns the frame that fades out, if it has the floor."""
+        fading = self.give_way()
+        self.requests.cancel()
+        return fading
+
+    def drop_user_words(self) -> None:
+        self._turn = []
+
+    def answer_on_order(self, follows_speech: bool) -> None:
+        """Delegate whatever has been said, without waiting for the model to choose that."""
+        if self.is_replying:
+            return
+        if follows_speech or self._turn:
+            self.take_floor(words_are_late=True)
+        self.action, self._due = Action.SPEAK, _Response.DELEGATE
+
+    def say(self, text: str) -> None:
+        """On the user's order. It waits while a turn of the user's is being dealt with."""
+        self._to_say += ClauseSplitter().add(Prose().add(text, last=True), last=True)
+
     def take_floor(self, words_are_late: bool) -> None:
-        """An opener sounds at once, unless it is only going on after a stop for nothing."""
-        self.action, self._needs_response = Action.SPEAK, True
-        resumes = self._interrupted and not words_are_late and not self._turn
-        if not resumes and not self._interjection:
-            self._interjection = self._stock.take("opener")
+        resumes = self.was_interrupted and not words_are_late and not self._turn
+        self.action, self._due = Action.SPEAK, self._due or _Response.OWN_CHOICE
+        self._begin_turn(resumes)
 
-    def backchannel(self) -> None:
-        self._interjection = self._stock.take("backchannel")
-        if self._interjection:
-            self.action = Action.BACKCHANNEL
-
-    def yield_floor(self) -> Sound:
+    def yield_floor(self) -> Sound | None:
+        """Returns any frame that fades out."""
         fading = self._fade()
-        self.action, self._needs_response, self._told_to_stop = Action.SILENCE, False, False
-        self._interrupted, self._must_delegate, self._silent = self._has_reply, False, 0
+        self.was_interrupted = self._can_resume
+        self.action, self._due = Action.SILENCE, None
+        return fading
+
+    def give_way(self) -> Sound | None:
+        """Set the reply aside for "go on". Returns any frame that fades out."""
+        fading = self._fade() if self.action != Action.SILENCE else None
+        self._to_say, self.was_interrupted = [], False
+        self._due = self._due and _Response.WITHHELD
+        self._put_aside()
         return fading
 
     def respond(self, move: Move, delegate: bool) -> Sound | None:
-        fading = super().respond(move, delegate)
-        self._take_orders()
+        """To the user's words. Returns a frame that fades out, if they cut a reply short."""
+        (turn, context), self._turn = self.turn_with(""), []
+        ordered = self._due == _Response.DELEGATE
+        if self._passed_over and not turn:
+            move, delegate = Move.PASS, False
+        if self._due == _Response.WITHHELD:
+            move, delegate = Move.STOP, False
+        delegate |= ordered
+        goes_on = not delegate and (move == Move.PASS or (move == Move.RESUME and self._has_reply))
+        fading = self._fade() if not goes_on and self.is_replying else None
+        self._due, self.was_interrupted, self._passed_over = None, False, False
+        if not goes_on:
+            unasked = ordered and not turn and not self.history.awaits_answer
+            self.history.add("user", _NUDGE if unasked else turn)
+            self._carry_out(move, delegate, turn, context)
+        self.requests.guess("")
         return fading
 
-    def receive(self, job: Render, result: Result) -> None:
-        aside = self._set_aside.phrases if self._set_aside else []
-        for phrase in (*self._stock.phrases, *self._reply.phrases, *aside):
-            if phrase.job is job:
-                phrase.set_speech(result.speech, self._tokenizer)
-        self.advance()
+    @property
+    def jobs(self) -> list[Job]:
+        return self.requests.jobs
 
-    def advance(self) -> None:
-        self._reply.advance()
+    @property
+    def status(self) -> Status:
+        if not self.has_floor:
+            return Status.INTERRUPTED if self.was_interrupted else Status.NO_REPLY
+        return Status.REPLYING if self._due or self._is_busy else Status.NO_REPLY
 
-    def hurry(self) -> None:
-        self._reply.hurry(self._interjection.frames_left if self._interjection else 0)
+    @property
+    def has_words(self) -> bool:
+        """Of the user's, that it has yet to respond to."""
+        return bool(self._turn)
 
-    def play(self, user_has_more: bool = False) -> Sound:
-        reply = self._reply
-        held = user_has_more and reply.answer_is_next and self._held < _LONGEST_HOLD
-        self._held += held and self.has_floor
-        if not self._interjection:
-            if not self.has_floor:
-                self.action, self._silent = Action.SILENCE, 0
-                self._stock.refill()  # Not sooner, or it would hold up the reply.
-                return Sound()
-            if reply.ready and not held and not self._needs_response:
-                sound, words = reply.play()
-                self.history.add("assistant", words)
-                self._silent, self._has_led_in, self._last_said = 0, True, reply
-                return sound
-            self._interjection = self._something_to_fill_the_wait(at_once=held)
-        if not self._interjection:
-            self._silent += 1
-            return Sound()
-        sound, _ = self._interjection.play()
-        self._interjection = None if self._interjection.finished else self._interjection
-        self._silent = 0
+    @property
+    def is_replying(self) -> bool:
+        return self.has_floor and not self._due and self._has_reply
+
+    @property
+    def upcoming(self) -> Sound:
+        """What `play` will most likely give."""
+        return Sound()
+
+    def settle(self, sound: Sound) -> Sound:
+        """Learn what the networks made of the frame that `play` gave."""
         return sound
 
-    @property
-    def _has_reply(self) -> bool:
-        return not self._reply.finished
+    def receive(self, job: Render, result: Result) -> None:  # noqa: B027
+        """Take a phrase that the background has rendered."""
+
+    @abstractmethod
+    def backchannel(self) -> None: ...
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Take in the answer's new words."""
+
+    @abstractmethod
+    def hurry(self) -> None:
+        """Once a tick: take words that the LLM is slow to make a clause of."""
+
+    @abstractmethod
+    def play(self, user_has_more: bool = False) -> Sound:
+        """The next frame. An answer does not begin while `user_has_more`, which may correct it."""
 
     @property
-    def _is_busy(self) -> bool:
-        return bool(self._interjection) or self._has_reply
+    @abstractmethod
+    def _has_reply(self) -> bool: ...
 
-    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None:
-        # "Thanks" or "hello?" before an answer has begun is more of the turn that was delegated.
-        waiting = self._reply.request and not self._reply.finished
-        adds_to_request = move == Move.REPLY and waiting and not self._reply.answer_has_begun
-        if delegate or adds_to_request or (move == Move.RESUME and not self._set_aside):
-            self._replace_reply(self.requests.ask())
-            self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
-        elif move == Move.RESUME and self._set_aside:
-            self._reply, self._set_aside = self._set_aside, None
-        elif move == Move.REPEAT and (again := self._reply if waiting else self._last_said):
-            self._put_aside()
-            self._reply, self._set_aside = again, None
-            again.rewind()
-        else:
-            self._put_aside()
-            if move == Move.REPEAT:
-                self._reply.add([Clause(self._phrase(_NOTHING_TO_REPEAT), "model")])
-            elif move == Move.REPLY:
-                draft = Draft(
-                    Status.DRAFT_REPLY, word_features(turn, context), self._seeds.getrandbits(32)
-                )
-                self._reply.add([Clause(draft, "model")])
-        self._reply.advance()
+    @property
+    @abstractmethod
+    def _is_busy(self) -> bool: ...
 
-    def _new_reply(self, request: Request | None = None) -> Reply:
-        return Reply(self._commands, self._voice_seed, self._streams, request, self.language)
+    @abstractmethod
+    def _begin_turn(self, resumes: bool) -> None: ...
 
-    def _replace_reply(self, request: Request) -> None:
-        for stale in filter(None, (self._reply, self._set_aside)):
-            stale.drop()
-        self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None
-        self._has_led_in, self._held = False, 0
+    @abstractmethod
+    def _put_aside(self) -> None: ...
 
-    def _put_aside(self) -> None:
-        if not self._reply.finished:
-            self._set_aside = self._reply
-        self._reply = self._new_reply()
+    @abstractmethod
+    def _fade(self) -> Sound | None: ...
 
-    def _take_orders(self) -> None:
-        if self._to_say and not self._needs_response and not self._interrupted:
-            if self._reply.finished:
-                self._reply = self._new_reply()
-            self._reply.add(self._to_say)
-            self._reply.advance()
-            self._to_say, self.action = [], Action.SPEAK
+    @abstractmethod
+    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None: ...
 
-    def _fade(self) -> Sound:
-        if self.is_replying:
-            self.interruption = self._reply.interruption
-        interjection, self._interjection = self._interjection, None
-        if interjection:
-            return interjection.interrupt()
-        return self._reply.interrupt() if self.is_replying else Sound()
+    @property
+    def has_floor(self) -> bool:
+        return self.action == Action.SPEAK
 
-    def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
-        if self.requests.tools_are_running and not self.talks_during_tools:
-            return None
-        reply = self._reply
-        awaits_answer = self.is_replying and reply.request is not None
-        if awaits_answer and not self._has_led_in and (not reply.has_words or at_once):
-            self._has_led_in = True
-            return self._stock.take("lead-in")
-        is_due = self._silent >= _FILLER_AFTER or (at_once and reply.ready)
-        if is_due and (awaits_answer or self._needs_response) and not self._told_to_stop:
-            filler = self._stock.take("filler")
-            self._stock.refill("filler")
-            return filler
-        return None
+    @property
+    def _can_resume(self) -> bool:
+        return self._has_reply
+
+    @property
+    def _stays_silent(self) -> bool:
+        return self._due == _Response.WITHHELD
+
+    def _take_orders(self) -> list[str]:
+        """The clauses that it was told to say, once no turn of the user's is in their way."""
+        if self._due or self.was_interrupted:
+            return []
+        clauses, self._to_say = self._to_say, []
+        return clauses
+
+    def _holds_answer(self, user_has_more: bool) -> bool:
+        """For words that may correct the request, but not for ever."""
+        holds = user_has_more and self._held < ticks(self._config.hold_answer_s)
+        self._held += holds and self.has_floor
+        return holds

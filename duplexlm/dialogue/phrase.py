@@ -8,7 +8,7 @@ from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.dialogue.event import Source
-from duplexlm.jobs import Command, Draft, Render
+from duplexlm.jobs import Draft, Render
 from duplexlm.model.monologue import PAD, frame_of, lay_out
 from duplexlm.tts.speech import Plan, Planned, Speech
 
@@ -73,9 +73,8 @@ class Phrase:
     def words_to_come(self) -> list[str]:
         return self._words[self._words_heard :]
 
-    def request(self, commands: list[Command], before: str = "", after: str = "") -> None:
+    def request(self, before: str = "", after: str = "") -> None:
         self.job, self.requested = replace(self.job, before=before, after=after), True
-        commands.append(self.job)
 
     def set_speech(
         self, speech: Speech | Planned | None, tokenizer: SentencePieceProcessor

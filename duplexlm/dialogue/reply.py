@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from duplexlm._language import translated
 from duplexlm.dialogue.event import Note, Source
 from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.requests import Request
-from duplexlm.jobs import Cancel, Command, Draft, Render
+from duplexlm.jobs import Draft, Render
 from duplexlm.tts.gaps import COMMA, NO_PAUSE, gap_after
 
 _RENDER_AHEAD = 3
 _RUNNING_OUT = 6  # frames: enough to plan the next words, even behind a recognition
-APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 
 
 @dataclass(frozen=True)
@@ -25,22 +23,13 @@ class Clause:
 
 
 class Reply:
-    def __init__(
-        self,
-        commands: list[Command],
-        voice_seed: int,
-        streams: bool,
-        request: Request | None,
-        language: str,
-    ) -> None:
+    def __init__(self, voice_seed: int, streams: bool, request: Request | None = None) -> None:
         """A voice that `streams` joins clauses up, so they can be as short as need be."""
-        self._commands, self._voice_seed, self.request = commands, voice_seed, request
-        self._streams, self._last_job = streams, Render("", voice_seed)
+        self._voice_seed, self._streams, self.request = voice_seed, streams, request
+        self._last_job = Render("", voice_seed)
         self._clauses: list[Clause] = []
         self._queue: deque[tuple[Clause, Phrase]] = deque()
         self._heard: list[str] = []
-        self._taken = 0  # of the request's clauses
-        self._apologised, self._language = False, language
         self.answer_has_begun = False
 
     @property
@@ -78,13 +67,9 @@ class Reply:
 
     def rewind(self) -> None:
         clauses, self._clauses, self._heard = self._clauses, [], []
-        self.drop()
-        self.add(clauses)
-
-    def drop(self) -> None:
-        self._commands += [Cancel(phrase.job) for phrase in self.phrases if phrase.requested]
         self._queue.clear()
         self._last_job = Render("", self._voice_seed)
+        self.add(clauses)
 
     def hurry(self, other_frames: int) -> None:
         """Once a tick: take words that the LLM is slow to make a clause of."""
@@ -98,18 +83,13 @@ class Reply:
 
     def advance(self) -> None:
         """Take in the answer's new clauses, and keep the next few rendered."""
-        if request := self.request:
-            self.add(Clause(text, "llm") for text in request.clauses[self._taken :])
-            self._taken = len(request.clauses)
-            if request.failed and not self._apologised:
-                self._apologised = True
-                apology = translated(APOLOGIES[bool(self._taken)], self._language)
-                self.add([Clause(apology, "model", remembered=False)])
+        for text, source in self.request.take_clauses() if self.request else ():
+            self.add([Clause(text, source, remembered=source == "llm")])
         while self._queue and self._queue[0][1].finished:
             self._queue.popleft()
         for n, phrase in enumerate(self.phrases):
             if not phrase.requested:
-                phrase.request(self._commands, *self._around(n) if self._streams else ())
+                phrase.request(*self._around(n) if self._streams else ())
                 self._last_job = phrase.job
 
     def play(self) -> tuple[Sound, str]:

@@ -1,18 +1,17 @@
-"""The open request to the LLM, the guess that may come before it, and the tools that it calls.
-
-Pure: decisions and results in, commands and notes out.
-"""
+"""The open request to the LLM, the guess that may come before it, and the tools that it calls."""
 
 import itertools
 from dataclasses import dataclass, field
 
+from duplexlm._language import translated
 from duplexlm.dialogue.clauses import ClauseSplitter
-from duplexlm.dialogue.event import Note
+from duplexlm.dialogue.event import Note, Source
 from duplexlm.dialogue.history import History, arguments_of
-from duplexlm.jobs import Ask, Call, Cancel, Command, Message, Mode, Prime, Result, ToolSchema
+from duplexlm.jobs import Ask, Call, Job, Message, Mode, Prime, Result, ToolSchema
 from duplexlm.llm.prompt import system_message, with_recalled
 
 _MOST_ROUNDS = 8
+_APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 _EMPTY = "the LLM's answer had no words to say. Check --llm, or ask again."
 _NO_END = f"the LLM called tools {_MOST_ROUNDS} times without an answer. Check their results."
 
@@ -22,7 +21,7 @@ class Request:
     id: int
     clauses: list[str] = field(default_factory=list)  # of the answer so far
     open: bool = True
-    failed: bool = False
+    apology: str = ""  # to say after the clauses, if it failed
     messages: list[Message] = field(default_factory=list)
     recalled: tuple[str, ...] = ()
     job: Ask | None = None
@@ -30,6 +29,14 @@ class Request:
     written: str = ""  # in this round
     calls: tuple[Call, ...] = ()  # that have yet to start
     rounds: int = 0
+    taken: int = 0  # of the clauses
+
+    def take_clauses(self) -> list[tuple[str, Source]]:
+        """Those that are new, and then any apology."""
+        new: list[tuple[str, Source]] = [(text, "llm") for text in self.clauses[self.taken :]]
+        new += [(self.apology, "model")] if self.apology else []
+        self.taken, self.apology = len(self.clauses), ""
+        return new
 
 
 @dataclass
@@ -40,15 +47,9 @@ class Notes:
 
 
 class Requests:
-    def __init__(
-        self,
-        commands: list[Command],
-        history: History,
-        tools: tuple[ToolSchema, ...],
-        language: str = "en",
-    ) -> None:
-        self._commands, self._history, self._tools = commands, history, tools
-        self._system, self._language = system_message(None, language), language
+    def __init__(self, tools: tuple[ToolSchema, ...] = (), language: str = "en") -> None:
+        self.history, self.language, self._tools = History(), language, tools
+        self._system = system_message(None, language)
         self._mode: Mode = "answer"
         self._ids, self._notes = itertools.count(1), Notes()
         self._current: Request | None = None
@@ -58,11 +59,16 @@ class Requests:
         self._priming: Prime | None = None
 
     @property
+    def jobs(self) -> list[Job]:
+        asks = [request.job for request in (self._current, self._guess) if request]
+        return [*filter(None, (self._priming, *asks)), *self._running]
+
+    @property
     def tools_are_running(self) -> bool:
         return bool(self._running)
 
     def instruct(self, instructions: str | None, name: str | None = None) -> None:
-        self._system = system_message(instructions, self._language, name)
+        self._system = system_message(instructions, self.language, name)
         self._mode = "group" if name else "answer"
         self.offer(self._tools)
 
@@ -73,10 +79,8 @@ class Requests:
     def prime(self, next_turn: str = "") -> None:
         """So that an embedded LLM has only the newest words left to read when it is asked."""
         if not (self._current and self._current.open):
-            self._stop_priming()
-            messages = [self._system, *self._history.window(next_turn)]
+            messages = [self._system, *self.history.window(next_turn)]
             self._priming = Prime(messages, self._tools, mode=self._mode)
-            self._commands.append(self._priming)
 
     def take_notes(self) -> Notes:
         notes, self._notes = self._notes, Notes()
@@ -122,11 +126,10 @@ class Requests:
             calls, request.calls = request.calls, ()
             own = History(request.messages)
             own.add("assistant", request.written.strip())
-            results = zip(own.add_calls(calls), self._history.add_calls(calls), strict=True)
+            results = zip(own.add_calls(calls), self.history.add_calls(calls), strict=True)
             request.messages, request.written = own.messages, ""
             for call, messages in zip(calls, results, strict=True):
                 self._running[call] = request, list(messages)
-                self._commands.append(call)
                 self._note_call(request, call, "started", arguments=arguments_of(call))
 
     def receive(self, job: Ask | Call, result: Result) -> None:
@@ -156,8 +159,10 @@ class Requests:
             return
         elif not any(letter.isalnum() for letter in request.written):
             error = error or _EMPTY
-        request.open, request.failed = False, bool(error)
-        self._notes.errors += [error] if error else []
+        request.open = False
+        if error:
+            request.apology = translated(_APOLOGIES[bool(request.clauses)], self.language)
+            self._notes.errors.append(error)
         self._note(request, "failed" if error else "cut off" if result.cut_off else "answered")
 
     def _go_on(self) -> None:
@@ -168,24 +173,18 @@ class Requests:
             self._send(request, "sent")
 
     def _prompt(self, next_turn: str = "") -> tuple[list[Message], tuple[str, ...]]:
-        window = self._history.window(next_turn)
-        recalled = tuple(self._history.recalled(window))
+        window = self.history.window(next_turn)
+        recalled = tuple(self.history.recalled(window))
         return [with_recalled(self._system, recalled), *window], recalled
 
-    def _stop_priming(self) -> None:
-        self._commands += [Cancel(self._priming)] if self._priming else []
-        self._priming = None
-
     def _send(self, request: Request, state: str) -> None:
-        self._stop_priming()
+        self._priming = None
         request.job = Ask(request.messages, self._tools, None, self._mode, request.recalled)
         request.rounds += 1
-        self._commands.append(request.job)
         self._note(request, state, messages=request.messages)
 
     def _cancel(self, request: Request) -> None:
         if request.open:
-            self._commands += [Cancel(request.job)] if request.job else []
             request.open, request.job = False, None
             self._note(request, "cancelled")
 

@@ -18,7 +18,7 @@ from duplexlm.serve.config import BROKEN, PAST_A_LIMIT, Hangup
 from duplexlm.serve.scheduler import ActiveCall, Control, Scheduler, Tick
 
 if TYPE_CHECKING:
-    from duplexlm.dialogue.steering import Steering
+    from duplexlm.serve.steering import Steering
 
 _log = logging.getLogger(__name__)
 FAILED = "The language model, recognition or the voice failed. The server's log has the cause."

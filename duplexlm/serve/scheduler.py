@@ -18,7 +18,7 @@ from duplexlm.serve.metrics import Metrics
 
 if TYPE_CHECKING:
     from duplexlm.api import Model
-    from duplexlm.dialogue.steering import Hearing, Steering
+    from duplexlm.serve.steering import Hearing, Steering
 
 _log = logging.getLogger(__name__)
 _LONGEST_SLEEP_S = 0.1
@@ -125,7 +125,7 @@ class Scheduler:
             self._close_left()
 
     def _open(self, model: "Model", seed: int | None) -> "Steering":
-        from duplexlm.dialogue.steering import Steering
+        from duplexlm.serve.steering import Steering
 
         options = self.config.options | ({} if seed is None else {"seed": seed})
         return Steering(model.conversation(live=True, **options))

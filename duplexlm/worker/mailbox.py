@@ -5,9 +5,11 @@ Work that took 1.3 s arrives 1.3 s later on that clock, however fast the audio i
 
 import queue
 import time
+from collections.abc import Sequence
+from weakref import WeakSet
 
 from duplexlm._errors import DuplexError
-from duplexlm.jobs import Cancel, Command, Job, Result, Submit
+from duplexlm.jobs import Job, Result, Submit
 from duplexlm.worker.process import STOPPED
 
 Arrival = tuple[float, Result]  # with the seconds since its job was sent
@@ -41,12 +43,19 @@ class Mailbox:
     def __init__(self, submit: Submit, live: bool, llm_delay: float | None) -> None:
         self._submit, self._live, self._llm_delay = submit, live, llm_delay
         self._open: dict[Job, _Ticket] = {}
+        self._started = WeakSet[Job]()
 
-    def send(self, command: Command, now: float) -> None:
-        if not isinstance(command, Cancel):
-            self._open[command] = _Ticket(command, self._submit, now)
-        elif ticket := self._open.pop(command.job, None):
-            ticket.cancel()
+    def send(self, job: Job, now: float) -> None:
+        self._open[job] = _Ticket(job, self._submit, now)
+        self._started.add(job)
+
+    def keep_open(self, jobs: Sequence[Job], now: float) -> None:
+        """Start those of these jobs that are new, and cancel any others."""
+        for job in [job for job in self._open if job not in jobs]:
+            self._open.pop(job).cancel()
+        for job in jobs:
+            if job not in self._started:
+                self.send(job, now)
 
     def collect(self, now: float) -> list[tuple[Job, Result]]:
         due = []
@@ -68,10 +77,6 @@ class Mailbox:
                     break
         self._open.clear()
         return results
-
-    def cancel_all(self) -> None:
-        while self._open:
-            self._open.popitem()[1].cancel()
 
     def _next(self, job: Job, ticket: _Ticket, age: float) -> Result | None:
         if self._llm_delay is not None:

@@ -16,7 +16,7 @@ from duplexlm import DuplexError
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.cli.recorder import Recorder
 from tests.llm_server import ANSWER
-from training.virtual_audio import read_until, virtual_audio
+from tools.virtual_audio import read_until, virtual_audio
 
 needs_pulse = pytest.mark.skipif(
     not shutil.which("pulseaudio") and not os.environ.get("CI"), reason="needs PulseAudio"

@@ -1,8 +1,10 @@
 import numpy as np
 
-from duplexlm.dialogue.dialogue import Dialogue
+from duplexlm.dialogue.requests import Requests
+from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Ask, Call, Draft, Render, Result
 from duplexlm.model.drafts import Move, stock_prompt
+from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.tts.speech import Speech
 
 STOCK = {"opener": "Okay.", "backchannel": "Yeah.", "lead-in": "Hmm.", "filler": "Wait."}
@@ -12,21 +14,21 @@ class Rig:
     """A dialogue whose voice says a word every two frames, with the model's decisions given."""
 
     def __init__(self, tokenizer, streams=False):
-        self.commands, self._seen = [], 0
-        self.dialogue = Dialogue(self.commands, tokenizer, seed=0, streams=streams)
-        self.requests = self.dialogue.requests
+        self.requests, self._started, self._rendered = Requests(), [], set()
+        self.dialogue = SynthesisedDialogue(self.requests, PolicyConfig(), tokenizer, 0, streams)
+
+    @property
+    def jobs(self):
+        return self.dialogue.jobs
 
     def play(self, frames, **options):
         words = []
         for _ in range(frames):
             self.dialogue.hurry()
             self.dialogue.advance()
-            while self._seen < len(self.commands):
-                job, self._seen = self.commands[self._seen], self._seen + 1
-                if isinstance(job, Render):
-                    timed = [(word, 0.16 * n) for n, word in enumerate(_text(job.text).split())]
-                    speech = Speech(np.ones(3840 * len(timed), np.float32), timed)
-                    self.dialogue.receive(job, Result(speech=speech))
+            while job := next((j for j in self.sent(Render) if j not in self._rendered), None):
+                self._rendered.add(job)
+                self.dialogue.receive(job, Result(speech=speech_of(job)))
             words += self.dialogue.play(**options).words
         return " ".join(words)
 
@@ -45,7 +47,13 @@ class Rig:
         self.requests.receive(job, Result(text=text, **result))
 
     def sent(self, kind: type[Ask | Call | Render]):
-        return [job for job in self.commands if isinstance(job, kind)]
+        self._started += [job for job in self.jobs if job not in self._started]
+        return [job for job in self._started if isinstance(job, kind)]
+
+
+def speech_of(job):
+    timed = [(word, 0.16 * n) for n, word in enumerate(_text(job.text).split())]
+    return Speech(np.ones(3840 * len(timed), np.float32), timed)
 
 
 def _text(text):

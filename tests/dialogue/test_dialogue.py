@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from duplexlm.jobs import Ask, Cancel
+from duplexlm.jobs import Ask
 from duplexlm.model.drafts import Move
 from duplexlm.model.lm import Status
 from tests.dialogue.rig import Rig, contents
@@ -63,7 +63,7 @@ def test_a_replaced_request_is_cancelled_and_never_spoken(rig):
     stale, fresh = rig.turn("On Monday."), rig.turn("No, Tuesday.")
     rig.answer(stale, "Monday.")
     rig.answer(fresh, "Tuesday.")
-    assert Cancel(stale) in rig.commands
+    assert stale not in rig.jobs
     assert contents(fresh) == ["On Monday.\nNo, Tuesday."]
     assert rig.play(20) == "Tuesday."
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from duplexlm.jobs import Ask, Call, Cancel
+from duplexlm.jobs import Ask, Call
 from tests.dialogue.rig import Rig, contents
 
 BOOK = Call("1", "book", '{"day": "Monday"}')
@@ -33,7 +33,7 @@ def test_a_wrong_guess_is_cancelled_and_leaves_no_trace(rig):
     rig.answer(guess, "Wrong. ", done=False)
     request = rig.turn("Why not?")
     rig.answer(request, "Right.")
-    assert Cancel(guess) in rig.commands
+    assert guess not in rig.jobs
     assert (contents(request), rig.play(9)) == (["Why not?"], "Right.")
 
 

@@ -35,7 +35,7 @@ def test_it_talks_on_through_what_is_no_interruption(play, clips, name):
 def test_after_a_false_stop_it_resumes_by_itself(model):
     with model.conversation(say=STORY, llm_delay=0.5) as conversation:
         events = [conversation.step(np.zeros(1920))[1] for _ in range(20)]
-        conversation._dialogue.yield_floor()
+        conversation._session.dialogue.yield_floor()
         events += [conversation.step(np.zeros(1920))[1] for _ in range(100)]
     assert "".join(event.text for event in events).endswith("harbour with her bread.")
 

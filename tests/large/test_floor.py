@@ -28,7 +28,7 @@ def play(conversation, audio, seconds):
 def test_it_is_hushed_for_the_question_and_then_says_the_llms_answer(steered, server, question):
     with steered.conversation(llm_delay=0.3) as conversation:
         sounds, events = play(conversation, question, 5)
-        assert conversation._sounding.codes == SILENCE
+        assert conversation._session._sound.codes == SILENCE
         history = conversation.history
     start = next(n for n, event in enumerate(events) if event.action == "speak")
     assert start * 1920 > np.flatnonzero(np.abs(question) > 0.05)[-1]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from duplexlm.dialogue.turns import clauses_of
 
 from duplexlm import DuplexError, _defaults
-from duplexlm.dialogue.turns import clauses_of
 from duplexlm.model.monologue import PAD, lay_out_whole
 from duplexlm.model.words import split_words
 from duplexlm.train.derivation import derive

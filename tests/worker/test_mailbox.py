@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 
 from duplexlm import DuplexError
-from duplexlm.jobs import Ask, Cancel, Result
+from duplexlm.jobs import Ask, Result
 from duplexlm.worker.mailbox import Mailbox
 
 PIECE, END = Result(text="Hi", done=False), Result()
@@ -44,11 +44,11 @@ def test_live_takes_what_is_there():
     assert delivered(Finished((5.0, PIECE)), [10.08, 999], live=True) == [[PIECE], []]
 
 
-def test_a_cancelled_job_delivers_nothing():
+def test_a_job_that_is_no_longer_wanted_is_cancelled_once_and_for_all():
     background, job = Finished((0.0, END)), Ask([])
     mailbox = Mailbox(background.submit, live=False, llm_delay=None)
-    mailbox.send(job, now=0)
-    mailbox.send(Cancel(job), now=0)
+    for wanted in ([job], [job], [], [job]):
+        mailbox.keep_open(wanted, now=0)
     assert (mailbox.collect(5), background.cancelled) == ([], [job])
 
 

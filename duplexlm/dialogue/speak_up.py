@@ -1,17 +1,17 @@
-"""Ask the LLM, while the user talks on, whether what they said calls for cutting in. Pure."""
+"""Ask the LLM, while the user talks on, whether what they said calls for cutting in."""
 
 import re
 
 from duplexlm.addressee.sentence import Sentence
-from duplexlm.jobs import Ask, Cancel, Command, Job, Message, Prime, Result, Watch
+from duplexlm.jobs import Ask, Job, Message, Prime, Result, Watch
 from duplexlm.llm.prompt import CUTS_IN, lookout_message
 
 _MOST_SENTENCES = 4  # that wait for a slow LLM. A warning about older ones would come too late.
 
 
-class Lookout:
-    def __init__(self, commands: list[Command], language: str) -> None:
-        self._commands, self._language = commands, language
+class SpeakUpCheck:
+    def __init__(self, language: str) -> None:
+        self._language = language
         self._system: Message | None = None
         self._unread: list[Sentence] = []
         self.job: Job | None = None
@@ -20,10 +20,8 @@ class Lookout:
     def instruct(self, speak_up: str | None, role: str | None) -> None:
         system = lookout_message(speak_up, role, self._language) if speak_up else None
         if system != self._system:
-            self._commands += [Cancel(self.job)] if self.job else []
             self._system, self._instruction, self._unread = system, speak_up or "", []
             self.job = Prime([system], watch=self._watch(), mode="speak-up") if system else None
-            self._commands += [self.job] if self.job else []
 
     def hear(self, sentences: list[Sentence]) -> None:
         if self._system:
@@ -47,7 +45,6 @@ class Lookout:
             said = {"role": "user", "content": " ".join(each.text for each in self._unread)}
             self.job = Ask([self._system, said], watch=self._watch(), mode="speak-up")
             self._unread, self._written = [], ""
-            self._commands.append(self.job)
 
     def _watch(self) -> Watch | None:
         return Watch(self._instruction, tuple(self._unread)) if self._language == "en" else None

@@ -1,4 +1,4 @@
-"""What follows from the reader's verdicts, which are given here."""
+"""What follows from the classifier's labels, which are given here."""
 
 from types import SimpleNamespace
 
@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
-from duplexlm.dialogue.conduct import Conduct
-from duplexlm.dialogue.ears import Ears
-from duplexlm.dialogue.manner import Manner
+from duplexlm.dialogue.addressing import Owed
+from duplexlm.dialogue.policy import Command, TurnPolicy
+from duplexlm.dialogue.session import Session
+from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.jobs import Ask, Classify, Prime, Result, Transcribe
 from duplexlm.model.drafts import Move
+from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.runtime.backend import Prediction
 from tests.dialogue.rig import Rig, contents
 
 FRAME = np.zeros(1920, np.float32)
@@ -32,29 +35,56 @@ def order(*orders, name=""):
 class Room(Rig):
     def __init__(self, tokenizer, **settings):
         super().__init__(tokenizer)
-        self.ears = Ears(self.commands)
-        mind = SimpleNamespace(takes_floor=True, attends=True, know_user=lambda _: None)
-        self.conduct = Conduct(self.commands, self.dialogue, self.ears, mind, Manner(**settings))
-        self.conduct.instruct(None)
+        policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
+        services = SimpleNamespace(can_judge=True, worker=SimpleNamespace(crashes=0))
+        router = SimpleNamespace(takes_guesses=True, services=services)
+        off_axis = SimpleNamespace(add_turn=lambda _: None, is_far=lambda _: False)
+        parts = policy, self.dialogue, off_axis, router
+        self.session = Session(None, *parts, None, TurnSettings(**settings))
+        self.segmenter, self._reported = self.session.segmenter, self.session.settings
+        self.session.instruct(None)
+
+    @property
+    def jobs(self):
+        return self.session.jobs
+
+    def starts(self, speak, speak_if_patient):
+        prediction = Prediction(speak, 0, 0, 0, speak_if_patient)
+        seen = SimpleNamespace(action=self.dialogue.action, words=None, status=None)
+        state = self.session._state(FRAME)
+        return self.session.policy.decide(seen, prediction, state) == Command.START
 
     @property
     def may_start(self):
-        return self.conduct.stance.may_start
+        return self.starts(1, 1)
+
+    @property
+    def is_patient(self):
+        return self.may_start and not self.starts(1, 0)
+
+    def changes(self):
+        old, self._reported = self._reported, self.session.settings
+        return self._reported.changes_since(old) or None
+
+    def receive(self, job, **result):
+        self.session._receive([(job, Result(**result))])
 
     def speak(self, is_far=False):
         for is_speech in [True] * 10 + [False] * 3:
-            self.ears.hear(FRAME, is_speech, is_far=is_far)
-            self.conduct.listen()
+            self.segmenter.hear(FRAME, is_speech, is_far=is_far)
+            self.session._take_utterances()
 
     def recognise(self, *sentences):
         """Returns the words that were only overheard."""
-        self.ears.end_utterance()
-        text = " ".join(reading.text for reading in sentences)
-        self.ears.receive(self.sent(Transcribe)[-1], Result(text=text, sentences=sentences))
-        _, overheard = self.conduct.listen()
+        self.segmenter.end_utterance()
+        text = " ".join(sentence.text for sentence in sentences)
+        self.receive(self.sent(Transcribe)[-1], text=text, sentences=sentences)
+        self.session._take_utterances()
         self.may_start_at_once = self.may_start
-        self.conduct.give_way()
-        return overheard
+        if self.session.addressing.owed == Owed.THE_FLOOR:
+            self.dialogue.give_way()
+            self.session.addressing.gave_way()
+        return self.session._event.overheard
 
     def hear(self, *sentences, is_far=False):
         self.speak(is_far)
@@ -108,20 +138,20 @@ def test_it_does_not_go_on_after_someone_has_answered_in_its_place(tokenizer):
 def test_a_preamble_names_it_and_is_not_answered(tokenizer):
     room = Room(tokenizer)
     room.hear(talk("Hello there."), order(Order.NAMING, name="Orla"), order(Order.DUTY))
-    assert (room.conduct.take_changes(), room.may_start) == ({"name": "Orla"}, False)
+    assert (room.changes(), room.may_start) == ({"name": "Orla"}, False)
     room.speak()
-    assert room.sent(Transcribe)[-1].name == "Orla"
+    assert room.sent(Transcribe)[-1].name == Name("Orla")
 
 
 @pytest.mark.parametrize(("between", "name"), [(0, "Ada"), (1, None)])
 def test_a_possible_name_counts_if_a_duty_follows_at_once(tokenizer, between, name):
     room = Room(tokenizer)
     room.hear(Sentence("This is Ada.", possible_name="Ada"))
-    assert room.conduct.attention.manner.name is None
+    assert room.session.settings.name is None
     for _ in range(between):
         room.hear(talk("Hello there."))
     room.hear(order(Order.DUTY))
-    assert room.conduct.attention.manner.name == name
+    assert room.session.settings.name == name
 
 
 def test_the_reason_for_an_order_is_remembered_and_not_answered(tokenizer):
@@ -133,7 +163,7 @@ def test_the_reason_for_an_order_is_remembered_and_not_answered(tokenizer):
 
 def test_it_watches_what_is_said_during_a_hold(tokenizer):
     room = Room(tokenizer, speak_up="Warn me.", listening="hold")
-    room.conduct.receive(room.sent(Prime)[-1], Result())
+    room.receive(room.sent(Prime)[-1])
     room.hear(aside("I'll light a match."))
     assert contents(room.sent(Ask)[0]) == ["I'll light a match."]
 
@@ -177,18 +207,18 @@ def test_a_hold_lasts_through_muttering_and_then_gives_way_to_what_it_was(tokeni
     room = Room(tokenizer, listening="patient")
     room.hear(order(Order.HOLD))
     room.hear(aside("Where is it?"))
-    assert (room.conduct.take_changes(), room.may_start) == ({"listening": "hold"}, False)
+    assert (room.changes(), room.may_start) == ({"listening": "hold"}, False)
     room.hear(talk("I am back."))
-    assert (room.conduct.take_changes(), room.may_start) == ({"listening": "patient"}, True)
-    assert room.conduct.stance.is_patient
+    assert (room.changes(), room.may_start) == ({"listening": "patient"}, True)
+    assert room.is_patient
     room.hear(Sentence("What do you think?"))
-    assert not room.conduct.stance.is_patient
+    assert not room.is_patient
 
 
 def test_words_from_before_a_hold_do_not_end_it(tokenizer):
     room = Room(tokenizer)
     room.speak()
-    room.conduct.attention.change(listening="hold")
+    room.session.addressing.change(listening="hold")
     room.recognise(Sentence("What is a quasar?"))
     assert not room.may_start
     room.hear(Sentence("I am back."))
@@ -205,15 +235,15 @@ def test_a_role_sets_only_what_is_new_in_it_and_never_a_name(tokenizer):
     room = Room(tokenizer)
 
     def instruct(*sentences):
-        room.conduct.instruct("A role.")
-        room.conduct.receive(room.sent(Classify)[-1], Result(sentences=sentences))
-        room.conduct.listen()
-        return room.conduct.take_changes()
+        room.session.instruct("A role.")
+        room.receive(room.sent(Classify)[-1], sentences=sentences)
+        room.session._take_utterances()
+        return room.changes()
 
     role = order(Order.HUSH), order(Order.PATIENT), order(Order.NAMING, name="Ada")
     assert instruct(*role) == {"backchannels": False, "listening": "patient"}
     room.hear(order(Order.ACKNOWLEDGE))
-    assert room.conduct.take_changes() == {"backchannels": True}
+    assert room.changes() == {"backchannels": True}
     assert instruct(*role) is None
     assert instruct() == {"listening": "normal"}
 
@@ -221,13 +251,13 @@ def test_a_role_sets_only_what_is_new_in_it_and_never_a_name(tokenizer):
 @pytest.mark.parametrize(
     ("verdict", "said"), [("Wait, no.", "Wait, no."), ("Fine.", ""), ("Hi.", "")]
 )
-def test_only_the_lookouts_verdict_makes_it_cut_in(tokenizer, verdict, said):
+def test_only_the_llms_verdict_makes_it_cut_in(tokenizer, verdict, said):
     room = Room(tokenizer, speak_up="Correct me.")
-    room.conduct.receive(room.sent(Prime)[-1], Result())
+    room.receive(room.sent(Prime)[-1])
     room.hear(talk("Fish bark."))
     (asked,) = room.sent(Ask)
     assert "Correct me." in asked.messages[0]["content"]
     assert contents(asked) == ["Fish bark."]
-    room.conduct.receive(asked, Result(text=verdict))
-    room.conduct.speak_up()
-    assert (room.conduct.insists, room.play(9)) == (bool(said), said)
+    room.receive(asked, text=verdict)
+    room.session._warn()
+    assert (room.session._state(FRAME).insists, room.play(9)) == (bool(said), said)

@@ -1,7 +1,7 @@
 """The settings of turn-taking that can change during a conversation."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 from duplexlm._defaults import NAME_LETTERS, SPEAK_UP_LETTERS
 
@@ -9,7 +9,7 @@ Listening = Literal["normal", "patient", "hold"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manner:
+class TurnSettings:
     name: str | None = None
     listening: Listening = "normal"
     backchannels: bool = True
@@ -25,3 +25,6 @@ class Manner:
             has_words = isinstance(text, str) and any(map(str.isalpha, text))
             if text is not None and not (has_words and len(text) <= most):
                 raise ValueError(f"{field} is None, or words of at most {most} characters")
+
+    def changes_since(self, old: "TurnSettings") -> dict[str, Any]:
+        return {} if self is old else {k: v for k, v in asdict(self).items() if v != vars(old)[k]}

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 
-from duplexlm.dialogue.conversation import Conversation
+from duplexlm.api import Conversation
 from duplexlm.jobs import Ask, Call, Result, ToolSchema
 from duplexlm.llm.providers import Results
 from duplexlm.llm.tools import NO_RESULT, RESULT_LETTERS, TOOL_TIMEOUT_S
@@ -24,13 +24,14 @@ class Hearing:
 class Steering:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self._dialogue, self._ears = conversation._dialogue, conversation._ears
-        self._mind, self._router = conversation._mind, conversation._router
+        session = self._session = conversation._session
+        self._dialogue, self._segmenter = session.dialogue, session.segmenter
+        self._policy, self._router = session.policy, session.router
         self._offered: tuple[ToolSchema, ...] = ()
 
     @property
     def hearing(self) -> Hearing:
-        return Hearing(self._mind.user_is_speaking, self._ears.recognising)
+        return Hearing(self._session.user_is_speaking, self._segmenter.recognising)
 
     def instruct(self, instructions: str | None) -> None:
         if (instructions or None) != self.conversation.instructions:
@@ -38,11 +39,11 @@ class Steering:
 
     def choose_voice(self, name: str) -> None:
         """One that is packaged with the model, if it takes any; never a file."""
-        self.conversation._backend.prompt(self._mind.slot, voice=name)
+        self.conversation._backend.prompt(self._session.slot, voice=name)
 
     def set_manner(self, patience: float, takes_floor: bool = True, yields: bool = True) -> None:
-        self._mind.patience = patience
-        self._mind.takes_floor, self._mind.yields = takes_floor, yields
+        self._policy.patience = patience
+        self._policy.takes_floor, self._policy.yields = takes_floor, yields
 
     def remember(self, role: str, text: str) -> None:
         self._dialogue.history.add(role, text)
@@ -51,17 +52,17 @@ class Steering:
         self._dialogue.history.forget(unheard)
 
     def end_turn(self) -> None:
-        self._ears.end_utterance()
+        self._segmenter.end_utterance()
 
     def drop_turn(self) -> None:
-        self._ears.drop_all()
+        self._segmenter.drop_all()
         self._dialogue.drop_user_words()
 
     def answer(self) -> None:
         """Unless it is replying already."""
-        self._ears.end_utterance()
-        order = partial(self._dialogue.answer_on_order, self._ears.recognising)
-        self.conversation._orders.append(order)
+        self._segmenter.end_utterance()
+        order = partial(self._dialogue.answer_on_order, self._segmenter.recognising)
+        self._session.orders.append(order)
 
     def offer(self, tools: Sequence[ToolSchema], output: Callable[[str], Awaitable[str]]) -> None:
         """Tools that the client runs. `output` waits for the result of a call with that id."""

@@ -1,4 +1,4 @@
-"""The dialogue of a model that speaks for itself. Pure: decisions in, a cue for each step out.
+"""The dialogue of a Moshi-shaped model, which writes its own text and audio from a cue per step.
 
 Unless it is steered, it only follows what the model says, and feeds it any words that are ordered.
 """
@@ -9,22 +9,17 @@ from dataclasses import dataclass, replace
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import ticks
+from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Source
 from duplexlm.dialogue.phrase import FADE_OUT, Sound
-from duplexlm.dialogue.reply import APOLOGIES
-from duplexlm.dialogue.requests import Request
-from duplexlm.dialogue.turns import Turns, clauses_of
-from duplexlm.jobs import Command, ToolSchema
+from duplexlm.dialogue.requests import Request, Requests
 from duplexlm.model.drafts import Move
 from duplexlm.model.lm import NOTHING, Action
 from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
+from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context
 from duplexlm.runtime.generator import Cue
 from duplexlm.tts.gaps import NO_PAUSE, gap_after
-
-_OWN_END, _FED_END = ticks(1.2), ticks(0.64)  # of padding, after which a reply is over
-_LONGEST_STALL = ticks(0.72)  # between fed words, before one is forced
-_LONGEST_LEAD_IN, _LONGEST_HOLD, _STOPPED = ticks(1.6), ticks(2.4), ticks(2)
 
 
 @dataclass(frozen=True)
@@ -33,27 +28,27 @@ class _Word:
     source: Source
 
 
-class Prompter(Turns):
+class PromptedDialogue(Dialogue):
     def __init__(
         self,
-        commands: list[Command],
+        requests: Requests,
+        config: PolicyConfig,
         tokenizer: SentencePieceProcessor,
-        tools: tuple[ToolSchema, ...],
-        language: str,
         is_steered: bool,
         has_llm: bool,
     ) -> None:
-        super().__init__(commands, tools, language)
-        self._tokenizer, self._reader = tokenizer, TokenDecoder(tokenizer)
+        super().__init__(requests, config)
+        self._own_end, self._fed_end = ticks(config.own_reply_end_s), ticks(config.fed_reply_end_s)
+        self._stall, self._lead_in = ticks(config.longest_stall_s), ticks(config.longest_lead_in_s)
+        self._tokenizer, self._decoder = tokenizer, TokenDecoder(tokenizer)
         self._is_steered, self._has_llm = is_steered, has_llm
-        self._queue, self._fed, self._to_say = deque[_Word](), list[_Word](), list[_Word]()
+        self._queue, self._fed = deque[_Word](), list[_Word]()
         self._rest = deque[int]()  # of the tokens of the last word fed
         self._request: Request | None = None
-        self._taken = 0  # of its clauses
         self._free = not is_steered  # to choose its own words
         self._starts = self._is_put_aside = self._just_fed = False
         self._was_hushed = is_steered
-        self._quiet = self._held = self._since_start = self._stopped = 0
+        self._quiet = self._since_start = self._stopped = 0
         self._own_words = ""
         self._next_source: Source = "model"
 
@@ -76,23 +71,6 @@ class Prompter(Turns):
         elif not self.has_floor:
             self._begin()
 
-    def say(self, text: str) -> None:
-        self._to_say += [
-            _Word(word, "say") for clause in clauses_of(text) for word in clause.split()
-        ]
-
-    def give_way(self) -> Sound | None:
-        self._fade()
-        self._to_say, self._interrupted, self._told_to_stop = [], False, self._needs_response
-        self._is_put_aside, self._free, self._stopped = True, not self._is_steered, _STOPPED
-        self.action = self.action if self._needs_response else Action.SILENCE
-        return None
-
-    def take_floor(self, words_are_late: bool) -> None:
-        resumes = self._interrupted and not words_are_late and not self._turn
-        self._begin()
-        self._needs_response, self._free = True, not (resumes and self._has_fed_reply)
-
     def respond(self, move: Move, delegate: bool) -> Sound | None:
         self._is_put_aside &= move != Move.RESUME or delegate
         return super().respond(move, delegate)
@@ -102,40 +80,27 @@ class Prompter(Turns):
         self.action, self._free = Action.BACKCHANNEL, True
 
     def yield_floor(self) -> Sound | None:
-        self._fade()
-        self._interrupted = self._is_steered and self._has_reply
-        self.action, self._free = Action.SILENCE, not self._is_steered
-        self._needs_response = self._told_to_stop = self._must_delegate = False
+        super().yield_floor()
+        self._free = not self._is_steered
         return None
 
     def advance(self) -> None:
-        if not (request := self._request):
-            return
-        self._queue += [
-            _Word(word, "llm")
-            for clause in request.clauses[self._taken :]
-            for word in clause.split()
-        ]
-        self._taken = len(request.clauses)
-        if request.failed:
-            self._queue += [
-                _Word(word, "model") for word in self._phrase(APOLOGIES[bool(self._taken)]).split()
-            ]
-        self._request = request if request.open else None
+        if request := self._request:
+            clauses = request.take_clauses()
+            self._queue += [_Word(w, source) for text, source in clauses for w in text.split()]
+            self._request = request if request.open else None
 
     def hurry(self) -> None:
         if self._request:
             self._request.clauses += self._request.splitter.tick(is_first=not self._request.clauses)
 
     def play(self, user_has_more: bool = False) -> Sound:
-        if self._to_say and not self._needs_response and not self._interrupted:
+        if clauses := self._take_orders():
             if not self._has_fed_reply:
                 self._forget()
-            self._queue, self._to_say, self._stopped = deque([*self._queue, *self._to_say]), [], 0
-            self._quiet, self.action = (
-                self._quiet if self.has_floor else _LONGEST_STALL,
-                Action.SPEAK,
-            )
+            self._queue += [_Word(word, "say") for word in " ".join(clauses).split()]
+            self._quiet = self._quiet if self.has_floor else self._stall
+            self.action, self._stopped = Action.SPEAK, 0
         self._stopped = max(0, self._stopped - 1)
         hushed = self.action == Action.SILENCE if self._is_steered else self._stopped > 0
         gain = None if not hushed else FADE_OUT * (not self._was_hushed)
@@ -148,7 +113,7 @@ class Prompter(Turns):
         (token, chosen), cue = sound.tokens, sound.plan
         assert isinstance(cue, Cue)
         source, self._next_source = self._next_source, "model"
-        piece = self._reader.read(PAD if cue.hushed else token)
+        piece = self._decoder.read(PAD if cue.hushed else token)
         self._note_own_words(piece * (source == "model" and not self._just_fed))
         self._just_fed = chosen > PAD and chosen in (cue.text, cue.offer)
         if self._just_fed:
@@ -159,14 +124,14 @@ class Prompter(Turns):
             self.action = Action.SPEAK
         elif self.action == Action.BACKCHANNEL and self._since_start > 1:
             self._free = False
-            self.action = self.action if self._quiet < _FED_END else Action.SILENCE
+            self.action = self.action if self._quiet < self._fed_end else Action.SILENCE
         elif self._is_steered and self._request and self._free:
             # Its lead-in ends with a clause, or it would go on to answer by itself.
             ends = (
                 chosen < len(self._tokenizer)
                 and gap_after(self._tokenizer.decode([chosen])) != NO_PAUSE
             )
-            self._free = self._since_start < _LONGEST_LEAD_IN and not (chosen > PAD and ends)
+            self._free = self._since_start < self._lead_in and not (chosen > PAD and ends)
         # The listener has a tokenizer of its own, and has learned to do without the text.
         token = PAD if self.action == Action.SILENCE else NOTHING
         return replace(sound, piece=piece, source=source, token=token)
@@ -177,11 +142,26 @@ class Prompter(Turns):
 
     @property
     def _has_reply(self) -> bool:
-        return self._has_fed_reply or (self._free and self.has_floor and self._quiet < _OWN_END)
+        return self._has_fed_reply or (
+            self._free and self.has_floor and self._quiet < self._own_end
+        )
 
     @property
     def _is_busy(self) -> bool:
-        return self._has_reply or self._quiet < _FED_END
+        return self._has_reply or self._quiet < self._fed_end
+
+    @property
+    def _can_resume(self) -> bool:
+        return self._is_steered and self._has_reply
+
+    def _begin_turn(self, resumes: bool) -> None:
+        self._begin()
+        self._free = not (resumes and self._has_fed_reply)
+
+    def _put_aside(self) -> None:
+        self._is_put_aside, self._free = True, not self._is_steered
+        self._stopped = ticks(self._config.stopped_s)
+        self.action = self.action if self._due else Action.SILENCE
 
     def _begin(self) -> None:
         self.action, self._starts, self._own_words = Action.SPEAK, True, ""
@@ -189,30 +169,24 @@ class Prompter(Turns):
 
     def _cue(self, user_has_more: bool) -> Cue:
         starts, self._starts = self._starts, False
-        feeds = self.has_floor and not self._needs_response and self._has_fed_reply
+        feeds = self.has_floor and not self._due and self._has_fed_reply
         is_first = bool(self._queue) and self._queue[0].source == "llm" and not self._fed
-        held = feeds and user_has_more and is_first and self._held < _LONGEST_HOLD
-        self._held += held
+        held = self._holds_answer(feeds and user_has_more and is_first)
         if feeds and self._rest:
             return Cue(text=self._rest[0])
         while feeds and self._queue and not self._tokenizer.encode(self._queue[0].text):
             self._queue.popleft()
+        finishes_word = not self._fed and self._since_start < 2 * self._lead_in
         if feeds and self._queue and not held:
             self._free = not self._is_steered
             first = self._tokenizer.encode(self._queue[0].text)[0]
-            nudge = EPAD if self._quiet >= _LONGEST_STALL else NOTHING
-            return Cue(
-                text=nudge,
-                offer=first,
-                finishes_word=not self._fed and self._since_start < 2 * _LONGEST_LEAD_IN,
-            )
+            nudge = EPAD if self._quiet >= self._stall else NOTHING
+            return Cue(text=nudge, offer=first, finishes_word=finishes_word)
         if self._free and not (
-            self._fed and self.has_floor and self._quiet < _FED_END and self._is_steered
+            self._fed and self.has_floor and self._quiet < self._fed_end and self._is_steered
         ):
             return Cue(text=EPAD if starts else NOTHING)
-        return Cue(
-            offer=PAD, finishes_word=not self._fed and self._since_start < 2 * _LONGEST_LEAD_IN
-        )
+        return Cue(offer=PAD, finishes_word=finishes_word)
 
     def _take_token(self) -> Source:
         if not self._rest:
@@ -226,15 +200,15 @@ class Prompter(Turns):
     def _note_own_words(self, piece: str) -> None:
         """A lead-in stays out of the history, which must end with the user's turn for the LLM."""
         self._own_words += piece * (self.has_floor and not self._has_fed_reply)
-        if not self._needs_response:
+        if not self._due:
             whole, _, self._own_words = (
-                self._own_words + " " * (self._quiet >= _FED_END - 1)
+                self._own_words + " " * (self._quiet >= self._fed_end - 1)
             ).rpartition(" ")
             self.history.add("assistant", whole.strip())
 
     def _forget(self) -> None:
         self._queue, self._rest, self._fed, self._request = deque(), deque(), [], None
-        self._is_put_aside, self._taken, self._held = False, 0, 0
+        self._is_put_aside, self._held = False, 0
 
     def _fade(self) -> None:
         if self.is_replying:
@@ -258,5 +232,5 @@ class Prompter(Turns):
         else:
             self.requests.cancel()
             self._forget()
-            self._free, self._starts = True, self._starts or self._quiet > _FED_END
+            self._free, self._starts = True, self._starts or self._quiet > self._fed_end
             self._quiet = 0

@@ -1,4 +1,4 @@
-"""Cut the user's audio into utterances for recognition. Pure: frames in, commands out."""
+"""Cut the user's audio into utterances for recognition."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,18 +7,11 @@ import numpy as np
 
 from duplexlm._clock import Audio, ticks
 from duplexlm.addressee.sentence import Name, Sentence
-from duplexlm.jobs import Cancel, Command, Result, Transcribe
+from duplexlm.jobs import Result, Transcribe
+from duplexlm.model.policy_config import PolicyConfig
 
-_PRE_ROLL = ticks(0.64)
-_LIKELY_END = ticks(0.24)
-_BRIEF_END = ticks(0.48)
-_SURE_END = ticks(1.6)
-_SHORTEST = ticks(0.24)  # Whisper invents words for anything briefer.
-_LONG = ticks(10)  # From here on any pause ends the utterance.
-_LONG_IF_EAGER = ticks(2.24)
 _LONGEST = ticks(26)  # Whisper hears 30 s at most.
 _CUT_SEARCH = ticks(4)
-_SURELY_NEAR = ticks(0.64)  # of speech, however much else is in the background
 
 
 @dataclass(frozen=True)
@@ -26,17 +19,19 @@ class Utterance:
     text: str
     sentences: tuple[Sentence, ...]
     audio: Audio
-    sounds_distant: bool
+    is_far: bool
 
 
-class Ears:
+class UtteranceSegmenter:
     """Recognition starts at each likely end. It is a guess, dropped if the user goes on.
 
     A guess is kept back until the utterance is over, since Whisper mishears fragments.
     """
 
-    def __init__(self, commands: list[Command]) -> None:
-        self._commands = commands
+    def __init__(self, config: PolicyConfig) -> None:
+        self._config, self._pre_roll = config, ticks(config.pre_roll_s)
+        self._likely_end, self._sure_end = ticks(config.likely_end_s), ticks(config.sure_end_s)
+        self._shortest = ticks(config.shortest_speech_s)
         self._frames: list[Audio] = []
         self._speech_frames = self._quiet = 0
         self._guess: Transcribe | None = None
@@ -50,6 +45,10 @@ class Ears:
         self.last_words = ""  # before this silence, from when they are recognised
 
     @property
+    def jobs(self) -> list[Transcribe]:
+        return list(filter(None, (*self._certain, self._guess)))
+
+    @property
     def recognising(self) -> bool:
         """Words are on their way for an utterance that is over."""
         return any(job not in self._heard for job in self._certain)
@@ -61,21 +60,21 @@ class Ears:
     @property
     def busy(self) -> bool:
         """The user is speaking, or has said words that are not yet known."""
-        speaking = self._speech_frames > 1 and self._quiet < _LIKELY_END
+        speaking = self._speech_frames > 1 and self._quiet < self._likely_end
         return speaking or bool(self._guess or self._certain)
 
     @property
     def surely_over(self) -> bool:
-        return self._quiet >= _SURE_END and not self.busy
+        return self._quiet >= self._sure_end and not self.busy
 
     @property
     def guess(self) -> Utterance | None:
         return self._heard.get(self._guess) if self._guess else None
 
     @property
-    def sounds_distant(self) -> bool:
+    def is_far(self) -> bool:
         """Of the latest utterance."""
-        return self._far_frames > self._near_frames < _SURELY_NEAR
+        return self._far_frames > self._near_frames < ticks(self._config.surely_near_s)
 
     def hear(
         self, frame: Audio, is_speech: bool, overlapping: bool = False, is_far: bool = False
@@ -89,22 +88,23 @@ class Ears:
         self._quiet = 0 if is_speech else self._quiet + 1
         self._speech_frames += is_speech
         # A breath after the words does not take them back.
-        if overlapping or (is_speech and self._speech_frames >= _SHORTEST):
+        if overlapping or (is_speech and self._speech_frames >= self._shortest):
             self._latest, self.last_words = None, ""
         if is_speech and self._guess:
-            self._commands.append(Cancel(self._guess))
             self._heard.pop(self._guess, None)
             self._distant.discard(self._guess)
             self._guess = None
-        if self._quiet == _LIKELY_END and self._speech_frames >= _SHORTEST:
+        if self._quiet == self._likely_end and self._speech_frames >= self._shortest:
             self._guess = self._latest = self._transcribe(len(self._frames))
-        end, long = (_BRIEF_END, _LONG_IF_EAGER) if self.is_eager else (_SURE_END, _LONG)
+        config = self._config
+        end = ticks(config.eager_end_s) if self.is_eager else self._sure_end
+        long = ticks(config.eager_utterance_s if self.is_eager else config.long_utterance_s)
         if self._guess and (overlapping or self._quiet >= end or len(self._frames) > long):
             self.end_utterance()
-        elif self._quiet >= _SURE_END:
+        elif self._quiet >= self._sure_end:
             self._speech_frames = 0
         if not self._speech_frames:
-            del self._frames[:-_PRE_ROLL]
+            del self._frames[: -self._pre_roll]
         elif len(self._frames) >= _LONGEST:
             loudness = np.square(self._frames[-_CUT_SEARCH:]).sum(axis=1)
             cut = len(self._frames) - _CUT_SEARCH + int(loudness.argmin())
@@ -115,10 +115,9 @@ class Ears:
         if self._speech_frames:
             self._certain.append(self._guess or self._transcribe(len(self._frames)))
             self._guess, self._speech_frames = None, 0
-            del self._frames[: len(self._frames) - min(self._quiet, _PRE_ROLL)]
+            del self._frames[: len(self._frames) - min(self._quiet, self._pre_roll)]
 
     def drop_all(self) -> None:
-        self._commands += [Cancel(job) for job in (self._guess, *self._certain) if job]
         self._guess = self._latest = None
         self._frames, self._speech_frames, self._heard, self.last_words = [], 0, {}, ""
         self._distant.clear()
@@ -143,6 +142,5 @@ class Ears:
 
     def _transcribe(self, frames: int) -> Transcribe:
         job = Transcribe(np.concatenate(self._frames[:frames]), self.name)
-        self._distant |= {job} if self.sounds_distant else set()
-        self._commands.append(job)
+        self._distant |= {job} if self.is_far else set()
         return job

@@ -1,0 +1,101 @@
+"""When to start, yield, backchannel and delegate: the model's probabilities in, a command out.
+
+The heads decide. The policy holds them against thresholds, and keeps to what the user has asked.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from duplexlm.dialogue.addressing import Owed
+from duplexlm.dialogue.settings import TurnSettings
+from duplexlm.model.lm import Action, Status
+from duplexlm.model.long_turn import LongTurn
+from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.runtime.backend import Observation, Prediction
+
+
+class Command(Enum):
+    GO_ON = auto()  # listening or speaking, as before
+    START = auto()
+    YIELD = auto()
+    BACKCHANNEL = auto()
+    RESPOND = auto()  # to the user's words, without the LLM
+    DELEGATE = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnState:
+    """What the policy knows on one tick, beyond the model's own input and output."""
+
+    settings: TurnSettings
+    action: Action
+    has_more_to_say: bool
+    was_interrupted: bool
+    insists: bool  # on an urgent warning
+    has_user_words: bool  # that it has yet to respond to
+    owed: Owed
+    is_invited: bool  # to answer, though it was told to be patient
+    user_is_busy: bool  # speaking, or with words that are not yet recognised
+    frame_is_far: bool
+    utterance_is_far: bool
+
+
+class TurnPolicy:
+    def __init__(
+        self, config: PolicyConfig, patience: float, steers: bool, has_patient_head: bool
+    ) -> None:
+        """One that `steers` nothing leaves a Moshi-shaped model to take its own turns."""
+        self.config, self.patience, self.steers = config, patience, steers
+        self.takes_floor = self.yields = True  # unless a server's client keeps these to itself
+        self._has_patient_head = has_patient_head
+        self._turn = LongTurn(config.long_turn_s, config.backchannel_after_s)
+
+    def status(self, action: Action, of_reply: Status, settings: TurnSettings) -> Status:
+        """What the model is told about the turn."""
+        is_plain = settings.listening == "normal" and not settings.name
+        return self._turn.status(action, of_reply, settings.backchannels and is_plain)
+
+    def hears_speech(self, prediction: Prediction) -> bool:
+        return prediction.user_speech > self.config.thresholds.user_speech
+
+    def decide(self, observation: Observation, prediction: Prediction, state: TurnState) -> Command:
+        thresholds = self.config.thresholds
+        self._turn.add(self.hears_speech(prediction), observation.action)
+        has_floor = state.action == Action.SPEAK
+        if has_floor and (not state.has_more_to_say or self._yields(prediction, state)):
+            return Command.YIELD
+        if observation.words:
+            delegates = prediction.delegate > thresholds.delegate
+            return Command.DELEGATE if delegates else Command.RESPOND
+        if has_floor or not self._may_start(state):
+            return Command.GO_ON
+        if self._starts(prediction, state):
+            return Command.START
+        is_due = state.action == Action.SILENCE and observation.status == Status.UNACKNOWLEDGED_TURN
+        if is_due and prediction.backchannel > thresholds.backchannel:
+            return Command.BACKCHANNEL
+        return Command.GO_ON
+
+    def _yields(self, prediction: Prediction, state: TurnState) -> bool:
+        may_yield = self.steers and self.yields and not state.insists and not state.frame_is_far
+        return may_yield and prediction.speak <= 1 - self.config.thresholds.stop
+
+    def _may_start(self, state: TurnState) -> bool:
+        if not (self.steers and self.takes_floor) or state.settings.listening == "hold":
+            return False
+        if state.owed == Owed.THE_FLOOR:
+            return False
+        is_owed = state.has_user_words or state.was_interrupted or state.owed == Owed.A_NOD
+        if state.settings.name:
+            return is_owed and not state.user_is_busy
+        if state.was_interrupted and state.user_is_busy:
+            return not state.utterance_is_far or state.has_user_words
+        return is_owed or not (state.owed == Owed.NOTHING or state.utterance_is_far)
+
+    def _starts(self, prediction: Prediction, state: TurnState) -> bool:
+        thresholds, settings = self.config.thresholds, state.settings
+        if settings.listening == "patient" and (state.user_is_busy or not state.is_invited):
+            patience = self.patience if self._has_patient_head else 1  # the most that it can do
+            return prediction.speak_if_patient > thresholds.start_at(patience)
+        patience = self.patience - self.config.group_patience_drop * bool(settings.name)
+        return prediction.speak > thresholds.start_at(patience)

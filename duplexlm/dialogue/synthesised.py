@@ -1,0 +1,221 @@
+"""The dialogue of `mini`, whose replies are rendered clause by clause by a voice."""
+
+import random
+from collections import deque
+from typing import get_args
+
+from sentencepiece import SentencePieceProcessor
+
+from duplexlm._clock import ticks
+from duplexlm._language import translated
+from duplexlm.dialogue.dialogue import Dialogue
+from duplexlm.dialogue.phrase import Phrase, Sound
+from duplexlm.dialogue.reply import Clause, Reply
+from duplexlm.dialogue.requests import Request, Requests
+from duplexlm.jobs import Draft, Job, Render, Result
+from duplexlm.model.drafts import Move, StockKind, stock_prompt
+from duplexlm.model.lm import Action, Status
+from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.words import Context, word_features
+
+_REMEMBERED = 3  # phrases of each kind, which it tries not to say again
+_NOTHING_TO_REPEAT = "I have not said anything yet."
+
+
+class _PreparedPhrases:
+    """The model's phrases that must sound at once, and so are worded and rendered beforehand."""
+
+    def __init__(self, seeds: random.Random, voice_seed: int) -> None:
+        self._seeds, self._voice_seed = seeds, voice_seed
+        self._phrases: dict[StockKind, Phrase] = {}
+        self._lately = {kind: deque[str](maxlen=_REMEMBERED) for kind in get_args(StockKind)}
+        self.refill()
+
+    @property
+    def phrases(self) -> list[Phrase]:
+        return list(self._phrases.values())
+
+    def refill(self, *kinds: StockKind) -> None:
+        for kind in kinds or get_args(StockKind):
+            if kind not in self._phrases:
+                seed, lately = self._seeds.getrandbits(32), tuple(self._lately[kind])
+                draft = Draft(*stock_prompt(kind), seed, lately)
+                self._phrases[kind] = Phrase(draft, self._voice_seed, "model")
+                self._phrases[kind].request()
+
+    def take(self, kind: StockKind) -> Phrase | None:
+        if kind not in self._phrases or not self._phrases[kind].rendered:
+            return None
+        phrase = self._phrases.pop(kind)
+        self._lately[kind].append(" ".join(phrase.words_to_come))
+        return None if phrase.finished else phrase
+
+
+class SynthesisedDialogue(Dialogue):
+    def __init__(
+        self,
+        requests: Requests,
+        config: PolicyConfig,
+        tokenizer: SentencePieceProcessor,
+        seed: int,
+        streams: bool,
+    ) -> None:
+        super().__init__(requests, config)
+        self._tokenizer, self._seeds = tokenizer, random.Random(seed)
+        self._voice_seed, self._streams = self._seeds.getrandbits(32), streams
+        self._prepared = _PreparedPhrases(self._seeds, self._voice_seed)
+        self._interjection: Phrase | None = None
+        self._reply = self._new_reply()
+        self._last_said: Reply | None = None  # for "say that again"
+        self._set_aside: Reply | None = None  # for "go on"
+        self._has_led_in = False
+        self._silent = 0
+
+    @property
+    def upcoming(self) -> Sound:
+        if self._interjection:
+            return self._interjection.upcoming
+        return (
+            self._reply.phrases[0].upcoming if self.is_replying and self._reply.ready else Sound()
+        )
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*(phrase.job for phrase in self._phrases if phrase.requested), *super().jobs]
+
+    def say(self, text: str) -> None:
+        super().say(text)
+        self._say_orders()
+
+    def backchannel(self) -> None:
+        self._interjection = self._prepared.take("backchannel")
+        if self._interjection:
+            self.action = Action.BACKCHANNEL
+
+    def yield_floor(self) -> Sound | None:
+        self._silent = 0
+        return super().yield_floor()
+
+    def respond(self, move: Move, delegate: bool) -> Sound | None:
+        fading = super().respond(move, delegate)
+        self._say_orders()
+        return fading
+
+    def receive(self, job: Render, result: Result) -> None:
+        for phrase in self._phrases:
+            if phrase.job is job:
+                phrase.set_speech(result.speech, self._tokenizer)
+        self.advance()
+
+    def advance(self) -> None:
+        self._reply.advance()
+
+    def hurry(self) -> None:
+        self._reply.hurry(self._interjection.frames_left if self._interjection else 0)
+
+    def play(self, user_has_more: bool = False) -> Sound:
+        reply = self._reply
+        held = self._holds_answer(user_has_more and reply.answer_is_next)
+        if not self._interjection:
+            if not self.has_floor:
+                self.action, self._silent = Action.SILENCE, 0
+                self._prepared.refill()  # Not sooner, or it would hold up the reply.
+                return Sound()
+            if reply.ready and not held and not self._due:
+                sound, words = reply.play()
+                self.history.add("assistant", words)
+                self._silent, self._has_led_in, self._last_said = 0, True, reply
+                return sound
+            self._interjection = self._something_to_fill_the_wait(at_once=held)
+        if not self._interjection:
+            self._silent += 1
+            return Sound()
+        sound, _ = self._interjection.play()
+        self._interjection = None if self._interjection.finished else self._interjection
+        self._silent = 0
+        return sound
+
+    @property
+    def _phrases(self) -> list[Phrase]:
+        aside = self._set_aside.phrases if self._set_aside else []
+        return [*self._reply.phrases, *self._prepared.phrases, *aside]
+
+    @property
+    def _has_reply(self) -> bool:
+        return not self._reply.finished
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self._interjection) or self._has_reply
+
+    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None:
+        # "Thanks" or "hello?" before an answer has begun is more of the turn that was delegated.
+        waiting = self._reply.request and not self._reply.finished
+        adds_to_request = move == Move.REPLY and waiting and not self._reply.answer_has_begun
+        if delegate or adds_to_request or (move == Move.RESUME and not self._set_aside):
+            self._replace_reply(self.requests.ask())
+            self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
+        elif move == Move.RESUME and self._set_aside:
+            self._reply, self._set_aside = self._set_aside, None
+        elif move == Move.REPEAT and (again := self._reply if waiting else self._last_said):
+            self._put_aside()
+            self._reply, self._set_aside = again, None
+            again.rewind()
+        else:
+            self._put_aside()
+            if move == Move.REPEAT:
+                self._reply.add([Clause(translated(_NOTHING_TO_REPEAT, self.language), "model")])
+            elif move == Move.REPLY:
+                draft = Draft(
+                    Status.DRAFT_REPLY, word_features(turn, context), self._seeds.getrandbits(32)
+                )
+                self._reply.add([Clause(draft, "model")])
+        self._reply.advance()
+
+    def _new_reply(self, request: Request | None = None) -> Reply:
+        return Reply(self._voice_seed, self._streams, request)
+
+    def _replace_reply(self, request: Request) -> None:
+        self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None
+        self._has_led_in, self._held = False, 0
+
+    def _put_aside(self) -> None:
+        if not self._reply.finished:
+            self._set_aside = self._reply
+        self._reply = self._new_reply()
+
+    def _begin_turn(self, resumes: bool) -> None:
+        """An opener sounds at once, unless it is only going on after a stop for nothing."""
+        if not resumes and not self._interjection:
+            self._interjection = self._prepared.take("opener")
+
+    def _say_orders(self) -> None:
+        if clauses := self._take_orders():
+            if self._reply.finished:
+                self._reply = self._new_reply()
+            self._reply.add(Clause(text, "say") for text in clauses)
+            self._reply.advance()
+            self.action = Action.SPEAK
+
+    def _fade(self) -> Sound:
+        if self.is_replying:
+            self.interruption = self._reply.interruption
+        interjection, self._interjection = self._interjection, None
+        if interjection:
+            return interjection.interrupt()
+        return self._reply.interrupt() if self.is_replying else Sound()
+
+    def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
+        if self.requests.tools_are_running and not self.talks_during_tools:
+            return None
+        reply = self._reply
+        awaits_answer = self.is_replying and reply.request is not None
+        if awaits_answer and not self._has_led_in and (not reply.has_words or at_once):
+            self._has_led_in = True
+            return self._prepared.take("lead-in")
+        is_due = self._silent >= ticks(self._config.filler_after_s) or (at_once and reply.ready)
+        if is_due and (awaits_answer or self._due) and not self._stays_silent:
+            filler = self._prepared.take("filler")
+            self._prepared.refill("filler")
+            return filler
+        return None

@@ -1,0 +1,228 @@
+"""Put a model together from its checkpoint, its backend and its worker."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from sentencepiece import SentencePieceProcessor
+
+from duplexlm import _defaults
+from duplexlm._clock import Audio
+from duplexlm._device import choose_device
+from duplexlm._errors import DuplexError
+from duplexlm._language import default_llm, llm_lacks, name_of
+from duplexlm.addressee.files import has_attention
+from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
+from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.dialogue.dialogue import Dialogue
+from duplexlm.dialogue.event import Event
+from duplexlm.dialogue.policy import TurnPolicy
+from duplexlm.dialogue.prompted import PromptedDialogue
+from duplexlm.dialogue.requests import Requests
+from duplexlm.dialogue.session import Session, tick
+from duplexlm.dialogue.settings import TurnSettings
+from duplexlm.dialogue.synthesised import SynthesisedDialogue
+from duplexlm.jobs import Setup
+from duplexlm.llm.providers import AnswerFunction
+from duplexlm.llm.router import JobRouter, Services, is_embedded
+from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
+from duplexlm.model.policy_config import PolicyConfig, read_policy
+from duplexlm.model.source import Source, find, state_terms
+from duplexlm.runtime.backend import Backend
+from duplexlm.runtime.mini import MiniBackend, MiniSpec
+from duplexlm.tts.native.voice import resolve_voice, spoken_language
+from duplexlm.worker.mailbox import Mailbox
+from duplexlm.worker.process import WorkerProcess
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """The arguments of `load`."""
+
+    model: str
+    voice: str
+    asr: str
+    llm: str | AnswerFunction
+    llm_model: str | None
+    mcp: Sequence[str]
+    device: str
+    precision: str
+    floor: str | None
+    temperature: float | None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Everything that a model's conversations share."""
+
+    listener: Checkpoint  # which is not always the model that speaks
+    backend: Backend
+    services: Services
+    policy: PolicyConfig
+    off_axis: OffAxisDetector | None
+    steers: bool = True
+    moshi_tokenizer: SentencePieceProcessor | None = None
+
+    def new_session(
+        self,
+        settings: TurnSettings,
+        patience: float,
+        tools: Sequence[Callable[..., object]],
+        seed: int,
+        live: bool,
+        llm_delay: float | None,
+    ) -> Session:
+        config, listener, services = self.policy, self.listener, self.services
+        router = JobRouter(services, tools)
+        requests = Requests(router.schemas, services.language)
+        dialogue: Dialogue
+        if self.moshi_tokenizer:
+            router.takes_guesses &= services.has_llm
+            dialogue = PromptedDialogue(
+                requests, config, self.moshi_tokenizer, self.steers, services.has_llm
+            )
+        else:
+            streams = self.backend.speaks
+            dialogue = SynthesisedDialogue(requests, config, listener.tokenizer, seed, streams)
+        policy = TurnPolicy(config, patience, self.steers, listener.lm.config.patient_head)
+        off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None
+        mailbox = Mailbox(router.submit, live, llm_delay)
+        return Session(listener, policy, dialogue, off_axis, router, mailbox, settings)
+
+    def tick(self, frames: Mapping[Session, Audio]) -> dict[Session, tuple[Audio, Event]]:
+        return tick(self.backend, frames)
+
+
+def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
+    device, source = choose_device(options.device), find(options.model)
+    if source.folder is None:
+        state_terms(source)
+    language = source.config.language
+    if source.config.is_moshi:
+        return _assemble_moshi(worker, options, source, device)
+    if options.floor or options.temperature:
+        raise DuplexError(
+            f"{options.model}: takes its own turns, and samples nothing. "
+            "Leave out --floor and --temperature."
+        )
+    folder = locate(options.model)
+    checkpoint, voice = _listener(options.model, folder), resolve_voice(options.voice, folder)
+    if (spoken := spoken_language(voice, folder)) and spoken != language:
+        _log.warning(
+            "The voice speaks %s and lacks %s. Give --voice a Piper voice that has it.",
+            name_of(spoken),
+            name_of(language),
+        )
+    spec = MiniSpec(
+        checkpoint=folder,
+        own_voice=voice == "native",
+        device=device,
+        fast=options.precision != "exact",
+    )
+    attention = folder if has_attention(folder) else None
+    off_axis = load_off_axis_detector(attention) if attention else None
+    policy = read_policy(folder, checkpoint.lm.config.thresholds)
+    # First exports come before the background loads, so that their memory does not add up.
+    exported = spec.export()
+    with _services(worker, options, folder, attention, voice, language, device) as services:
+        backend = MiniBackend(spec, exported, checkpoint.lm)
+        return Pipeline(checkpoint, backend, services, policy, off_axis)
+
+
+def _assemble_moshi(
+    worker: WorkerProcess, options: LoadOptions, source: Source, device: torch.device
+) -> Pipeline:
+    from duplexlm.runtime.large import load_backend, room_for
+
+    config, voice = source.config, None if options.voice in ("auto", "native") else options.voice
+    if voice and not config.takes_prompts:
+        raise DuplexError(
+            f"{options.model}: has its own voice only. Leave out --voice, or use personaplex."
+        )
+    is_steered = bool(options.floor) or config.side_heads
+    if not is_steered:
+        if options.llm not in ("auto", "none", "story") or options.mcp:
+            _log.warning(
+                "%s has no DELEGATE head, so it asks no LLM. --floor mini gives it one.",
+                options.model,
+            )
+        options = replace(options, llm="none", llm_model=None, mcp=())
+    # Where nothing steers, `mini` still tells the recogniser when the user speaks.
+    folder = (
+        locate(options.floor or _defaults.MODEL) if options.floor or not config.side_heads else None
+    )
+    listener = _listener(options.floor or _defaults.MODEL, folder) if folder else None
+    if listener and options.floor and listener.lm.config.language != config.language:
+        _log.warning(
+            "%s reads words in another language, so it will delegate nearly all.", options.floor
+        )
+    attention = folder if options.floor and folder and has_attention(folder) else None
+    off_axis = load_off_axis_detector(attention) if attention else None
+    room_for(source, device, options.precision)
+    spec = MiniSpec(
+        checkpoint=folder or Path(),
+        own_voice=False,
+        device=device,
+        fast=options.precision != "exact",
+    )
+    exported = bool(listener) and spec.export()
+    with _services(worker, options, None, attention, "", config.language, device) as services:
+        mini = MiniBackend(spec, exported, listener.lm) if listener else None
+        services.worker.wait_until_loaded()  # Its models take their memory first.
+        backend, own = load_backend(
+            source, device, options.precision, options.temperature, voice, mini
+        )
+        listener = listener or own
+        policy = read_policy(folder or source.folder, listener.lm.config.thresholds)
+        return Pipeline(
+            listener, backend, services, policy, off_axis, is_steered, backend.tokenizer
+        )
+
+
+def _listener(name: str, folder: Path) -> Checkpoint:
+    if not find(folder.resolve()).config.duplex_heads:
+        raise DuplexError(f"{name}: has no action head, so it cannot take turns. Use `mini`.")
+    return load_checkpoint(folder, no_code_vectors)  # The backend reads the audio.
+
+
+@contextmanager
+def _services(
+    worker: WorkerProcess,
+    options: LoadOptions,
+    checkpoint: Path | None,
+    attention: Path | None,
+    voice: str,
+    language: str,
+    device: torch.device,
+) -> Iterator[Services]:
+    """The background loads while the block runs. If either fails, it is closed."""
+    llm = default_llm(language) if options.llm == "auto" else options.llm
+    if isinstance(llm, str) and llm_lacks(llm, language):
+        _log.warning("%s lacks %s. Give --llm one that has it.", llm, name_of(language))
+    if options.asr.endswith(".en") and language != "en":
+        _log.warning(
+            "%s lacks %s. Give --asr a Whisper without `.en`.", options.asr, name_of(language)
+        )
+    setup = Setup(
+        checkpoint=checkpoint,
+        attention=attention,
+        voice=voice,
+        asr=options.asr,
+        llm=str(llm) if is_embedded(llm) else None,
+        language=language,
+        device=str(device),
+        fast=options.precision != "exact",
+    )
+    worker.load(setup)
+    services = Services(worker, llm, options.llm_model, options.mcp, language)
+    try:
+        yield services
+        services.worker.wait_until_loaded()
+    except BaseException:
+        services.close()
+        raise
