@@ -1,8 +1,7 @@
 """What the worker process runs: recognition, the voice, and any embedded LLM."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,9 +15,7 @@ from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.jobs import Ask, Classify, Draft, Job, Prime, Render, Result, Setup, Transcribe
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
-from duplexlm.tts.native.phrasing import Phraser
-from duplexlm.tts.native.voice import load_planner
-from duplexlm.tts.speech import Planned, Speech
+from duplexlm.tts.voices import open_voice
 from duplexlm.worker.loop import serve
 
 _REMEMBERED_CLAUSES = 48
@@ -33,9 +30,8 @@ class Background:
         if setup.checkpoint:
             self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
             # Openers and lead-ins come round again and again.
-            self._render = lru_cache(_REMEMBERED_CLAUSES)(
-                _voice(setup.voice, setup.checkpoint, threads)
-            )
+            voice = open_voice(setup.voice, setup.checkpoint, threads)
+            self._render = lru_cache(_REMEMBERED_CLAUSES)(voice.render)
             self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
             self._render("Ready in 1 second.")
         self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
@@ -51,8 +47,7 @@ class Background:
     def run(self, job: Job) -> Iterator[Result]:
         if isinstance(job, Render):
             text = job.text if isinstance(job.text, str) else self._worded(job.text)
-            around = (job.before, job.after) if job.before or job.after else ()
-            yield Result(speech=self._render(text, job.seed, *around))
+            yield Result(speech=self._render(text, job.seed, job.before, job.after))
         elif isinstance(job, Transcribe):
             text = self._whisper.transcribe(job.audio, name=job.name.text if job.name else None)
             yield Result(text=text, sentences=self._classify(text, job.name))
@@ -72,14 +67,6 @@ class Background:
             if text not in job.unlike:
                 break
         return text
-
-
-def _voice(voice: str, checkpoint: Path, threads: int) -> Callable[..., Speech | Planned]:
-    if voice == "native":
-        return Phraser(load_planner(checkpoint)).render
-    from duplexlm.tts.piper import Piper  # It brings ONNX Runtime along.
-
-    return Piper(voice, threads).render
 
 
 def main() -> None:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from duplexlm._clock import Audio
 from duplexlm.addressee.sentence import Name, Sentence
-from duplexlm.tts.gaps import NO_PAUSE, gap_after
-from duplexlm.tts.speech import Planned, Speech
+from duplexlm.tts.speech import NO_PAUSE, Planned, Speech, gap_after
 
 if TYPE_CHECKING:  # The worker is launched before PyTorch is imported.
     from duplexlm.model.lm import Status

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
-from duplexlm.addressee.files import not_whole, read_part
+from duplexlm.addressee.files import STORED, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
 from duplexlm.model.config import Thresholds
@@ -106,10 +106,8 @@ def load_classifier(folder: Path) -> SentenceClassifier:
     parts = load_pretrained(encoder, torch.device("cpu"), AutoModel, AutoTokenizer)
     classifier = SentenceClassifier(*parts)
     classifier.config = read_policy(folder, Thresholds())
-    try:
+    with STORED.checking(folder):
         classifier.adapt(weights)
-    except (KeyError, RuntimeError) as error:
-        raise not_whole(folder, error) from error
     classifier.classify("Ready.")  # The first call is slow.
     return classifier
 

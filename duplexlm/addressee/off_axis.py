@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
-from duplexlm.addressee.files import not_whole, read_part
+from duplexlm.addressee.files import STORED, read_part
 from duplexlm.model.policy_config import PolicyConfig
 
 _WINDOW, _BANDS, _WIDTH = 480, 32, 64
@@ -89,8 +89,6 @@ class OffAxisTracker:
 
 def load_off_axis_detector(folder: Path) -> OffAxisDetector:
     detector, (_, weights) = OffAxisDetector(), read_part(folder, "bearing")
-    try:
+    with STORED.checking(folder):
         detector.load_state_dict(weights)
-    except RuntimeError as error:
-        raise not_whole(folder, error) from error
     return detector.requires_grad_(False).eval()

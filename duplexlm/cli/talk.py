@@ -14,8 +14,8 @@ from rich.text import Text
 
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio, ticks
+from duplexlm._recorder import Recorder
 from duplexlm.cli.loading import load_model, open_conversation
-from duplexlm.cli.recorder import Recorder
 from duplexlm.cli.sound_card import Microphone, Speaker, device_list
 from duplexlm.cli.terminal import Transcript, console, errors
 from duplexlm.dialogue.event import Event

@@ -32,6 +32,18 @@ class History:
             self._recall.add(text)
             self.make_room(_WINDOW_WORDS)
 
+    def rewrite(self, messages: Sequence[Message]) -> None:
+        """Replace all that was said. Tools' results stay the same objects, to be filled in."""
+        self.messages, self._start, self._recall = [], 0, Recall()
+        for message in messages:
+            if "tool_calls" in message and self.latest_reply:
+                self.add("assistant", message["content"])
+                self.messages[-1] |= {k: v for k, v in message.items() if k != "content"}
+            elif message["role"] == "tool" or "tool_calls" in message:
+                self.messages.append(message)
+            else:
+                self.add(message["role"], message["content"])
+
     def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
         """Halving the window now and then lets the LLM reuse its cache on the turns in between.
 

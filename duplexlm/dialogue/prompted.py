@@ -19,7 +19,7 @@ from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context
 from duplexlm.runtime.generator import Cue
-from duplexlm.tts.gaps import NO_PAUSE, gap_after
+from duplexlm.tts.speech import NO_PAUSE, gap_after
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from duplexlm.dialogue.event import Note, Source
 from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.requests import Request
 from duplexlm.jobs import Draft, Render
-from duplexlm.tts.gaps import COMMA, NO_PAUSE, gap_after
+from duplexlm.tts.speech import COMMA, NO_PAUSE, gap_after
 
 _RENDER_AHEAD = 3
 _RUNNING_OUT = 6  # frames: enough to plan the next words, even behind a recognition

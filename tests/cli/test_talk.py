@@ -13,8 +13,8 @@ import pytest
 import soundfile
 
 from duplexlm import DuplexError
+from duplexlm._recorder import Recorder
 from duplexlm.cli.plan import SAMPLE
-from duplexlm.cli.recorder import Recorder
 from tests.llm_server import ANSWER
 from tools.virtual_audio import read_until, virtual_audio
 
