@@ -73,6 +73,6 @@ def test_a_bad_policy_file_is_named(tmp_path, content, message):
 def test_the_docs_give_the_numbers_that_mini_has():
     page = (Path(__file__).parents[2] / "docs/policy.md").read_text()
     documented = {k: float(v) for k, v in re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", page, re.M)}
-    thresholds = json.loads((locate("mini") / "config.json").read_text())["thresholds"]
+    thresholds = json.loads((locate("mini") / "config.json").read_text())["model"]["thresholds"]
     numbers = asdict(read_policy(locate("mini"), Thresholds(**thresholds)))
     assert documented == numbers.pop("thresholds") | numbers
