@@ -1,22 +1,21 @@
 """A native voice, and its two files in a checkpoint: voice.json and voice.safetensors."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import nn
 
-from duplexlm._errors import DuplexError, gist
-from duplexlm._files import atomic, copy_file
+from duplexlm._errors import DuplexError
+from duplexlm._files import copy_file
 from duplexlm.codec.weights import load_quantizer
+from duplexlm.model.stored import StoredFormat
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.native.depth import Depth
 from duplexlm.tts.native.planner import Planner
 
-FORMAT_VERSION = 1
 FILES = CONFIG_FILE, WEIGHTS_FILE = "voice.json", "voice.safetensors"
+_FAULT = "its voice is not whole ({}). Copy both of its files again, or use --voice piper."
+_STORED = StoredFormat(CONFIG_FILE, WEIGHTS_FILE, 1, _FAULT)
 
 
 class VoiceModel(nn.Module):
@@ -25,14 +24,8 @@ class VoiceModel(nn.Module):
         self.config, self.planner, self.depth = config, Planner(config), Depth(config)
 
     def save(self, folder: Path) -> None:
-        config = {"format_version": FORMAT_VERSION, "voice": asdict(self.config)}
-        files = {
-            WEIGHTS_FILE: save({k: v.cpu().half() for k, v in self.state_dict().items()}),
-            CONFIG_FILE: (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode(),
-        }
-        for name, content in files.items():
-            with atomic(folder / name) as partial:
-                partial.write_bytes(content)
+        weights = {name: weight.half() for name, weight in self.state_dict().items()}
+        _STORED.write(folder, {"voice": asdict(self.config)}, weights)
 
 
 def has_voice(folder: Path) -> bool:
@@ -56,7 +49,7 @@ def resolve_voice(voice: str, folder: Path) -> str:
 def spoken_language(voice: str, folder: Path) -> str | None:
     """Of a resolved voice. A file of the user's is taken on trust."""
     if voice == "native":
-        return str(json.loads((folder / CONFIG_FILE).read_bytes())["voice"].get("language", "en"))
+        return str(_STORED.read_config(folder)["voice"].get("language", "en"))
     return "en" if voice == "piper" else None
 
 
@@ -74,21 +67,7 @@ def read_voice(folder: Path) -> VoiceModel:
     """Without Mimi's codebooks, which the planner does not need."""
     if not has_voice(folder):
         raise DuplexError(f"{folder}: this model has no voice of its own. Use --voice piper.")
-    try:
-        saved = json.loads((folder / CONFIG_FILE).read_bytes())
-        if saved["format_version"] > FORMAT_VERSION:
-            raise DuplexError(
-                f"{folder}: its voice is in format {saved['format_version']}, but this duplexlm "
-                f"reads up to {FORMAT_VERSION}. Upgrade duplexlm."
-            )
-        voice = VoiceModel(VoiceConfig(**saved["voice"]))
-        voice.load_state_dict(load_file(folder / WEIGHTS_FILE))
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise DuplexError(
-            f"{folder}: its voice is not whole ({gist(error)}). Copy {CONFIG_FILE} and "
-            f"{WEIGHTS_FILE} again from where it was trained, or use --voice piper."
-        ) from error
+    with _STORED.checking(folder):
+        voice = VoiceModel(VoiceConfig(**_STORED.read_config(folder)["voice"]))
+        voice.load_state_dict(_STORED.read_weights(folder))
     return voice.requires_grad_(False).eval()
-
-
-Voice = VoiceModel
