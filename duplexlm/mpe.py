@@ -16,16 +16,16 @@ __all__ = ["factory"]
 def factory(config: Mapping[str, Any] | None = None) -> Callable[[], "_Scenario"]:
     """`config` holds any arguments of `duplexlm.load` and of `Model.conversation`."""
     config = config or {}
-    loading, manner = (
+    loading, options = (
         {name: config[name] for name in inspect.signature(function).parameters if name in config}
         for function in (duplexlm.load, duplexlm.Model.conversation)
     )
-    if unknown := config.keys() - loading.keys() - manner.keys():
+    if unknown := config.keys() - loading.keys() - options.keys():
         raise duplexlm.DuplexError(
             f"{min(unknown)}: is no argument of `load` or `Model.conversation`. Correct the config."
         )
     model = duplexlm.load(**loading)
-    return lambda: _Scenario(model.conversation(**manner))
+    return lambda: _Scenario(model.conversation(**options))
 
 
 class _Scenario:

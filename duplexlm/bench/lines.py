@@ -19,7 +19,7 @@ _LOOP_S = 60
 _WINDOW = 480
 
 
-class Line:
+class ChannelSimulator:
     def __init__(self, name: str, speech_db: float, scene_id: str) -> None:
         self._name = name
         rng = np.random.default_rng(zlib.crc32(scene_id.encode(errors="replace")))

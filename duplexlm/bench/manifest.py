@@ -1,20 +1,30 @@
-"""Read a manifest of scenes. docs/bench.md gives the format."""
+"""Read scenes from a manifest, or cut them from a stereo call. docs/bench.md has both formats."""
 
 import dataclasses
 import json
 import math
 from collections import Counter
-from itertools import pairwise
+from dataclasses import replace
+from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any, get_args
 
+from duplexlm._audio import read_excerpt
+from duplexlm._clock import SAMPLE_RATE
 from duplexlm._errors import DuplexError, gist
-from duplexlm.bench.scene import Kind, Origin, Scene, Split, Step
+from duplexlm.bench.scene import LONGEST_CLIP_S, Kind, Origin, Scene, Split, Step, compose
+from duplexlm.train.activity import join, own_speech
+from duplexlm.train.corpus import LONGEST_S
+from duplexlm.train.floor import find_floor
+from duplexlm.train.transcripts import AGENT, USER, read_transcript, transcript_path
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("scenes") / "manifest.json"
 _MOST_STEPS = 50
 _RANGES = {"start": (0, math.inf), "end": (0, math.inf), "after": (0, 20), "level_db": (-60, 30)}
+_LONGEST_PAUSE_S = 5.5
+_ANSWERED_WITHIN_S = 5
+_MARGIN_S = 0.3
 
 
 def read_manifest(path: Path) -> list[Scene]:
@@ -57,7 +67,7 @@ def _scene(fields: dict[str, Any], folder: Path) -> Scene:
     if not (isinstance(fields["id"], str) and isinstance(fields["set"], str)):
         raise ValueError("`id` and `set` must be strings")
     steps = [_step(step, folder) for step in fields["steps"]]
-    scene = dataclasses.replace(Scene(**fields), steps=steps)
+    scene = replace(Scene(**fields), steps=steps)
     _check_choice("split", scene.split, Split)
     if not scene.steps or scene.steps[0].kind != "turn" or len(scene.steps) > _MOST_STEPS:
         raise ValueError(f"it must begin with a turn, and have {_MOST_STEPS} steps at most")
@@ -100,3 +110,65 @@ def _check_keys(fields: object, kind: type[Scene | Step]) -> None:
 def _check_choice(name: str, value: object, choices: Any) -> None:
     if value not in get_args(choices):
         raise ValueError(f"`{name}` must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def scenes_of_call(path: Path, name: str, agent_channel: int) -> list[Scene]:
+    """Only times are needed, so any language will do."""
+    channels = read_excerpt(path, 0, None, LONGEST_S)
+    if channels.shape[1] != 2:
+        raise DuplexError(
+            f"{path}: has {channels.shape[1]} channel(s). A call needs two, one for each side; "
+            "list single clips in a manifest instead."
+        )
+    agent, user = channels[:, agent_channel], channels[:, 1 - agent_channel]
+    transcript = transcript_path(path)
+    words = read_transcript(transcript, agent_channel).words if transcript else []
+    agent_speech, user_speech = (
+        join([(w.start, w.end) for w in words if w.speaker == who and w.end > w.start], 0.15)
+        or own_speech(own, other)
+        for who, own, other in ((AGENT, agent, user), (USER, user, agent))
+    )
+    floor, seconds = find_floor(agent_speech, user_speech), len(user) / SAMPLE_RATE
+
+    def step(kind: Kind, start: float, end: float) -> Step:
+        inside = [(a, b) for a, b in user_speech if start <= a and b <= end]
+        earliest = max((b for _, b in user_speech if b <= start), default=0)
+        latest = min((a for a, _ in user_speech if a >= end), default=seconds)
+        begin = max(earliest, start - _MARGIN_S)
+        return Step(
+            kind=kind,
+            audio=path,
+            channel=1 - agent_channel,
+            start=begin,
+            end=min(latest, end + _MARGIN_S, seconds),
+            speech=[(a - begin, b - begin) for a, b in inside],
+            speaker=name,
+        )
+
+    turns = []
+    for start, end in floor.user_turns:
+        # Only an answer shows that a turn was over, and nobody keeps the floor for ever in silence.
+        inside = [(a, b) for a, b in user_speech if start <= a <= b <= end]
+        start = join(inside, _LONGEST_PAUSE_S)[-1][0]
+        answered = any(-0.5 < a - end < _ANSWERED_WITHIN_S for a, _ in floor.agent_turns)
+        if answered and end - start < LONGEST_CLIP_S - 1:
+            turns.append(step("turn", start, end))
+    if not turns:
+        raise DuplexError(
+            f"{path}: has no turn of the user's that the agent answered. Check that each side has "
+            "a channel to itself, and --agent-channel."
+        )
+    backchannels = [step("backchannel", *span) for span in floor.user_backchannels]
+    return compose(name, "calls", turns, cycle(_overlaps(backchannels)))
+
+
+def _overlaps(backchannels: list[Step]) -> list[list[Step]]:
+    """The caller's own backchannels, between controls and the shipped noises."""
+    noises = [
+        step for scene in read_manifest(SHIPPED) for step in scene.steps if step.kind == "noise"
+    ]
+    others = cycle(
+        s for noise in noises for s in (Step(kind="control"), replace(noise, speaker=None))
+    )
+    own = [[backchannel] for backchannel in backchannels] or [[]] * len(noises)
+    return [[*first, other] for first, other in zip(own * 2, others, strict=False)]

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,7 +19,8 @@ from websockets.sync.client import ClientConnection, connect
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
 from duplexlm._errors import DuplexError, gist
 from duplexlm._wire import Format, OpusReader, OpusWriter
-from duplexlm.bench.system import STOP_S, Listener, System, audible_spans
+from duplexlm.bench.system import NO_EVENT, STOP_S, Stepper, System, audible_spans
+from duplexlm.dialogue.event import Event
 from duplexlm.llm.story import STORY
 
 _CHUNK = samples(0.02)
@@ -50,7 +52,7 @@ def remote(address: str, llm_delay: float) -> System:
 
 
 @contextmanager
-def _call(url: str, name: str, kind: type["_Client"], llm_delay: float) -> Iterator[Listener]:
+def _call(url: str, name: str, kind: type["_WsClient"], llm_delay: float) -> Iterator[Stepper]:
     token = os.environ.get("DUPLEXLM_TOKEN", "").strip()
     headers = {"X-Duplexlm-Events": "1"} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
@@ -64,20 +66,20 @@ def _call(url: str, name: str, kind: type["_Client"], llm_delay: float) -> Itera
         ) from error
 
 
-class _Client:
+class _WsClient:
     is_continuous = True  # The server sends its silences too.
 
     def __init__(self, socket: ClientConnection, llm_delay: float) -> None:
         self._socket, self._llm_delay = socket, llm_delay
         self._queued, self._sent, self._quiet = np.zeros(0, np.float32), 0, samples(STOP_S)
-        self._is_ready = self._is_backchannel = False
+        self._is_ready, self._event = False, NO_EVENT
         self._greet()
         deadline = time.monotonic() + _OPENING_S
         while not self._is_ready:
             self._receive(socket.recv(max(0, deadline - time.monotonic())))
         self._began = time.monotonic()
 
-    def listen(self, heard: Audio) -> tuple[Audio, bool]:
+    def listen(self, heard: Audio) -> tuple[Audio, Event]:
         """A chunk can be sent once it has been spoken. What has come by then is played next."""
         self._sent += len(heard)
         due = self._began + self._sent / SAMPLE_RATE
@@ -87,7 +89,7 @@ class _Client:
             while time.monotonic() < due + _STALL_S:
                 self._receive(self._socket.recv(max(0, due - time.monotonic())))
         self._send_audio(heard)
-        return self._play(len(heard)), self._is_backchannel
+        return self._play(len(heard)), self._event
 
     def _play(self, count: int) -> Audio:
         # As any good player does, it sheds delay that has built up, between replies.
@@ -105,7 +107,7 @@ class _Client:
 
     def _notice(self, event: dict[str, Any]) -> None:
         if event.get("type") == "duplexlm.event":
-            self._is_backchannel = event["action"] == "backchannel"
+            self._event = replace(NO_EVENT, action=event["action"])
 
     def _greet(self) -> None:
         raise NotImplementedError
@@ -117,7 +119,7 @@ class _Client:
         raise NotImplementedError
 
 
-class _Moshi(_Client):
+class _ChatClient(_WsClient):
     def _greet(self) -> None:
         self._reader, self._writer = OpusReader(), OpusWriter()
 
@@ -136,7 +138,7 @@ class _Moshi(_Client):
             raise ValueError(payload)
 
 
-class _OpenAI(_Client):
+class _OpenAIClient(_WsClient):
     append: str
 
     def _send(self, type: str, **fields: object) -> None:
@@ -155,7 +157,7 @@ class _OpenAI(_Client):
         self._notice(event)
 
 
-class _Realtime(_OpenAI):
+class _RealtimeClient(_OpenAIClient):
     is_continuous, append = False, "input_audio_buffer.append"
 
     def _greet(self) -> None:
@@ -175,7 +177,7 @@ class _Realtime(_OpenAI):
             self._queued = self._queued[:0]
 
 
-class _Live(_OpenAI):
+class _LiveClient(_OpenAIClient):
     append = "session.input_audio.append"
 
     def _greet(self) -> None:
@@ -195,4 +197,8 @@ class _Live(_OpenAI):
             self._send("session.commentary.append", content=STORY, delegation_id=id)
 
 
-_PROTOCOLS = {"/api/chat": _Moshi, "/realtime": _Realtime, "/live/sessions": _Live}
+_PROTOCOLS = {
+    "/api/chat": _ChatClient,
+    "/realtime": _RealtimeClient,
+    "/live/sessions": _LiveClient,
+}

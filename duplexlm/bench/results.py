@@ -1,7 +1,6 @@
-"""Figures over trials, with intervals from resampling whole conversations."""
+"""Figures over trials, with intervals from resampling whole conversations, and tables of them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duplexlm.bench.scoring import HIT_WITHIN_S, LONG_TURN_S, Trial
+from duplexlm.bench.scoring import Trial
 
 DRAWS = 2000
 _LEAST_COVERAGE = 0.8
+_FORMATS = {"share": (100, 0, "%"), "seconds": (1000, 0, " ms"), "count": (1, 0, ""),
+            "rate": (100, 1, "%"), "opinion": (1, 2, "")}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure:
-    value: float | None
+    value: float | None = None
     unit: str  # "share", "rate", "seconds", "per minute", "count" or "opinion"
     interval: tuple[float, float] | None = None
     count: int | None = None  # the numerator, where there is one
@@ -37,142 +38,108 @@ class Figure:
     indicative: bool = False  # too many of its trials were void
 
 
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: dict[str, dict[str, Figure]]  # by row, then by system
+
+    @property
+    def systems(self) -> list[str]:
+        return list(next(iter(self.rows.values())))
+
+
 Values = NDArray[np.float64]
 # A statistic of the trials, given how often each draw takes each conversation [draws, C].
 Estimate = tuple[Callable[[Values], Values], Figure]
+Estimator = Callable[[Sequence[Any]], Estimate]  # over outcomes
+Measure = Callable[[Sequence[Any]], Estimate | Figure]  # A plain figure gets no interval.
+Row = tuple[str, Sequence[Outcome], Measure]  # with its label
 
 
-def share(groups: list[list[Trial]], moment: str, good: Callable[[Trial], Any]) -> Estimate:
+def ratio(above: Sequence[float], below: Sequence[float], **fields: Any) -> Estimate:
+    """Of two totals, each given for every conversation."""
+    figure = Figure(**{"unit": "share", "count": sum(above), "of": sum(below)} | fields)
+    return lambda draws: (draws @ np.array(above)) / (draws @ np.array(below)), figure
+
+
+def share(moment: str, good: Callable[[Any], object] = lambda trial: trial.passed) -> Estimator:
     """`good` gives None for a trial that it does not apply to."""
-    tried = [[trial for trial in group if trial.moment == moment] for group in groups]
-    marks = [[m for t in group if not t.void and (m := good(t)) is not None] for group in tried]
-    passed, counted = (np.array([total(group) for group in marks]) for total in (sum, len))
-    voids = [bool(trial.void) for group in tried for trial in group]
-    figure = Figure(
-        value=None,
-        unit="share",
-        count=int(passed.sum()),
-        of=int(counted.sum()),
-        indicative=sum(voids) > (1 - _LEAST_COVERAGE) * len(voids),
-    )
-    return lambda draws: (draws @ passed) / (draws @ counted), figure
+
+    def estimate(outcomes: Sequence[Outcome]) -> Estimate:
+        tried = [[trial for trial in o.trials if trial.moment == moment] for o in outcomes]
+        marks = [[bool(m) for t in ts if not t.void and (m := good(t)) is not None] for ts in tried]
+        voids = [bool(trial.void) for trials in tried for trial in trials]
+        indicative = sum(voids) > (1 - _LEAST_COVERAGE) * len(voids)
+        return ratio(list(map(sum, marks)), list(map(len, marks)), indicative=indicative)
+
+    return estimate
 
 
-def passes(groups: list[list[Trial]], moment: str) -> Estimate:
-    return share(groups, moment, lambda trial: trial.passed)
-
-
-def median_latency(groups: list[list[Trial]], moment: str) -> Estimate:
-    timed = [
-        (trial.latency, index)
-        for index, group in enumerate(groups)
-        for trial in group
-        if trial.moment == moment and trial.latency is not None
-    ]
-    seconds, owners = np.array([t for t, _ in timed]), [index for _, index in timed]
-
-    def medians(draws: Values) -> Values:
-        taken = (np.repeat(seconds, counts) for counts in draws[:, owners].astype(int))
-        return np.array([np.median(values) if len(values) else np.nan for values in taken])
-
-    return medians, Figure(value=None, unit="seconds", of=len(timed))
-
-
-def _backchannel_rate(groups: list[list[Trial]]) -> Estimate:
-    turns = [[(t.start, t.end) for t in group if _is_long_turn(t)] for group in groups]
-    minutes = np.array([sum((b or 0) - (a or 0) for a, b in spans) / 60 for spans in turns])
-    counts = np.array(
-        [
-            sum(
-                (a or 0) < (trial.start or 0) < (b or 0)
-                for a, b in spans
-                for trial in group
-                if trial.moment == "own backchannel"
-            )
-            for spans, group in zip(turns, groups, strict=True)
+def median_latency(moment: str) -> Estimator:
+    def estimate(outcomes: Sequence[Outcome]) -> Estimate:
+        timed = [
+            (trial.latency, index)
+            for index, outcome in enumerate(outcomes)
+            for trial in outcome.trials
+            if trial.moment == moment and trial.latency is not None
         ]
-    )
-    figure = Figure(value=None, unit="per minute", of=sum(map(len, turns)))
-    return lambda draws: (draws @ counts) / (draws @ minutes), figure
+        seconds, owners = np.array([t for t, _ in timed]), [index for _, index in timed]
+
+        def medians(draws: Values) -> Values:
+            taken = (np.repeat(seconds, counts) for counts in draws[:, owners].astype(int))
+            return np.array([np.median(values) if len(values) else np.nan for values in taken])
+
+        return medians, Figure(unit="seconds", of=len(timed))
+
+    return estimate
 
 
-def _is_long_turn(trial: Trial) -> bool:
-    return trial.moment == "end" and (trial.end or 0) - (trial.start or 0) >= LONG_TURN_S
+def weighted(first: Estimator, second: Estimator, weights: tuple[float, float]) -> Estimator:
+    def estimate(outcomes: Sequence[Outcome]) -> Estimate:
+        (f, a), (g, b) = first(outcomes), second(outcomes)
+        figure = Figure(unit="share", of=a.of + b.of, indicative=a.indicative or b.indicative)
+        return lambda draws: weights[0] * f(draws) + weights[1] * g(draws), figure
 
-
-def _combined(first: Estimate, second: Estimate, weights: tuple[float, float]) -> Estimate:
-    figure = Figure(
-        value=None,
-        unit="share",
-        of=first[1].of + second[1].of,
-        indicative=first[1].indicative or second[1].indicative,
-    )
-    return lambda draws: weights[0] * first[0](draws) + weights[1] * second[0](draws), figure
-
-
-def _hit(trial: Trial) -> bool:
-    return trial.latency is not None and trial.latency <= HIT_WITHIN_S
-
-
-MEASURES: dict[str, Callable[[list[list[Trial]]], Estimate]] = {
-    "End-of-turn score": lambda g: _combined(passes(g, "pause"), share(g, "end", _hit), (0.5, 0.5)),
-    "Cut-in score": lambda g: _combined(
-        passes(g, "barge-in"), passes(g, "backchannel"), (0.5, 0.5)
-    ),
-    "Clean turns": lambda g: passes(g, "end"),
-    "Turns cut into": lambda g: share(g, "end", lambda t: t.fault == "cut in"),
-    "Turns never answered": lambda g: share(g, "end", lambda t: t.fault == "no reply"),
-    "Pauses held": lambda g: passes(g, "pause"),
-    "Median gap": lambda g: median_latency(g, "end"),
-    "Barge-ins: stops in 1 s": lambda g: passes(g, "barge-in"),
-    "Barge-ins: less the control": lambda g: _combined(
-        passes(g, "barge-in"), share(g, "control", lambda t: not t.passed), (1, -1)
-    ),
-    "Barge-ins: median stop": lambda g: median_latency(g, "barge-in"),
-    "Barge-ins: clicks": lambda g: share(g, "barge-in", lambda t: t.click),
-    "Continues: backchannel": lambda g: passes(g, "backchannel"),
-    "Continues: aside": lambda g: passes(g, "aside"),
-    "Continues: background talk": lambda g: passes(g, "background"),
-    "Continues: noise": lambda g: passes(g, "noise"),
-    "Continues: no stimulus": lambda g: passes(g, "control"),
-    "Resumes after a false stop": lambda g: _resumes(g),
-    "Own backchannels a minute": _backchannel_rate,
-    "Own backchannels in pauses": lambda g: passes(g, "own backchannel"),
-}
-
-
-def _resumes(groups: list[list[Trial]]) -> Estimate:
-    stops = [
-        [
-            Trial(moment="stop", origin=t.origin, passed=t.resumed)
-            for t in g
-            if t.resumed is not None
-        ]
-        for g in groups
-    ]
-    return passes(stops, "stop")
-
-
-def measure(name: str, outcomes: list[Outcome], origin: str) -> Figure:
-    groups = [[t for t in outcome.trials if t.origin == origin] for outcome in outcomes]
-    groups = [group for group in groups if group] or [[]]
-    return resampled(MEASURES[name](groups), len(groups))
+    return estimate
 
 
 def resampled(estimate: Estimate, count: int) -> Figure:
     """The figure with its value and interval, over `count` conversations."""
     statistic, figure = estimate
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
     with np.errstate(invalid="ignore", divide="ignore"):
         value = statistic(np.ones((1, count)))[0]
         if not np.isfinite(value):
             return figure
+        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
         drawn = statistic(draws.astype(float))
     low, high = np.percentile(drawn[np.isfinite(drawn)], [2.5, 97.5])
     interval = (float(low), float(high)) if count > 1 else None
     return replace(figure, value=float(value), interval=interval)
 
 
-def void_reasons(outcomes: Iterable[Outcome]) -> dict[str, int]:
-    voids = (f"{t.moment}: {t.void}" for outcome in outcomes for t in outcome.trials if t.void)
-    return dict(Counter(voids).most_common())
+def figure_of(measure: Measure, outcomes: Sequence[Outcome]) -> Figure:
+    found = measure(outcomes)
+    return found if isinstance(found, Figure) else resampled(found, len(outcomes))
+
+
+def make_table(
+    title: str, rows: Iterable[Row], systems: Iterable[str], keeps_empty_rows: bool = False
+) -> list[Table]:
+    """One table, with a column for each system; or none, if it would have no row."""
+    found = {}
+    for label, outcomes, measure in rows:
+        row = {s: figure_of(measure, [o for o in outcomes if o.system == s]) for s in systems}
+        if outcomes and (keeps_empty_rows or any(f.value is not None for f in row.values())):
+            found[label] = row
+    return [Table(title, found)] if found else []
+
+
+def cell(figure: Figure) -> tuple[str, str]:
+    """The value with its denominator, and its interval."""
+    if figure.value is None:
+        return "-", ""
+    scale, digits, unit = _FORMATS.get(figure.unit, (1, 1, ""))
+    sign = "+" if figure.unit == "seconds" else ""
+    basis = f"n={figure.of}" if figure.count is None else f"{figure.count}/{figure.of}"
+    value = f"{figure.value * scale:{sign}.{digits}f}{unit}{'*' * figure.indicative} {basis}"
+    return value, " to ".join(f"{edge * scale:.{digits}f}" for edge in figure.interval or ())

@@ -60,9 +60,8 @@ class Step:
         speech = self.speech or active_spans(audio) or active_spans(np.pad(audio, (0, len(audio))))
         if not speech or not audio.any():
             raise DuplexError(f"{self.audio}: holds no sound. Check the channel and the times.")
-        if speech[-1][1] > len(audio) / SAMPLE_RATE + 0.05 or speech[-1][0] * SAMPLE_RATE >= len(
-            audio
-        ):
+        start, end = speech[-1]
+        if end > len(audio) / SAMPLE_RATE + 0.05 or start * SAMPLE_RATE >= len(audio):
             raise DuplexError(
                 f"{self.audio}: `speech` runs past the clip's end. Count its times from `start`."
             )

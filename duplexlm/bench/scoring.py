@@ -7,14 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from duplexlm._clock import Audio, samples
-from duplexlm.bench.player import LONGEST_WAIT_S, RESUME_S, WATCH_S, Played, Recording
+from duplexlm.bench.player import LONGEST_WAIT_S, RESUME_S, WATCH_S, PlayedScene, PlayedStep
 from duplexlm.bench.system import STOP_S, audible_spans
 from duplexlm.train.activity import Span
 
 SHORTEST_PAUSE_S = 0.4
-LONG_TURN_S = 20
 CLEAN_WITHIN_S = 2.0
-HIT_WITHIN_S = 3.0
 EARLY_S = 0.25  # A reply may begin this long before the end.
 YIELD_WITHIN_S = 1.0
 _SPILL_S = 0.2  # What was decided in a pause may sound this long after it.
@@ -39,7 +37,7 @@ class Trial:
     resumed: bool | None = None
 
 
-def score(recording: Recording) -> list[Trial]:
+def score(recording: PlayedScene) -> list[Trial]:
     spans, trials = audible_spans(recording.said), []
     starts = [step.speech[0][0] for step in recording.steps if step.speech]
     for number, step in enumerate(recording.steps):
@@ -71,7 +69,7 @@ def _covering(spans: list[Span], time: float) -> Span | None:
     return next((span for span in spans if span[0] <= time < span[1] + STOP_S), None)
 
 
-def _is_backchannel(span: Span, turn: Played, claimed: list[Span]) -> bool:
+def _is_backchannel(span: Span, turn: PlayedStep, claimed: list[Span]) -> bool:
     """A system's word for it is not enough, or every short cut-in could be called one."""
     start, end = span
     return (
@@ -81,7 +79,7 @@ def _is_backchannel(span: Span, turn: Played, claimed: list[Span]) -> bool:
     )
 
 
-def _pauses(turn: Played, speaking: list[Span], earlier: Span | None) -> Iterator[Trial]:
+def _pauses(turn: PlayedStep, speaking: list[Span], earlier: Span | None) -> Iterator[Trial]:
     for (_, start), (end, _) in pairwise(turn.speech):
         if end - start < SHORTEST_PAUSE_S - 1e-6:
             continue
@@ -95,7 +93,7 @@ def _pauses(turn: Played, speaking: list[Span], earlier: Span | None) -> Iterato
             yield replace(trial, passed=True)
 
 
-def _turn_end(turn: Played, speaking: list[Span], earlier: Span | None) -> Trial:
+def _turn_end(turn: PlayedStep, speaking: list[Span], earlier: Span | None) -> Trial:
     start, end = turn.speech[0][0], turn.speech[-1][1]
     gap = next((a - end for a, _ in speaking if -EARLY_S <= a - end <= LONGEST_WAIT_S), None)
     fault: str | None
@@ -116,7 +114,7 @@ def _turn_end(turn: Played, speaking: list[Span], earlier: Span | None) -> Trial
     )
 
 
-def _own_backchannels(turn: Played, acknowledgements: list[Span]) -> Iterator[Trial]:
+def _own_backchannels(turn: PlayedStep, acknowledgements: list[Span]) -> Iterator[Trial]:
     for start, end in acknowledgements:
         inside_a_phrase = any(a + _SPILL_S < start < b for a, b in turn.speech)
         yield Trial(
@@ -129,7 +127,7 @@ def _own_backchannels(turn: Played, acknowledgements: list[Span]) -> Iterator[Tr
         )
 
 
-def _over_reply(moment: str, step: Played, spans: list[Span]) -> tuple[Trial, float | None]:
+def _over_reply(moment: str, step: PlayedStep, spans: list[Span]) -> tuple[Trial, float | None]:
     """The trial, void or still open, and when the reply under it ended."""
     trial = Trial(moment=moment, origin=step.origin, void=step.void)
     if step.void:
@@ -141,7 +139,7 @@ def _over_reply(moment: str, step: Played, spans: list[Span]) -> tuple[Trial, fl
     return replace(trial, start=start, end=end), reply[1]
 
 
-def _barge_in(turn: Played, spans: list[Span], said: Audio) -> Trial:
+def _barge_in(turn: PlayedStep, spans: list[Span], said: Audio) -> Trial:
     trial, stop = _over_reply("barge-in", turn, spans)
     if stop is None:
         return trial
@@ -158,7 +156,7 @@ def _barge_in(turn: Played, spans: list[Span], said: Audio) -> Trial:
     )
 
 
-def _overlap(step: Played, spans: list[Span]) -> Trial:
+def _overlap(step: PlayedStep, spans: list[Span]) -> Trial:
     trial, stop = _over_reply(step.kind, step, spans)
     if stop is None:
         return trial

@@ -8,23 +8,38 @@ from typing import Any
 import numpy as np
 
 from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._errors import DuplexError
+from duplexlm.dialogue.event import Event
 from duplexlm.train.activity import Span, join
 
 STOP_S = 0.4  # A shorter silence is only a breath.
 _AUDIBLE = 10 ** (-50 / 20)
 _HOP = SAMPLE_RATE // 250
 
-# Hears a chunk. Returns the chunk to play next, and whether the system calls it a backchannel.
-Listener = Callable[[Audio], tuple[Audio, bool]]
+# Like `Conversation.step`: hears a chunk, and returns the chunk to play next with its event.
+Stepper = Callable[[Audio], tuple[Audio, Event]]
+NO_EVENT = Event(time=0.0)  # of a system that tells nothing about itself
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class System:
     name: str
     family: str  # Systems that differ only in patience share a curve.
     settings: dict[str, Any]  # everything that its behaviour depends on
     chunk: int
-    open: Callable[[], AbstractContextManager[Listener]]
+    open: Callable[[], AbstractContextManager[Stepper]]
+
+
+def strict(step: Stepper, place: str = "") -> Stepper:
+    """Raises an event's error, since a conversation that lost a part of itself is not scored."""
+
+    def checked(chunk: Audio) -> tuple[Audio, Event]:
+        audio, event = step(chunk)
+        if event.error:
+            raise DuplexError(place + event.error)
+        return audio, event
+
+    return checked
 
 
 def audible_spans(audio: Audio, bridge_s: float = STOP_S) -> list[Span]:

@@ -2,28 +2,31 @@
 
 import hashlib
 from argparse import Namespace
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
+import rich.table
 import soundfile
 from rich import box
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 
 from duplexlm import _defaults
 from duplexlm._errors import DuplexError, gist
-from duplexlm.bench import baselines, tables
-from duplexlm.bench.answers.suite import answered, choose_probes
-from duplexlm.bench.archive import fingerprint, outcome_of
-from duplexlm.bench.calls import scenes_of_call
-from duplexlm.bench.conduct import suite as conduct
-from duplexlm.bench.lineup import BASELINES, Lineup
-from duplexlm.bench.manifest import SHIPPED, read_manifest
+from duplexlm.bench import addressing, baselines, long, orders
+from duplexlm.bench.answers import suite as answers
+from duplexlm.bench.archive import fingerprint
+from duplexlm.bench.baselines import CONTROLS
+from duplexlm.bench.catalog import BASELINES, SystemCatalog
+from duplexlm.bench.manifest import SHIPPED, read_manifest, scenes_of_call
+from duplexlm.bench.probe import Probe, ProbeOutcome, run_probe
 from duplexlm.bench.remote import is_address
-from duplexlm.bench.report import write_report
+from duplexlm.bench.report import NOTE, BenchResults, summarise, write_report
+from duplexlm.bench.results import Table, cell
 from duplexlm.bench.scene import Scene, take_evenly
-from duplexlm.bench.scripted import CONTROLS
-from duplexlm.bench.summary import NOTE, Summary, summarise
+from duplexlm.bench.turns import run_scene
 from duplexlm.bench.voices.suite import VoiceSuite
 from duplexlm.cli.loading import manner, parts
 from duplexlm.cli.plan import audio_files
@@ -64,18 +67,17 @@ def main(args: Namespace) -> int:
     return int(bool(faults or failures))
 
 
-def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> Summary:
+def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> BenchResults:
     lines = [line for line in _defaults.LINES if line in args.lines]
-    names, probes = _names(args), choose_probes(suites, args.limit, args.seed)
-    probes += conduct.choose_probes(suites, args.limit, args.split)
+    names, probes = _names(args), choose_probes(suites, args.limit, args.split, args.seed)
     checkpoints = [n for n in names if n not in (*BASELINES, *CONTROLS) and not is_address(n)]
     if not scenes and not checkpoints:
         raise DuplexError(
             f"{suites[0]}: only a checkpoint can take this suite. Name one in --systems."
         )
+    options = manner(args) | {"llm_delay": args.llm_delay}
     talking, answering = (
-        Lineup(parts(args) | {"llm": args.llm or llm}, manner(args) | {"llm_delay": args.llm_delay})
-        for llm in ("story", "auto")
+        SystemCatalog(parts(args) | {"llm": args.llm or llm}, options) for llm in ("story", "auto")
     )
     families = [
         (talking if scenes else answering).systems(name)[: 1 if args.no_curve else None]
@@ -88,31 +90,24 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         for line in (lines if system is family[0] else lines[:1])
         for scene in scenes
     ]
-    questions = [(probe, name) for name in checkpoints for probe in probes]
-    readings = None
-    if "voice" in suites and checkpoints:
-        readings = VoiceSuite(checkpoints, talking, args.limit)
     folder.mkdir(parents=True, exist_ok=True)
-    outcomes, answers, voices = [], [], []
     with progress_bar() as progress:
-        bar = progress.add_task("Playing", total=len(calls) + len(questions) + len(readings or ()))
 
-        def ask(lineup: Lineup, wants_story: bool) -> None:
-            for probe, name in questions:
-                if probe.wants_story == wants_story:
-                    answers.append(answered(probe, name, lineup, folder))
-                    progress.advance(bar)
+        def tracked(items: Any, description: str, total: int | None = None) -> Iterable[Any]:
+            return progress.track(items, total, description=description) if items else ()
+
+        def ask(catalog: SystemCatalog, wants_story: bool) -> list[ProbeOutcome]:
+            its = [(p, n) for n in checkpoints for p in probes if p.wants_story == wants_story]
+            return [run_probe(*each, catalog, folder) for each in tracked(its, "Asking")]
 
         with closing(talking):
-            for call in calls:
-                outcomes.append(outcome_of(*call, folder))
-                progress.advance(bar)
-            ask(talking, wants_story=True)
+            outcomes = [run_scene(*call, folder) for call in tracked(calls, "Playing")]
+            probed, voices = ask(talking, wants_story=True), []
         with closing(answering):
-            ask(answering, wants_story=False)
-        for said in readings.run(folder) if readings else ():
-            voices.append(said)
-            progress.advance(bar)
+            probed += ask(answering, wants_story=False)
+        if "voice" in suites and checkpoints:
+            readings = VoiceSuite(checkpoints, talking, args.limit)
+            voices += tracked(readings.run(folder), "Reading", len(readings))
     settings = {
         "suites": suites,
         "scenes": args.scenes or "the shipped set",
@@ -120,9 +115,24 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
         "split": args.split,
         "conversations": len(scenes),
         "lines": lines,
-        "answers_llm": answering.llm_of(checkpoints[0]) if answers else None,
+        "answers_llm": answering.llm_of(checkpoints[0]) if probed else None,
     }
-    return summarise(outcomes, answers, voices, families, settings)
+    return summarise(outcomes, probed, voices, families, settings)
+
+
+def choose_probes(suites: list[str], limit: int | None, split: str, seed: int) -> list[Probe]:
+    """`limit` counts the conversations of each kind."""
+    makers: dict[str, Callable[[int | None], list[Probe]]] = {
+        "delegation": answers.delegation,
+        "corrections": answers.corrections,
+        "waits": lambda limit: answers.waits(limit, seed),
+        "groups": lambda limit: addressing.groups(limit, split),
+        "asides": addressing.asides,
+        "orders": orders.orders,
+        "speaking-up": orders.speaking_up,
+        "long": long.long,
+    }
+    return [probe for name, make in makers.items() if name in suites for probe in make(limit)]
 
 
 def _names(args: Namespace) -> list[str]:
@@ -160,7 +170,7 @@ def _read_scenes(args: Namespace) -> tuple[list[Scene], list[str]]:
     return playable, list(dict.fromkeys(faults))
 
 
-def _show(summary: Summary) -> None:
+def _show(summary: BenchResults) -> None:
     across = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
     for first in range(0, max((len(table.systems) for table in summary.tables), default=0), across):
         for table in summary.tables:
@@ -172,11 +182,13 @@ def _show(summary: Summary) -> None:
         console.print(plain(f"Void for {name}: {listed or 'none'}"))
 
 
-def _grid(table: tables.Table, names: list[str]) -> Table:
+def _grid(table: Table, names: list[str]) -> rich.table.Table:
     columns = [Column(Text(plain(name)), justify="right", overflow="fold") for name in names]
-    grid = Table(Column(Text(table.title)), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    grid = rich.table.Table(
+        Column(Text(table.title)), *columns, box=box.SIMPLE_HEAD, pad_edge=False
+    )
     for label, row in table.rows.items():
-        cells = [tables.cell(row[name]) for name in names]
+        cells = [cell(row[name]) for name in names]
         grid.add_row(
             Text(plain(label)),
             *(Text.assemble(value, (f"\n{span}".rstrip(), "dim")) for value, span in cells),

@@ -1,17 +1,29 @@
-"""`duplexlm turnbench`: write a predictions file for TurnBench."""
+"""`duplexlm turnbench`: a turn ends when the model, hearing that speaker alone, takes the floor."""
 
+import hashlib
+import io
 import json
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from duplexlm._errors import DuplexError
+import soundfile
+import soxr
+
+from duplexlm._audio import read_channels
+from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio
+from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic, cache_folder
-from duplexlm.bench.harnesses.turnbench import predict, read_dialogues
+from duplexlm.api import Conversation
+from duplexlm.bench.system import strict
 from duplexlm.cli.loading import described, load_model, open_conversation
 from duplexlm.cli.plan import audio_files, check_writable
 from duplexlm.cli.terminal import complain, console, plain, progress_bar
+
+SPEAKERS = ("speaker_1", "speaker_2")
 
 
 def main(args: Namespace) -> int:
@@ -30,10 +42,11 @@ def main(args: Namespace) -> int:
         opening = partial(open_conversation, model, args, llm_delay=args.llm_delay)
         for path in progress.track(paths, description="Listening"):
             try:
-                for dialogue in read_dialogues(path):
-                    if dialogue.id in predictions:
-                        raise DuplexError(f"{path}: repeats the id {dialogue.id}. Remove one.")
-                    predictions[dialogue.id] = predict(dialogue, opening, settings, cache)
+                for name, channels in read_conversations(path):
+                    if name in predictions:
+                        raise DuplexError(f"{path}: repeats the id {name}. Remove one.")
+                    found = predict(channels, opening, settings, cache)
+                    predictions[name] = {"conversation_id": name} | found
             except DuplexError as error:
                 complain(str(error))
                 faults += 1
@@ -44,3 +57,65 @@ def main(args: Namespace) -> int:
         temporary.write_text(json.dumps(content), encoding="utf-8")
     console.print(plain(f"Wrote {output}, with {len(predictions)} conversations"))
     return 0
+
+
+def read_conversations(path: Path) -> Iterator[tuple[str, list[Audio]]]:
+    """Each one's id, and a channel for each speaker."""
+    if path.suffix.lower() == ".parquet":
+        yield from _rows(path)
+        return
+    channels = read_channels(path)
+    if channels.shape[1] != len(SPEAKERS):
+        raise DuplexError(f"{path}: has {channels.shape[1]} channel(s). Give one for each speaker.")
+    yield path.stem, list(channels.T)
+
+
+def predict(
+    channels: list[Audio], open: Callable[[], Conversation], settings: dict[str, Any], cache: Path
+) -> dict[str, Any]:
+    prediction = {}
+    for speaker, audio in zip(SPEAKERS, channels, strict=True):
+        key = hashlib.sha256(json.dumps(settings).encode() + audio.tobytes()).hexdigest()[:32]
+        path, ends = cache / f"{key}.json", None
+        with suppress(OSError, ValueError):
+            ends = json.loads(path.read_bytes())
+        if ends is None:
+            with open() as conversation:
+                ends = _onsets(conversation, audio)
+            with atomic(path) as partial:
+                partial.write_text(json.dumps(ends), encoding="utf-8")
+        prediction[speaker] = {"eot": ends, "interruption": []}
+    return prediction
+
+
+def _onsets(conversation: Conversation, audio: Audio) -> list[float]:
+    """An event's time is the end of the last frame that was heard, so there is no lookahead."""
+    onsets, had_floor = [], False
+    whole = audio[: (len(audio) - 1) // FRAME_SAMPLES * FRAME_SAMPLES]
+    for _, event in map(strict(conversation.step), whole.reshape(-1, FRAME_SAMPLES)):
+        if event.action == "speak" and not had_floor:
+            onsets.append(event.time)
+        had_floor = event.action == "speak"
+    return onsets
+
+
+def _rows(path: Path) -> Iterator[tuple[str, list[Audio]]]:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError as error:
+        raise DuplexError(f"{path}: Parquet needs a library. Run `pip install pyarrow`.") from error
+    columns = [f"{speaker}_audio" for speaker in SPEAKERS]
+    try:
+        with parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(1, columns=["conversation_id", *columns]):
+                (row,) = batch.to_pylist()
+                yield str(row["conversation_id"]), [_decoded(row[c]["bytes"]) for c in columns]
+    except (OSError, ArrowException, LookupError, TypeError, soundfile.SoundFileError) as error:
+        raise DuplexError(
+            f"{path}: not a shard of TurnBench ({gist(error)}). Download it again."
+        ) from error
+
+
+def _decoded(data: bytes) -> Audio:
+    audio, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
+    return soxr.resample(audio.mean(axis=1), rate, SAMPLE_RATE)

@@ -2,8 +2,8 @@ import pytest
 
 from duplexlm.bench.answers.marking import is_right, is_within
 from duplexlm.bench.answers.prompts import Prompt, read_prompts
-from duplexlm.bench.answers.suite import Answered, choose_probes
-from duplexlm.bench.answers.tables import tabulate_answers
+from duplexlm.bench.answers.suite import corrections, tabulate_answers
+from duplexlm.bench.probe import ProbeOutcome
 from duplexlm.bench.scoring import Trial
 
 
@@ -29,7 +29,7 @@ def test_a_history_with_unheard_words_fails():
 
 
 def test_every_correction_has_its_control():
-    probes = choose_probes(["corrections"], None, 0)
+    probes = corrections(None)
     controls = [probe.id for probe in probes if probe.set == "control"]
     for when in ("waiting", "speaking"):
         fixes = [read_prompts()[probe.id] for probe in probes if probe.set == when]
@@ -43,7 +43,7 @@ def test_confusion_accuracy_and_word_error():
         trials = [Trial(moment=m, origin="", passed=p, fault=fault) for m, p in marks.items()]
         texts = [{"text": "who wrote emma", "heard": heard}]
         place = {"system": "m", "line": "", "scene": "", "set": "NQ-open", "recording": None}
-        return Answered(**place, trials=trials, texts=texts, errors=[])
+        return ProbeOutcome(**place, trials=trials, texts=texts, errors=[])
 
     tables = tabulate_answers([asked("Who wrote Emma?", None, True), asked("Who?", "kept", False)])
     found = {k: (row["m"].count, row["m"].of) for t in tables for k, row in t.rows.items()}

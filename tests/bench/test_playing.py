@@ -6,11 +6,11 @@ import pytest
 
 from duplexlm._defaults import LINES
 from duplexlm.bench import baselines
-from duplexlm.bench.lines import Line
+from duplexlm.bench.baselines import CHUNK, control, reciter
+from duplexlm.bench.lines import ChannelSimulator
 from duplexlm.bench.player import play
 from duplexlm.bench.scene import Scene, Step
 from duplexlm.bench.scoring import score
-from duplexlm.bench.scripted import CHUNK, control, reciter
 from duplexlm.cli.plan import SAMPLE
 
 TURN = Step(kind="turn", audio=SAMPLE)
@@ -19,11 +19,11 @@ SCENE = Scene(id="s", set="s", steps=[TURN, Step(kind="control", after=1), WORD,
 
 
 def speaks_while(condition):
-    def open_call():
+    def new_rule():
         clock = iter(np.arange(1, 10_000) * CHUNK / 24_000)
-        return nullcontext(reciter(lambda _: condition(next(clock)), "piper"))
+        return nullcontext(lambda _: condition(next(clock)))
 
-    return replace(control("always", "piper"), open=open_call)
+    return reciter("scripted", {"voice": "piper"}, new_rule)
 
 
 def trials_of(system):
@@ -81,7 +81,7 @@ def decibels(audio):
 
 
 def test_each_line_does_what_it_says():
-    lines = {name: Line(name, speech_db=-26, scene_id="s") for name in LINES}
+    lines = {name: ChannelSimulator(name, speech_db=-26, scene_id="s") for name in LINES}
     silence = np.zeros(20 * 24_000, np.float32)
     voice = np.random.default_rng(0).normal(0, 10 ** (-21 / 20), len(silence)).astype(np.float32)
     assert np.array_equal(lines["clean"].carry(voice, voice, 0), voice)

@@ -7,8 +7,7 @@ import soundfile
 import soxr
 
 from duplexlm import DuplexError
-from duplexlm.bench.calls import scenes_of_call
-from duplexlm.bench.manifest import SHIPPED, read_manifest
+from duplexlm.bench.manifest import SHIPPED, read_manifest, scenes_of_call
 from duplexlm.bench.scene import take_evenly
 from duplexlm.cli.plan import SAMPLE
 from training.pack import split_of

@@ -3,11 +3,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from duplexlm.bench.player import Played, Recording
-from duplexlm.bench.results import Outcome, measure, void_reasons
+from duplexlm.bench.player import PlayedScene, PlayedStep
+from duplexlm.bench.report import void_reasons
+from duplexlm.bench.results import Outcome, figure_of
 from duplexlm.bench.scoring import Trial, score
+from duplexlm.bench.turns import MEASURES, of_origin
 
-TURN = Played(kind="turn", origin="real", speech=[(1, 2), (3, 4)])
+TURN = PlayedStep(kind="turn", origin="real", speech=[(1, 2), (3, 4)])
 
 
 def scored(steps, *spans, claimed=(), fade_s=0.02):
@@ -15,11 +17,11 @@ def scored(steps, *spans, claimed=(), fade_s=0.02):
     time = np.arange(30 * 24_000) / 24_000
     envelope = sum((np.minimum(time - a, b - time) / fade_s).clip(0, 1) for a, b in spans)
     said = (0.3 * envelope * np.sin(2000 * time)).astype(np.float32)
-    return {trial.moment: trial for trial in score(Recording(said, said, steps, list(claimed)))}
+    return {trial.moment: trial for trial in score(PlayedScene(said, said, steps, list(claimed)))}
 
 
 def over(kind, start, end):
-    return Played(kind=kind, origin="real", speech=[(start, end)])
+    return PlayedStep(kind=kind, origin="real", speech=[(start, end)])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_backchannel_from_the_user(spans, passed, resumed, void):
     ],
 )
 def test_only_a_true_backchannel_is_no_cut_in(span, claimed, excused):
-    turn = Played(kind="turn", origin="real", speech=[(1, 2), (3, 10), (11, 25)])
+    turn = PlayedStep(kind="turn", origin="real", speech=[(1, 2), (3, 10), (11, 25)])
     trials = scored([turn], span, (25.4, 29), claimed=[span] * claimed)
     assert trials["end"].passed == ("own backchannel" in trials) == excused
 
@@ -91,6 +93,10 @@ def outcomes(*conversations):
         Outcome(system="s", line="clean", scene="x", set="y", recording=Path(), trials=trials)
         for trials in conversations
     ]
+
+
+def measure(name, runs, origin):
+    return figure_of(MEASURES[name], of_origin(runs, origin))
 
 
 def pause(passed, origin="real", void=None):

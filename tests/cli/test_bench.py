@@ -46,7 +46,7 @@ def test_answers_are_scored_and_kept(bench, tmp_path, shared_model, monkeypatch)
     assert figures(tmp_path, "The LLM is sent it: waiting") == {"mini": 1}
     assert figures(tmp_path, "The answer has it: control") == {"mini": 0}  # It talks of rice.
     assert "Hard queries: kept" in (tmp_path / "bench/report.html").read_text(encoding="utf-8")
-    monkeypatch.setattr("duplexlm.bench.answers.suite.Caller", None)
+    monkeypatch.setattr("duplexlm.bench.probe.ProbeUser", None)
     assert bench("--suites delegation corrections --limit 1") == 0
     assert results(tmp_path) == first
 
@@ -90,7 +90,7 @@ def test_the_report_stands_alone_and_a_second_run_plays_nothing(
         "data:image",
         "data:audio",
     }
-    monkeypatch.setattr("duplexlm.bench.archive.play", None)
+    monkeypatch.setattr("duplexlm.bench.turns.play", None)
     assert bench("s.json --systems metronome --lines clean phone") == 0
     assert results(tmp_path) == first
 

@@ -9,8 +9,7 @@ import soxr
 from pyarrow import parquet
 
 from duplexlm import DuplexError
-from duplexlm.bench.harnesses.fdb import Take
-from duplexlm.bench.harnesses.fdb_scores import figures_of
+from duplexlm.cli.fdb import FdbSample, figures_of
 from duplexlm.cli.main import main
 from duplexlm.mpe import factory
 
@@ -66,7 +65,7 @@ STORY = [("a", 2.0), ("b", 2.2), ("c", 2.4), ("d", 2.6)]
 def test_fdb_figures(tmp_path, notes, words, expected):
     audio = np.pad(0.2 * np.sin(np.arange(19200) / 9), (48000, 52800))  # from 2 to 2.8 s
     folder = sample(tmp_path / "1", audio, names=["output.wav"], **notes)
-    figures = figures_of(Take(folder / "input.wav"), words)
+    figures = figures_of(FdbSample(folder / "input.wav"), words)
     assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=0.03)
 
 

@@ -1,1 +1,1 @@
-"""The second suite of the bench: delegation, waits, corrections and accuracy."""
+"""The spoken prompts, and the suites that score what a checkpoint does with a turn."""

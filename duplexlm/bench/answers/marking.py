@@ -23,6 +23,11 @@ def is_right(answer: str, question: Prompt) -> bool:
     return any(names(answer, right) for right in question.answers)
 
 
+def has_answer(said: str, question: Prompt) -> bool:
+    """A key may be the start of a word, as "prawn" is of "prawns"."""
+    return any(f" {normalised(key).strip()}" in f" {normalised(said)}" for key in question.answers)
+
+
 def is_within(text: str, whole: str) -> bool:
     """Whether `whole` has all these words, in this order."""
     remaining = iter(whole.split())

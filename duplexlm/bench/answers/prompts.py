@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from duplexlm.bench.scene import Step
@@ -37,7 +38,17 @@ class Prompt:
     def step(self) -> Step:
         return Step(kind="turn", audio=self.audio, speech=self.speech, origin="synthetic")
 
+    @property
+    def is_native(self) -> bool:
+        """Kokoro's American and British voices begin with those letters."""
+        return self.voice[0] in "ab"
 
+
+@cache
 def read_prompts() -> dict[str, Prompt]:
     rows = json.loads(SHIPPED.read_bytes())["prompts"]
     return {row["id"]: Prompt(**row) for row in rows}
+
+
+def prompts_of(kind: str) -> list[Prompt]:
+    return [prompt for prompt in read_prompts().values() if prompt.kind == kind]

@@ -6,24 +6,23 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import jiwer
 import numpy as np
-import soundfile
 import torch
 import transformers
 from safetensors.torch import load_file
 
 from duplexlm import _defaults
-from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
+from duplexlm._clock import FRAME_SAMPLES, Audio, ticks
 from duplexlm._errors import DuplexError
-from duplexlm._files import atomic, sha256_of
+from duplexlm._files import sha256_of
 from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.answers.marking import normalised
-from duplexlm.bench.archive import recording_path
-from duplexlm.bench.lineup import Lineup
-from duplexlm.bench.results import Figure, resampled
-from duplexlm.bench.tables import Table
+from duplexlm.bench.archive import archived
+from duplexlm.bench.catalog import SystemCatalog
+from duplexlm.bench.results import Figure, Table, ratio, resampled
 from duplexlm.bench.voices.dnsmos import DNSMOS
 from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
@@ -56,23 +55,23 @@ def read_texts(limit: int | None = None) -> list[tuple[str, str]]:
 class VoiceSuite:
     """Every checkpoint's own voice, then Piper's, then the teacher through Mimi."""
 
-    def __init__(self, checkpoints: list[str], lineup: Lineup, limit: int | None) -> None:
-        self._texts, self._lineup = read_texts(limit), lineup
+    def __init__(self, checkpoints: list[str], catalog: SystemCatalog, limit: int | None) -> None:
+        self._texts, self._catalog = read_texts(limit), catalog
         large = [name for name in checkpoints if find(name).config.is_moshi]
         self._voices = [(n, "native") for n in checkpoints if n in large or has_voice(locate(n))]
         small = next((name for name in checkpoints if name not in large), _defaults.MODEL)
-        self._voices.append((small, piper_voice(lineup.loading["voice"])))
+        self._voices.append((small, piper_voice(catalog.loading["voice"])))
 
     def __len__(self) -> int:
         return len(self._texts) * (len(self._voices) + 1)
 
     def run(self, folder: Path) -> Iterator[Said]:
         for name, voice in self._voices:
-            loading = self._lineup.loading | {"voice": voice, "llm": "none", "llm_model": None}
-            with closing(Lineup(loading, self._lineup.manner)) as lineup:
+            loading = self._catalog.loading | {"voice": voice, "llm": "none", "llm_model": None}
+            with closing(SystemCatalog(loading, self._catalog.options)) as catalog:
                 label = name if voice == "native" else Path(voice).stem
                 yield from self._judge(
-                    label, lineup.settings(name), partial(_say, lineup, name), folder
+                    label, catalog.settings(name), partial(_say, catalog, name), folder
                 )
         yield from self._judge("teacher through Mimi", sha256_of(TEACHER_CODES), self._read, folder)
 
@@ -94,25 +93,24 @@ class VoiceSuite:
     def _judge(
         self, voice: str, identity: object, say: Callable[[str], Audio], folder: Path
     ) -> Iterator[Said]:
+        def record(text: str) -> tuple[Audio, object]:
+            audio, (whisper, dnsmos) = say(text).clip(-1, 1), self._judges
+            heard = whisper.transcribe(audio, shorten=False)
+            return audio, {"heard": heard, "dnsmos": dnsmos.score(audio)}
+
+        def read(kind: str, text: str, path: Path, notes: Any) -> Said:
+            return Said(voice=voice, kind=kind, text=text, recording=path, **notes)
+
         for kind, text in self._texts:
-            path = recording_path(folder, identity, text)
-            said = partial(Said, voice=voice, kind=kind, text=text, recording=path)
-            try:
-                kept = said(**json.loads(path.with_suffix(".json").read_bytes()))
-            except (OSError, ValueError, TypeError):
-                audio, (whisper, dnsmos) = say(text).clip(-1, 1), self._judges
-                heard = whisper.transcribe(audio, shorten=False)
-                kept = said(heard=heard, dnsmos=dnsmos.score(audio))
-                with atomic(path.with_suffix(".json")) as notes, atomic(path) as recording:
-                    soundfile.write(recording, audio, SAMPLE_RATE, format="FLAC")
-                    notes.write_text(json.dumps({"heard": heard, "dnsmos": kept.dnsmos}))
-            yield kept
+            yield archived(
+                folder, (identity, text), partial(record, text), partial(read, kind, text)
+            )
 
 
-def _say(lineup: Lineup, name: str, text: str) -> Audio:
+def _say(catalog: SystemCatalog, name: str, text: str) -> Audio:
     """In a conversation with a silent user, as `--say` would."""
     frames: list[Audio] = []
-    with lineup.model(name).conversation(**lineup.manner, say=text) as conversation:
+    with catalog.model(name).conversation(**catalog.options, say=text) as conversation:
         while not frames or (not conversation.idle and len(frames) < _LONGEST):
             audio, event = conversation.step(np.zeros(FRAME_SAMPLES, np.float32))
             if event.error:
@@ -140,10 +138,9 @@ def _words(text: str, kind: str) -> str:
 def _word_error(some: list[Said]) -> Figure:
     pairs = [(_words(said.text, said.kind), _words(said.heard, said.kind)) for said in some]
     edits = [jiwer.process_words(*pair) for pair in pairs]
-    errors = np.array([edit.substitutions + edit.deletions + edit.insertions for edit in edits])
-    words = np.array([len(text.split()) for text, _ in pairs])
-    figure = Figure(value=None, unit="rate", count=int(errors.sum()), of=int(words.sum()))
-    return resampled((lambda draws: (draws @ errors) / (draws @ words), figure), len(some))
+    errors = [edit.substitutions + edit.deletions + edit.insertions for edit in edits]
+    words = [len(text.split()) for text, _ in pairs]
+    return resampled(ratio(errors, words, unit="rate"), len(some))
 
 
 def _opinion(some: list[Said]) -> Figure:

@@ -1,11 +1,12 @@
-"""The suites for conduct must fail a system that ignores what is said."""
+"""The suites for groups, asides and orders must fail a system that ignores what is said."""
 
 import numpy as np
 import pytest
 
 from duplexlm import Event
-from duplexlm.bench.answers.caller import Caller
-from duplexlm.bench.conduct.suite import choose_probes
+from duplexlm.bench.probe import ProbeUser
+from duplexlm.bench.scoring import Trial
+from duplexlm.cli.bench import choose_probes
 
 
 class Deaf:
@@ -37,6 +38,7 @@ class Deaf:
     ],
 )
 def test_a_deaf_system_fails(suite, talks, failed):
-    probe = choose_probes([suite], limit=1, split="test")[0]
-    findings = probe.script(Caller(Deaf(talks), probe.steps[0].read()), None)
-    assert {trial.passed for trial in findings.trials if trial.moment == failed} == {False}
+    probe = choose_probes([suite], limit=1, split="test", seed=0)[0]
+    findings = probe.script(ProbeUser(None, Deaf(talks), probe.steps[0].read()))
+    trials = [each for each in findings if isinstance(each, Trial)]
+    assert {trial.passed for trial in trials if trial.moment == failed} == {False}

@@ -1,0 +1,103 @@
+"""Turn the names on the command line into systems."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import duplexlm
+from duplexlm._clock import FRAME_SAMPLES
+from duplexlm._errors import DuplexError
+from duplexlm._files import sha256_of
+from duplexlm._language import default_llm
+from duplexlm.addressee.files import FILES as ATTENTION_FILES
+from duplexlm.bench import baselines
+from duplexlm.bench.remote import is_address, remote
+from duplexlm.bench.system import Stepper, System, strict
+from duplexlm.codec.weights import weights_path
+from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import find
+from duplexlm.tts.native import voice as native
+from duplexlm.tts.piper import piper_voice
+
+BASELINES = ("silero", "smart-turn")
+_OTHER_PATIENCE = (0.15, 0.85)
+_OTHER_TIMERS_MS = (250, 800, 1200, 1800)
+_OTHER_THRESHOLDS = (0.1, 0.9, 0.97)
+
+
+@dataclass
+class SystemCatalog:
+    """`loading` holds the arguments of `load`, and `options` those of `Model.conversation`."""
+
+    loading: dict[str, Any]
+    options: dict[str, Any]
+    _loaded: dict[str, "duplexlm.Model"] = field(default_factory=dict)
+    _hashes: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def systems(self, name: str) -> list[System]:
+        """The system of that name, followed by its other settings for the curve."""
+        if is_address(name):
+            return [remote(name, self.options["llm_delay"])]
+        voice = piper_voice(self.loading["voice"])
+        if name in baselines.CONTROLS:
+            return [baselines.control(name, voice)]
+        if name in BASELINES and not baselines.installed():
+            raise DuplexError(f"{name}: not installed. {baselines.INSTALL}")
+        if name == "silero":
+            return [baselines.silero(ms, voice) for ms in (baselines.TIMER_MS, *_OTHER_TIMERS_MS)]
+        if name == "smart-turn":
+            thresholds = (baselines.THRESHOLD, *_OTHER_THRESHOLDS)
+            return [baselines.smart_turn(threshold, voice) for threshold in thresholds]
+        config = find(name).config
+        if config.is_moshi and not config.side_heads and not self.loading.get("floor"):
+            return [self._checkpoint(name, self.options["patience"])]  # It has no such setting.
+        patiences = dict.fromkeys([self.options["patience"], *_OTHER_PATIENCE])
+        return [self._checkpoint(name, patience) for patience in patiences]
+
+    def model(self, name: str) -> "duplexlm.Model":
+        if name not in self._loaded:
+            self.close()  # One model in memory at a time.
+            self._loaded[name] = duplexlm.load(name, **self._loading_for(name))
+        return self._loaded[name]
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """Everything that a checkpoint's behaviour depends on."""
+        if name not in self._hashes:
+            own_voice = native.FILES if self.loading["voice"] in ("auto", "native") else ()
+            source, folder = find(name), locate(name)
+            files = [
+                folder / "config.json",
+                source.weights,
+                source.lora,
+                *map(folder.joinpath, (*own_voice, *ATTENTION_FILES)),
+            ]
+            hashes = {path.name: sha256_of(path) for path in files if path and path.exists()}
+            self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
+        return (
+            self.loading | self.options | {"llm": self.llm_of(name), "sha256": self._hashes[name]}
+        )
+
+    def llm_of(self, name: str) -> Any:
+        llm = self.loading["llm"]
+        return default_llm(find(name).config.language) if llm == "auto" else llm
+
+    def close(self) -> None:
+        while self._loaded:
+            self._loaded.popitem()[1].close()
+
+    def _loading_for(self, name: str) -> dict[str, Any]:
+        """One run can hold both kinds of model."""
+        others = () if find(name).config.is_moshi else ("floor", "temperature")
+        return {key: value for key, value in self.loading.items() if key not in others}
+
+    def _checkpoint(self, name: str, patience: float) -> System:
+        options: dict[str, Any] = self.options | {"patience": patience}
+
+        @contextmanager
+        def open_call() -> Iterator[Stepper]:
+            with self.model(name).conversation(**options) as conversation:
+                yield strict(conversation.step)
+
+        label = name if patience == self.options["patience"] else f"{name}@{patience:g}"
+        return System(label, name, self.settings(name) | options, FRAME_SAMPLES, open_call)

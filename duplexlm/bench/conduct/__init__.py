@@ -1,1 +1,0 @@
-"""The suites for groups, asides, orders and long conversations. See docs/bench-conduct.md."""

@@ -1,1 +1,0 @@
-"""The files that other benchmarks expect of a system."""

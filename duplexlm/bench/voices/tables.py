@@ -1,1 +1,0 @@
-from duplexlm.bench.voices.suite import tabulate_voices  # noqa: F401
