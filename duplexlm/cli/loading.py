@@ -29,10 +29,10 @@ def manner(args: Namespace) -> dict[str, Any]:
 
 def described(args: Namespace) -> dict[str, Any]:
     """Everything that a stored result depends on."""
-    from duplexlm.bench.lineup import Lineup
+    from duplexlm.bench.catalog import SystemCatalog
 
     others = {name: getattr(args, name) for name in ("say", "instructions", "llm_delay")}
-    settings = Lineup(parts(args), manner(args) | others).settings(args.model)
+    settings = SystemCatalog(parts(args), manner(args) | others).settings(args.model)
     # These two may hold passwords.
     private = json.dumps([settings.pop("llm"), args.mcp]).encode()
     return settings | {"llm": hashlib.sha256(private).hexdigest(), "version": version("duplexlm")}

@@ -4,7 +4,7 @@ import re
 
 from duplexlm.addressee.sentence import Sentence
 from duplexlm.jobs import Ask, Job, Message, Prime, Result, Watch
-from duplexlm.llm.prompt import CUTS_IN, lookout_message
+from duplexlm.llm.prompt import CUTS_IN, speak_up_message
 
 _MOST_SENTENCES = 4  # that wait for a slow LLM. A warning about older ones would come too late.
 
@@ -18,7 +18,7 @@ class SpeakUpCheck:
         self._instruction = self._written = self._warning = ""
 
     def instruct(self, speak_up: str | None, role: str | None) -> None:
-        system = lookout_message(speak_up, role, self._language) if speak_up else None
+        system = speak_up_message(speak_up, role, self._language) if speak_up else None
         if system != self._system:
             self._system, self._instruction, self._unread = system, speak_up or "", []
             self.job = Prime([system], watch=self._watch(), mode="speak-up") if system else None

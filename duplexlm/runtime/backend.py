@@ -34,7 +34,8 @@ class Observation:
     action: Action
     status: Status
     words: list[int] | None
-    ending: list[int]
+    ending: list[int]  # hashed features of the words before this silence,
+    ending_chances: tuple[float, ...] = ()  # or the chance of each `Ending`
 
 
 @dataclass(frozen=True)

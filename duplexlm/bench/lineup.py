@@ -1,3 +1,0 @@
-from duplexlm.bench.catalog import SystemCatalog as Lineup
-
-__all__ = ["Lineup"]
