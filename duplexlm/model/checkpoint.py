@@ -16,7 +16,9 @@ from duplexlm.model.source import CHECKPOINT, CONFIG, TOKENIZER, Source, find
 from duplexlm.model.weights import load_lm
 
 _LATER_KEYS = ("patient_head", "side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
-_OPTIONAL_FILES = ("voice.json", "voice.safetensors", "attention.json", "attention.safetensors")
+_OPTIONAL_FILES = (
+    "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ from huggingface_hub import try_to_load_from_cache
 from duplexlm._files import announce_download, downloading
 
 
-def load_pretrained(name: str, device: torch.device, model_class: Any, processor_class: Any) -> Any:
+def load_pretrained(
+    name: str, device: torch.device, model_class: Any, processor_class: Any, dtype: Any = None
+) -> Any:
     """The model and its processor. Only safetensors are read, since other formats are pickles."""
-    dtype = torch.float32 if device.type == "cpu" else torch.float16
+    dtype = dtype or (torch.float32 if device.type == "cpu" else torch.float16)
     with downloading(name):
         # Asking the hub about a model that is already here stalls every start when offline.
         here = Path(name).is_dir() or isinstance(

@@ -10,7 +10,7 @@ from duplexlm.model.checkpoint import locate
 from duplexlm.model.lm import Inputs
 from duplexlm.runtime import int8
 from duplexlm.runtime.exported import Exported, _code_of, load_part
-from duplexlm.tts.native.phrasing import Phraser
+from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import load_voice
 
 
@@ -40,7 +40,7 @@ def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
 
 def test_the_exported_depth_step_picks_the_codes_of_its_definition():
     voice = load_voice(locate("mini"))
-    plan = torch.tensor(Phraser(voice.planner).render("Good morning.").plan)[None]
+    plan = torch.tensor(NativeVoice(voice.planner).render("Good morning.").plan)[None]
     exported = Exported("depth", checkpoint=locate("mini"))
     assert torch.equal(run(exported, plan, 1)[0], run(voice.depth, plan, 1)[0])
 
