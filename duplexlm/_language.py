@@ -20,6 +20,8 @@ _PHRASES = {
         "Sorry, I lost the rest of that answer.": "Leider fehlt mir der Rest der Antwort.",
         "Sorry, I have no language model to ask.": "Leider kann ich kein Sprachmodell fragen.",
         "I have not said anything yet.": "Ich habe noch nichts gesagt.",
+        "Are you still there?": "Sind Sie noch da?",
+        "I will hang up now. Goodbye.": "Ich lege jetzt auf. Auf Wiederhören.",
     },
 }
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from duplexlm._errors import DuplexError
 from duplexlm.cli.terminal import complain, console, progress_bar
-from duplexlm.train.corpus import list_corpus
+from duplexlm.train.corpus import Inspected, inspect, list_corpus
 from duplexlm.train.floor import find_floor
-from duplexlm.train.inspection import Inspected, inspect
 from duplexlm.train.transcripts import AGENT, USER
 
 _NOTES = {

@@ -15,13 +15,14 @@ from duplexlm.train.corpus import list_corpus
 
 
 def main(args: Namespace) -> int:
-    leads, listing, skipped = os.environ.get("RANK", "0") == "0", list_corpus(Path(args.corpus)), []
-    if not leads:
+    is_main = os.environ.get("RANK", "0") == "0"
+    listing, skipped = list_corpus(Path(args.corpus)), []
+    if not is_main:
         logging.getLogger("duplexlm").setLevel(logging.ERROR)
 
     def skip(fault: str) -> None:
         skipped.append(fault)
-        if leads:
+        if is_main:
             complain(fault)
 
     for fault in listing.faults:
@@ -43,13 +44,14 @@ def main(args: Namespace) -> int:
         raise DuplexError(
             f"{args.output}: {gist(error)}. Check the disk's space, and run this again."
         ) from error
-    for stage, (before, after) in stages.items():
+    for stage, figures in stages.items():
+        before, after = figures["before"], figures["after"]
         columns = (Column(heading, justify="right") for heading in ("Before", "After"))
         table = Table(stage, *columns, box=box.SIMPLE_HEAD, pad_edge=False)
         for name in after | before:
-            table.add_row(name, *(_cell(figures.get(name)) for figures in (before, after)))
+            table.add_row(name, *(_cell(side.get(name)) for side in (before, after)))
         console.print(table)
-    if leads:
+    if is_main:
         left_out = f" It skipped {len(skipped)} bad file(s), named above." * bool(skipped)
         console.print(plain(f"Wrote {args.output}.{left_out} Use it with --model {args.output}"))
     return 0

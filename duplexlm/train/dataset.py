@@ -20,8 +20,7 @@ from duplexlm.model.lm import ACTIVITY_RANGES, NOTHING, Action, Inputs
 from duplexlm.model.words import pad_features
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepared import Prepared, flags
-from duplexlm.train.rehearsal import rehearse
-from duplexlm.train.stretching import Flags, Frames, UserSide, replay
+from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out
 from duplexlm.train.transcripts import AGENT
 
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
@@ -31,9 +30,9 @@ _BANK_FRAMES = 50_000
 
 
 @dataclass(frozen=True)
-class Recording:
+class Encoded:
     prepared: Prepared
-    user: Path  # encoded
+    user: Path  # the file of that channel's codes
     agent: Path | None
     teaches_voice: bool = False
 
@@ -53,7 +52,7 @@ class Batch:
     delegate: Tensor  # [N], for each row of inputs.words
 
 
-class Texts:
+class TextDataset:
     def __init__(self, exchanges: list[Exchange]) -> None:
         self.exchanges = [exchange for exchange in exchanges if exchange.ending is None]
         rows = [ending_features(e.user) for e in exchanges if e.ending is not None]
@@ -62,10 +61,8 @@ class Texts:
         self._endings_by_label = {kind: self.endings[self.ending_labels == kind] for kind in Ending}
 
     def sample(self, count: int, rng: Generator) -> list[Exchange]:
-        return [
-            self.exchanges[rng.integers(len(self.exchanges))]
-            for _ in range(count * bool(self.exchanges))
-        ]
+        size = len(self.exchanges)
+        return [self.exchanges[rng.integers(size)] for _ in range(count if size else 0)]
 
     def read_as(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
         """One text's ending for each silence, shown until the agent takes the floor."""
@@ -78,10 +75,10 @@ class Texts:
         return features
 
 
-class Agent:
-    """The recorded agent's text and codes, and a bank of them that rehearsals draw from."""
+class AgentStreams:
+    """The recorded agent's text and codes, and a bank of them that rollouts draw from."""
 
-    def __init__(self, recordings: list[Recording], tokenizer: SentencePieceProcessor) -> None:
+    def __init__(self, recordings: list[Encoded], tokenizer: SentencePieceProcessor) -> None:
         self._tokenizer = tokenizer
         self._digest = hashlib.sha256(tokenizer.serialized_model_proto()).hexdigest()
         speech, silence = [], []
@@ -99,12 +96,12 @@ class Agent:
             )
         self._speech, self.silence = np.concatenate(speech), np.concatenate(silence)
 
-    def recorded(self, recording: Recording, frames: Frames) -> NDArray[np.int64]:
+    def recorded(self, recording: Encoded, frames: Frames) -> NDArray[np.int64]:
         assert recording.agent
         text = recording.prepared.text(self._tokenizer, self._digest)[frames]
         return np.column_stack([text, _rows(recording.agent, "codes", frames)]).astype(np.int64)
 
-    def rehearsed(self, did: Frames, rng: Generator) -> NDArray[np.int64]:
+    def simulated(self, did: Frames, rng: Generator) -> NDArray[np.int64]:
         """Recorded speech where the agent sounds, and recorded silence elsewhere."""
         sounding = did != Action.SILENCE
         for start in rng.integers(len(did), size=3):  # It holds the floor while it waits, too.
@@ -118,7 +115,7 @@ class Agent:
 class Dataset:
     """A window depends on its own generator alone, so any process can make any of a batch's."""
 
-    def __init__(self, recordings: list[Recording], agent: Agent, texts: Texts) -> None:
+    def __init__(self, recordings: list[Encoded], agent: AgentStreams, texts: TextDataset) -> None:
         self.recordings, self.agent, self.texts = recordings, agent, texts
         self._ends = np.cumsum([recording.prepared.frames for recording in recordings])
 
@@ -135,7 +132,7 @@ class Dataset:
             teaches.append(recording.teaches_voice)
         return pad_sequence(rows, batch_first=True, padding_value=NOTHING), torch.tensor(teaches)
 
-    def rehearsed(
+    def simulated(
         self, rngs: Sequence[Generator], length: int, noise: Tensor, masks: bool
     ) -> Batch:
         """The user's side as recorded, with `noise` of that size, against an imperfect agent."""
@@ -143,17 +140,13 @@ class Dataset:
         rows = [self._window(rng, length, noise, masks, heard) for rng in rngs]
         padding: dict[str, float] = {"tokens": NOTHING, "agent": NOTHING, "words_at": NOTHING}
         padding |= {"activity": torch.nan, "if_patient": torch.nan}
-        parts = {
-            name: pad_sequence(
-                [torch.as_tensor(row[name]) for row in rows], True, padding.get(name, 0)
-            )
-            for name in rows[0]
-        }
+        columns = {name: [torch.as_tensor(row[name]) for row in rows] for name in rows[0]}
+        parts = {k: pad_sequence(column, True, padding.get(k, 0)) for k, column in columns.items()}
         targets = [parts.pop(name) for name in ("agent", "action", "activity", "if_patient")]
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
         return Batch(Inputs(**parts, words=features_of(heard)), *targets, delegate)  # type: ignore[call-arg]
 
-    def _pick(self, rng: Generator) -> Recording:
+    def _pick(self, rng: Generator) -> Encoded:
         return self.recordings[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
 
     def _window(
@@ -162,15 +155,15 @@ class Dataset:
         recording = self._pick(rng)
         side = recording.prepared.user_side()
         played = replay(side, _start(side, rng), length, rng)
-        rehearsal, (codes, latents) = rehearse(played, rng), recording.heard(played.frames)
-        agent = self.agent.rehearsed(rehearsal.did, rng)
+        rollout, (codes, latents) = roll_out(played, rng), recording.heard(played.frames)
+        agent = self.agent.simulated(rollout.did, rng)
         tokens = np.column_stack([agent, codes])
         for streams in (slice(1), slice(1, agent.shape[1])):
             if masks and rng.random() < _MASK_SHARE:
                 tokens[:, streams] = NOTHING
         draws = torch.from_numpy(rng.standard_normal(latents.shape, np.float32))
         # Words come from the text exchanges, so DELEGATE cannot learn which voices ask questions.
-        arrivals = (rehearsal.did == Action.SPEAK) & (rng.random(len(agent)) < _WORDS_SHARE)
+        arrivals = (rollout.did == Action.SPEAK) & (rng.random(len(agent)) < _WORDS_SHARE)
         words_at, arrived = np.full(len(agent), NOTHING), self.texts.sample(arrivals.sum(), rng)
         words_at[np.flatnonzero(arrivals)[: len(arrived)]] = len(heard) + np.arange(len(arrived))
         heard += arrived
@@ -179,13 +172,13 @@ class Dataset:
             "tokens": tokens,
             # The steady part stands for another microphone or voice.
             "user_latent": latents + (draws + draws[:1]) * noise,
-            "last_action": rehearsal.did,
-            "status": rehearsal.status,
+            "last_action": rollout.did,
+            "status": rollout.status,
             "words_at": words_at,
-            "ending": self.texts.read_as(played.ending, rehearsal.did, rng),
+            "ending": self.texts.read_as(played.ending, rollout.did, rng),
             "agent": agent,
-            "action": rehearsal.should,
-            "if_patient": rehearsal.if_patient,
+            "action": rollout.should,
+            "if_patient": rollout.if_patient,
             "activity": ahead.astype(np.float32),
         }
 

@@ -48,7 +48,7 @@ def derive(corpus: Iterable[Labels], openers: list[str]) -> list[Exchange]:
         begun = [(start + _SETTLED_S, end) for start, end in labels.floor.user_turns]
         spans = (s for s in labels.floor.agent_backchannels if any(a < s[0] < b for a, b in begun))
         backchannels += [(number, _text(labels.said(AGENT, span))) for span in spans]
-        exchanges += _listening(labels, random.Random(number))
+        exchanges += _endings(labels, random.Random(number))
         if len(turns) > _MOST_TURNS:
             break
     stock_questions = _recurring((t.conversation, t.user) for t in turns)
@@ -61,9 +61,8 @@ def derive(corpus: Iterable[Labels], openers: list[str]) -> list[Exchange]:
         delegate = (not kept if turn.label is None else turn.label) or not turn.agent
         handed_on += [turn] * (delegate and _key(turn.agent) not in stock_replies)
         if turn.user:
-            exchanges.append(
-                Exchange(user=turn.user, agent=turn.agent * (not delegate), delegate=delegate)
-            )
+            reply = "" if delegate else turn.agent
+            exchanges.append(Exchange(user=turn.user, agent=reply, delegate=delegate))
     return exchanges + _stock(handed_on, backchannels, openers)
 
 
@@ -82,25 +81,20 @@ def _turns(labels: Labels, number: int) -> list[_Turn]:
             (_text(words[a:b]), words[b - 1].end - words[a].start)
             for a, b in pairwise([0, *ends[:2]])
         ]
-        is_greeting = (
-            reply == labels.floor.agent_turns[0] and end - start < 1
-        )  # It comes round every time.
+        if reply == labels.floor.agent_turns[0] and end - start < 1:
+            clauses = []  # A greeting comes round every time.
         said = _text(labels.said(USER, (start, end)))
-        turns.append(
-            _Turn(number, said, _text(words), next(given, None), clauses * (not is_greeting))
-        )
+        turns.append(_Turn(number, said, _text(words), next(given, None), clauses))
     return turns
 
 
-def _listening(labels: Labels, rng: random.Random) -> list[Exchange]:
+def _endings(labels: Labels, rng: random.Random) -> list[Exchange]:
     """How the user's words end before each silence, and what they say that needs no reply."""
     exchanges = []
     for span in labels.floor.user_backchannels:
         if text := _text(labels.said(USER, span)):
-            exchanges += [
-                Exchange(user=text, context="overlap"),
-                Exchange(user=text, context="interruption"),
-            ]
+            exchanges.append(Exchange(user=text, context="overlap"))
+            exchanges.append(Exchange(user=text, context="interruption"))
     for span, _ in labels.floor.answered:
         words = labels.said(USER, span)
         if not words or not words[-1].text:
@@ -114,15 +108,10 @@ def _listening(labels: Labels, rng: random.Random) -> list[Exchange]:
     return exchanges
 
 
-def _stock(
-    turns: list[_Turn], backchannels: list[tuple[int, str]], openers: list[str]
-) -> list[Exchange]:
+def _stock(turns: list[_Turn], hums: list[tuple[int, str]], openers: list[str]) -> list[Exchange]:
     firsts = [(t.conversation, *t.first_clauses[0]) for t in turns if t.first_clauses]
-    found = (
-        []
-        if openers
-        else _commonest([(n, text) for n, text, s in firsts if s < _LONGEST_OPENER_S], 4)
-    )
+    brief = [(n, text) for n, text, seconds in firsts if seconds < _LONGEST_OPENER_S]
+    found = [] if openers else _commonest(brief, 4)
     known = set(map(_key, openers + found))
     # One that is always followed by the same word is part of a fixed reply.
     sequels = defaultdict(set)
@@ -136,23 +125,16 @@ def _stock(
         for text, seconds in turn.first_clauses
         if seconds < _LONGEST_LEAD_IN_S and len(_key(text)) > 1 and _key(text) not in known
     ]
-    phrases = {
-        "opener": found,
-        "lead-in": _commonest(leads),
-        "backchannel": _commonest(backchannels),
-    }
-    return [Exchange(kind=kind, agent=text) for kind, texts in phrases.items() for text in texts]
+    stock = {"opener": found, "lead-in": _commonest(leads), "backchannel": _commonest(hums)}
+    return [Exchange(kind=kind, agent=text) for kind, texts in stock.items() for text in texts]
 
 
 def _commonest(said: list[tuple[int, str]], most: int = _MOST_PHRASES) -> list[str]:
     """Each in its usual spelling."""
     recurring = _recurring(said)
-    counts = Counter(
-        _key(text) for _, text in said if _key(text) in recurring and not re.search(r"\d", text)
-    )
-    spellings = {
-        _key(text): text for text, _ in Counter(text for _, text in said).most_common()[::-1]
-    }
+    texts = [text for _, text in said]
+    counts = Counter(_key(t) for t in texts if _key(t) in recurring and not re.search(r"\d", t))
+    spellings = {_key(text): text for text, _ in Counter(texts).most_common()[::-1]}
     least = max(_LEAST_SHARE * len(said), max(counts.values(), default=0) / 4)
     return [spellings[key] for key, count in counts.most_common(most) if count >= least]
 

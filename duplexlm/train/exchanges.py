@@ -1,11 +1,14 @@
 """Text-only examples, which teach DELEGATE, the model's own phrases, and how turns end.
 
-One JSON object per line; docs/training.md gives the fields.
+One JSON object per line; docs/corpus.md gives the fields.
 """
 
 import gzip
 import json
-from dataclasses import asdict, dataclass
+import random
+import string
+from collections import defaultdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -18,6 +21,11 @@ from duplexlm.model.words import Context, word_features
 
 _STOCK = {kind: stock_prompt(kind) for kind in get_args(StockKind)}
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
+_STOCK_SHARE, _SILENCE_SHARE = 0.02, 0.03  # of each kind
+_LEAST_NEW_SHARE = 0.2
+_STAND_INS = {"opener": ["backchannel"], "backchannel": ["opener"], "filler": ["lead-in", "opener"],
+              "lead-in": ["filler", "opener"]}  # fmt: skip
+_KEPT_REPLIES, _KEPT_ENDINGS = 14_000, 8_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +70,10 @@ def read_exchanges(path: Path) -> list[Exchange]:
 
 def write_exchanges(exchanges: list[Exchange], path: Path) -> None:
     defaults = asdict(Exchange()).items()
-    lines = "".join(
-        json.dumps(dict(sorted(asdict(each).items() - defaults))) + "\n" for each in exchanges
-    )
+    rows = (dict(sorted(asdict(each).items() - defaults)) for each in exchanges)
+    content = "".join(json.dumps(row) + "\n" for row in rows).encode()
     with atomic(path) as partial:
-        partial.write_bytes(
-            gzip.compress(lines.encode(), mtime=0) if path.suffix == ".gz" else lines.encode()
-        )
+        partial.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
 
 
 def _checked(exchange: Exchange) -> Exchange:
@@ -80,3 +85,74 @@ def _checked(exchange: Exchange) -> Exchange:
         if getattr(exchange, name) not in choices:
             raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
     return exchange
+
+
+def phrases(exchanges: list[Exchange], kind: str) -> list[str]:
+    return list(dict.fromkeys(each.agent for each in exchanges if each.kind == kind))
+
+
+def mix(
+    inherited: list[Exchange], derived: list[Exchange], given: list[Exchange], a_word: str
+) -> list[Exchange]:
+    """Given ones win over the corpus's. `a_word` is the agent's, for want of any stock phrase."""
+    stock = {k: phrases(given, k) or phrases(derived, k) or phrases(inherited, k) for k in _STOCK}
+    given = [each for each in given if each.kind not in stock]
+    inherited = without([each for each in inherited if each.kind not in stock], given)
+    derived = without([each for each in derived if each.kind not in stock], given + inherited)
+    pool = [*inherited, *_repeated(derived + given, int(_LEAST_NEW_SHARE * len(inherited)))]
+    if not inherited and not given:
+        pool += _basics(derived)
+    size = max(100, sum(each.ending is None for each in pool))
+    for kind, texts in stock.items():
+        texts = texts or next(filter(None, map(stock.get, _STAND_INS[kind])), [a_word])
+        examples = [Exchange(kind=kind, agent=text) for text in texts]
+        pool += _repeated(examples, int(_STOCK_SHARE * size))
+    return pool
+
+
+def to_pass_on(
+    inherited: list[Exchange], given: list[Exchange], pool: list[Exchange]
+) -> list[Exchange]:
+    """What the checkpoint carries for later runs. The words of the corpus's users stay out."""
+    rng, groups = random.Random(0), defaultdict(list)
+    for each in [*without(inherited, given), *given]:
+        if each.kind not in _STOCK:
+            groups[_KEPT_REPLIES if each.ending is None else _KEPT_ENDINGS].append(each)
+    sample = [e for most, some in groups.items() for e in rng.sample(some, min(most, len(some)))]
+    return sample + [Exchange(kind=k, agent=text) for k in _STOCK for text in phrases(pool, k)]
+
+
+def without(exchanges: list[Exchange], others: list[Exchange]) -> list[Exchange]:
+    """Those that ask nothing that the others answer."""
+
+    def question(each: Exchange) -> object:
+        return each.ending is None, *each.features
+
+    answered = set(map(question, others if exchanges else ()))
+    return [each for each in exchanges if question(each) not in answered] if answered else exchanges
+
+
+def _repeated(exchanges: list[Exchange], least: int) -> list[Exchange]:
+    return exchanges * min(50, max(1, least // max(1, len(exchanges))))
+
+
+def _basics(derived: list[Exchange]) -> list[Exchange]:
+    """What no corpus shows: that silence is no request, and that words never seen are one."""
+    rng = random.Random(0)
+    turns = [each for each in derived if each.kind == "reply" and each.context == "turn"]
+    count = max(20, int(_SILENCE_SHARE * len(turns)))
+
+    def unknown() -> str:
+        lengths = [6] * rng.randint(1, 9)
+        return " ".join("".join(rng.choices(string.ascii_lowercase, k=k)) for k in lengths)
+
+    nonsense = [Exchange(user=unknown(), delegate=True) for _ in range(10 * count)]
+    requests = [each for each in turns if each.delegate] + nonsense
+    long = [each for each in requests if len(each.features) > 8]
+    return [
+        *nonsense,
+        *(replace(e, context="interruption") for e in rng.sample(requests, len(requests) // 3)),
+        *(replace(each, context="overlap") for each in rng.sample(long, len(long) // 6)),
+        *(Exchange(user=unknown().split()[0], context="overlap") for _ in range(count)),
+        *[Exchange(context="interruption"), Exchange(), Exchange(context="overlap")] * count,
+    ]

@@ -46,15 +46,11 @@ def export(source: Source, out: Path) -> None:
 
 def _write(source: Source, saved: dict[str, object], folder: Path) -> None:
     with safe_open(source.weights, "pt") as file:
-        is_full = (
-            "text_emb.weight" in set(file.keys())
-            and file.get_slice("text_emb.weight").get_dtype() == "F32"
-        )
+        types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+    is_full = types.get("text_emb.weight") == "F32"
     lm = load_moshi(source, torch.device("cpu"), torch.float32 if is_full else torch.bfloat16).lm
     folder.mkdir()
-    weights = {
-        name: w.contiguous() for name, w in lm.state_dict().items() if not name.startswith("side.")
-    }
+    weights = {k: w.contiguous() for k, w in lm.state_dict().items() if not k.startswith("side.")}
     save_file(weights, folder / kyutai.WEIGHTS)
     mimi = load_file(source.mimi or weights_path())
     save_file(as_original(mimi) if "downsample.conv.weight" in mimi else mimi, folder / kyutai.MIMI)

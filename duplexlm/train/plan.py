@@ -1,18 +1,25 @@
 """Settle what a run is to do from its options, and refuse quickly what it cannot."""
 
+import hashlib
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from duplexlm import _language
 from duplexlm._errors import DuplexError
+from duplexlm._files import sha256_of
+from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.source import EXCHANGES, Source, find, shipped_models, state_terms
 from duplexlm.train.exchanges import Exchange, read_exchanges
-from duplexlm.train.inheritance import same_shape
-from duplexlm.train.settings import Settings, VoiceSettings, read_config
+from duplexlm.train.settings import ConversationSettings, VoiceSettings, read_config
 
 _log = logging.getLogger(__name__)
+_SHAPE = "temporal depth card codebooks acoustic_delay audio_input duplex_heads"
+_HASHED_MODEL_FIELDS = (
+    "temporal depth text_card card codebooks acoustic_delay audio_input duplex_heads language "
+    "thresholds patient_head side_heads takes_prompts sampling"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +53,7 @@ class Plan:
     parent: Source
     inherits: bool  # its weights. Its voice and its exchanges are taken either way.
     model: ModelConfig
-    settings: Settings
+    settings: ConversationSettings
     voice: VoiceSettings
     tokenizer: str  # `keep`, `new` or a file
     given: list[Exchange]
@@ -56,6 +63,27 @@ class Plan:
     def has_heads(self) -> bool:
         return self.model.duplex_heads or self.model.side_heads
 
+    @property
+    def parent_folder(self) -> Path:
+        return locate(self.parent.folder or self.parent.name)
+
+    @property
+    def tokenizer_file(self) -> Path | None:
+        return None if self.tokenizer in ("keep", "new") else Path(self.tokenizer)
+
+    def identity(self, options: Options, recordings: list[str]) -> str:
+        """A hash of all that the weights depend on. Saved runs resume only if this text stays."""
+        model = ", ".join(f"{k}={getattr(self.model, k)!r}" for k in _HASHED_MODEL_FIELDS.split())
+        plan = (
+            f"Plan(parent=None, inherits={self.inherits}, model=ModelConfig({model}), "
+            f"settings={repr(self.settings).removeprefix('Conversation')}, voice={self.voice}, "
+            f"tokenizer={self.tokenizer!r}, given={self.given}, inherited={self.inherited})"
+        )
+        files = self.parent.weights, self.parent.lora, self.tokenizer_file
+        hashes = [path and sha256_of(path) for path in files]
+        text = f"(({plan}, {options.speaker!r}, {options.precision!r}), {hashes}, {recordings})"
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
 
 def make_plan(options: Options) -> Plan:
     language = options.language and _language.code_of(options.language)
@@ -63,25 +91,23 @@ def make_plan(options: Options) -> Plan:
     parent = find(options.model or _shipped_for(language))
     state_terms(parent)
     shape = config.model if config and config.model else parent.config
-    inherits = same_shape(shape, parent.config) and not options.from_scratch
+    is_alike = all(getattr(shape, name) == getattr(parent.config, name) for name in _SHAPE.split())
+    inherits = is_alike and not options.from_scratch
     if not inherits and not options.from_scratch and options.model:
         raise DuplexError(
             f"{options.model}: has another shape than the config's [model]. "
             "Remove that table, or add --from-scratch."
         )
-    language = language or (
-        parent.config.language if inherits or shape.language == "en" else shape.language
-    )
+    if not language:
+        language = (parent.config if inherits or shape.language == "en" else shape).language
     model = replace(parent.config if inherits else shape, language=language)
     if config and config.model and inherits and not model.is_moshi:
         model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
         model = replace(model, patient_head=model.patient_head or shape.patient_head)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
     is_same_language = language == parent.config.language
-    default = "finetune" if is_same_language else "new-language"
-    config = config or read_config(
-        "moshi-7b" if model.is_moshi else default if inherits else "mini"
-    )
+    default = "mini" if not inherits else "finetune" if is_same_language else "new-language"
+    config = config or read_config("moshi-7b" if model.is_moshi else default)
     flags = {"steps": options.steps, "batch": options.batch, "seed": options.seed}
     shared = {name: value for name, value in flags.items() if value is not None}
     lora = config.training.lora_rank * inherits if options.lora is None else options.lora
@@ -96,9 +122,8 @@ def make_plan(options: Options) -> Plan:
         )
     _warn(options, model, inherits)
     # A Moshi that is given heads starts with what `mini` knows of words.
-    teacher = (
-        parent if parent.has(EXCHANGES) or not model.is_moshi else find(_shipped_for(language))
-    )
+    borrows = model.is_moshi and not parent.has(EXCHANGES)
+    teacher = find(_shipped_for(language)) if borrows else parent
     knows_words = teacher.config.language == language and teacher.has(EXCHANGES)
     passes = 0 if options.steps else config.training.passes
     return Plan(
@@ -122,9 +147,8 @@ def _warn(options: Options, model: ModelConfig, inherits: bool) -> None:
 
     name, llm = _language.name_of(model.language), _language.default_llm(model.language)
     if model.language not in LANGUAGES or (options.asr.endswith(".en") and model.language != "en"):
-        _log.warning(
-            "%s does not know %s, so the model will not understand its users.", options.asr, name
-        )
+        result = "the model will not understand its users"
+        _log.warning("%s does not know %s, so %s.", options.asr, name, result)
     if _language.llm_lacks(llm, model.language):
         _log.warning("The embedded LLM lacks %s. Run the model with an --llm that has it.", name)
     if not inherits:

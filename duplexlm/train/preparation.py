@@ -1,4 +1,4 @@
-"""Label and encode recordings on every device. All of it is cached, and so it resumes."""
+"""Label recordings and encode them with Mimi, on every device. All of it is cached."""
 
 import json
 import queue
@@ -8,102 +8,112 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
-from duplexlm._files import sha256_of
-from duplexlm.train.corpus import read_stereo
-from duplexlm.train.encoding import Encoder
-from duplexlm.train.inspection import Inspected, inspect
+from duplexlm._files import atomic, cache_folder, sha256_of
+from duplexlm.codec.mimi import Streaming
+from duplexlm.codec.weights import load_encoder
+from duplexlm.train.corpus import Inspected, inspect, read_stereo
+from duplexlm.train.floor import find_floor
 from duplexlm.train.prepared import Labels, Prepared, key_of, labels_path, save_labels
 from duplexlm.train.transcripts import AGENT, USER, Word, transcript_path
-from duplexlm.train.voice.utterances import Utterances
-
-if TYPE_CHECKING:
-    from duplexlm.train.alignment import ForcedAligner
-    from duplexlm.train.recognition import Recogniser
+from duplexlm.train.voice.utterances import VoiceEncoder, VoiceUtterance, utterances_of
+from duplexlm.train.word_times import ForcedAligner, Recogniser, require_torchaudio, worded_speech
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Done = TypeVar("Done")
 _MOST_CPU_WORKERS = 8
 _loading = threading.Lock()  # `transformers` changes global settings while it loads.
+_ENCODED_VERSION = 1
+_CHUNK_FRAMES = 12  # Larger chunks fall out of the processor's cache and run slower.
+_BFLOAT16_CHUNK_FRAMES = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class PreparationConfig:
     language: str
     asr: str
     aligner: str
     agent_channel: int
     needs_users_words: bool
-    mimi: Path | None
+    mimi: Path | None  # a model's own file of the codec
     bfloat16: bool
 
 
 class Preparer:
     """One device's models, each loaded when it is first needed."""
 
-    def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self._recipe, self._device = recipe, device
-        self._encoder = Encoder(device, recipe.mimi)
-        self.utterances = Utterances(device, recipe.bfloat16)
+    def __init__(self, config: PreparationConfig, device: torch.device) -> None:
+        self._config, self._device = config, device
 
     def label(self, recording: Path) -> Prepared | DuplexError:
-        recipe, source = self._recipe, transcript_path(recording)
+        config, source = self._config, transcript_path(recording)
         try:
             digest, transcript = sha256_of(recording), source and sha256_of(source)
         except OSError as error:
-            return DuplexError(
-                f"{error.filename}: {error.strerror}. Check the path and its permissions."
-            )
-        given = digest, transcript, recipe.agent_channel
-        # What was made with a model has a key of its own.
-        keys = (
-            key_of(*given),
-            key_of(*given, recipe.asr, recipe.aligner, recipe.language, recipe.needs_users_words),
-        )
+            fix = "Check the path and its permissions."
+            return DuplexError(f"{error.filename}: {error.strerror}. {fix}")
+        given = digest, transcript, config.agent_channel
+        models = config.asr, config.aligner, config.language, config.needs_users_words
+        keys = key_of(*given), key_of(*given, *models)  # The second, if a model made the labels.
         if not (key := next((key for key in keys if labels_path(key).exists()), None)):
             try:
-                inspected = inspect(recording, recipe.agent_channel)
+                inspected = inspect(recording, config.agent_channel)
                 labels, key = self._labels(inspected), keys[any(inspected.unworded.values())]
             except DuplexError as error:
                 return error
             frames = -(-len(inspected.channels[AGENT]) // FRAME_SAMPLES)
             save_labels(key, labels, frames, inspected.transcript.agent)
         facts = json.loads(labels_path(key).read_bytes())["facts"]
-        return Prepared(
-            path=recording, digest=digest, key=key, agent_channel=recipe.agent_channel, **facts
-        )
+        return Prepared(recording, digest, key, config.agent_channel, **facts)
 
     def encode(self, recording: Prepared, speaker: str, bfloat16: bool) -> Path:
+        """The file of its `codes` [T, K] and `latents` [T, D]. bfloat16 changes some codes."""
         channel = recording.agent_channel ^ (speaker == USER)
-        return self._encoder.encoded(
-            recording.digest, channel, bfloat16, lambda: read_stereo(recording.path)[channel]
-        )
+        name = f"{recording.digest[:32]}-{channel}{self._mimi_variant}{'-bfloat16' * bfloat16}"
+        path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
+        if not path.exists():
+            audio = torch.from_numpy(read_stereo(recording.path)[channel].copy())
+            with atomic(path) as partial:
+                save_file(self._encode(audio, bfloat16), partial)
+        return path
+
+    def utterances(self, recording: Prepared) -> list[VoiceUtterance]:
+        return utterances_of(recording, lambda: self._voice_encoder, self._config.bfloat16)
+
+    @torch.inference_mode()
+    def _encode(self, audio: Tensor, bfloat16: bool) -> dict[str, Tensor]:
+        whole, state, outputs = F.pad(audio, (0, -len(audio) % FRAME_SAMPLES))[None], None, []
+        frames = _BFLOAT16_CHUNK_FRAMES if bfloat16 or self._device.type != "cpu" else _CHUNK_FRAMES
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=bfloat16):
+            for chunk in whole.split(frames * FRAME_SAMPLES, 1):
+                output, state = self._mimi.step(chunk.to(self._device), state)
+                outputs.append(output)
+        codes, latents = (torch.cat(parts, dim=1)[0].cpu() for parts in zip(*outputs, strict=True))
+        return {"codes": codes.short(), "latents": latents.half()}
 
     def _labels(self, inspected: Inspected) -> Labels:
         transcript, words = inspected.transcript, list(inspected.transcript.words)
         speech = {speaker: inspected.speech(speaker) for speaker in (AGENT, USER)}
         for speaker, other in ((AGENT, USER), (USER, AGENT)):
-            if (
-                inspected.unworded.get(speaker)
-                and (found := self._words(inspected, speaker)) is not None
-            ):
-                from duplexlm.train.recognition import worded_speech
-
+            found = self._words(inspected, speaker) if inspected.unworded.get(speaker) else None
+            if found is not None:
                 speech[speaker] = worded_speech(found, speech[speaker], inspected.speech(other))
                 words += found
         words.sort(key=lambda word: word.start)
-        return Labels.found(words, speech, transcript.actions, transcript.delegate)
+        floor = find_floor(speech[AGENT], speech[USER], transcript.actions)
+        return Labels(words, speech, floor, transcript.delegate)
 
     def _words(self, inspected: Inspected, speaker: str) -> list[Word] | None:
         audio, speech = inspected.channels[speaker], inspected.unworded[speaker]
         if text := " ".join(text for text, who in inspected.transcript.untimed if who == speaker):
-            from duplexlm.train.alignment import require_torchaudio
-
             require_torchaudio(source := transcript_path(inspected.path))
             try:
                 return self._aligner.words(audio, speech, text, speaker)
@@ -111,39 +121,45 @@ class Preparer:
                 raise DuplexError(
                     f"{source}: cannot be aligned ({error}). Check that it belongs to the audio."
                 ) from error
-        if speaker == AGENT or self._recipe.needs_users_words:
+        if speaker == AGENT or self._config.needs_users_words:
             return self._recogniser.words(audio, speech, speaker)
         return None
 
     @cached_property
-    def _recogniser(self) -> "Recogniser":
-        with _loading:
-            from duplexlm.train.recognition import Recogniser
-
-            return Recogniser(self._recipe.asr, self._recipe.language, self._device)
+    def _mimi(self) -> Streaming:
+        return load_encoder(self._config.mimi).to(self._device)
 
     @cached_property
-    def _aligner(self) -> "ForcedAligner":
+    def _voice_encoder(self) -> VoiceEncoder:
+        return VoiceEncoder(self._device, self._config.bfloat16)
+
+    @cached_property
+    def _mimi_variant(self) -> str:
+        return f"-{sha256_of(self._config.mimi)[:16]}" if self._config.mimi else ""
+
+    @cached_property
+    def _recogniser(self) -> Recogniser:
         with _loading:
-            from duplexlm.train.alignment import ForcedAligner
+            return Recogniser(self._config.asr, self._config.language, self._device)
 
-            return ForcedAligner(self._recipe.aligner, self._device)
+    @cached_property
+    def _aligner(self) -> ForcedAligner:
+        with _loading:
+            return ForcedAligner(self._config.aligner, self._device)
 
 
-class Workshop:
+class PreparerPool:
     """A thread for each of these devices. A CPU gets one for each core."""
 
-    def __init__(self, recipe: Recipe, devices: list[torch.device]) -> None:
+    def __init__(self, config: PreparationConfig, devices: list[torch.device]) -> None:
         if devices[0].type == "cpu":
             devices = devices * min(torch.get_num_threads(), _MOST_CPU_WORKERS)
         self._size, self._idle = len(devices), queue.SimpleQueue[Preparer]()
         for device in devices:
-            self._idle.put(Preparer(recipe, device))
+            self._idle.put(Preparer(config, device))
 
-    def map(
-        self, work: Callable[[Preparer, Item], Result], items: Sequence[Item]
-    ) -> Iterator[Result]:
-        def run(item: Item) -> Result:
+    def map(self, work: Callable[[Preparer, Item], Done], items: Sequence[Item]) -> Iterator[Done]:
+        def run(item: Item) -> Done:
             preparer = self._idle.get()
             try:
                 return work(preparer, item)

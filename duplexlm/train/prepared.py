@@ -1,9 +1,14 @@
-"""A recording with its labels. They stay on disk, so that memory does not grow with the corpus."""
+"""Labelled recordings, and their split into training and validation.
+
+Labels stay on disk, so that memory does not grow with the corpus.
+"""
 
 import hashlib
 import json
-from bisect import bisect
+import logging
+from bisect import bisect, bisect_left
 from dataclasses import astuple, dataclass, fields
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +16,18 @@ from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import TICK_S
+from duplexlm._errors import DuplexError
 from duplexlm._files import atomic, cache_folder
 from duplexlm.model.monologue import lay_out_whole
 from duplexlm.train.activity import Span, join
-from duplexlm.train.floor import Floor, find_floor
-from duplexlm.train.stretching import Flags, UserSide
+from duplexlm.train.floor import Floor
+from duplexlm.train.rollout import Flags, UserSide
 from duplexlm.train.transcripts import AGENT, USER, Word
 
 FORMAT_VERSION = 1
+_log = logging.getLogger(__name__)
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 50
+_FEW_MINUTES = 10  # of a voice
 
 
 @dataclass(frozen=True)
@@ -28,26 +37,15 @@ class Labels:
     floor: Floor
     delegate: list[tuple[bool, Span]]
 
-    @classmethod
-    def found(
-        cls,
-        words: list[Word],
-        speech: dict[str, list[Span]],
-        actions: list[Word],
-        delegate: list[tuple[bool, Span]],
-    ) -> "Labels":
-        return cls(words, speech, find_floor(speech[AGENT], speech[USER], actions), delegate)
-
     def said(self, speaker: str, span: Span = (0, np.inf)) -> list[Word]:
         """The words whose middles lie in the span."""
-        first, last = (
-            bisect(self.words, t, key=lambda w: w.start) for t in (span[0] - 30, span[1] + 1)
-        )
+        first = bisect(self.words, span[0] - 30, key=lambda word: word.start)
+        last = bisect(self.words, span[1] + 1, key=lambda word: word.start)
         own = (word for word in self.words[first:last] if word.speaker == speaker)
         return [w for w in own if span[0] - 0.01 <= (w.start + w.end) / 2 <= span[1] + 0.01]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Prepared:
     path: Path
     digest: str  # of the audio
@@ -89,16 +87,10 @@ def save_labels(key: str, labels: Labels, frames: int, agent: str) -> None:
     rows = np.stack([getattr(side, field.name) for field in fields(side)])
     _save_array(labels_path(key).with_suffix(".npy"), rows)
     agent_s = sum(end - start for start, end in join(labels.speech[AGENT], 0))
-    facts = {
-        "frames": frames,
-        "agent": agent,
-        "agent_s": agent_s,
-        "answered": len(labels.floor.answered),
-    }
+    answered = len(labels.floor.answered)
+    facts = {"frames": frames, "agent": agent, "agent_s": agent_s, "answered": answered}
     with atomic(labels_path(key)) as partial:
-        partial.write_text(
-            json.dumps({"facts": facts, "labels": astuple(labels)}), encoding="utf-8"
-        )
+        partial.write_bytes(json.dumps({"facts": facts, "labels": astuple(labels)}).encode())
 
 
 def flags(spans: list[Span], frames: int) -> Flags:
@@ -125,3 +117,57 @@ def _user_side(floor: Floor, speech: list[Span], frames: int) -> UserSide:
         unanswered=flags(unanswered, frames),
         backchannel_due=flags(due, frames),
     )
+
+
+@dataclass(frozen=True)
+class Selection:
+    training: list[Prepared]
+    held_out: list[Prepared]
+    voice: list[Prepared]
+
+
+def select(
+    recordings: list[Prepared], corpus: Path, speaker: str | None, voice_hours: float
+) -> Selection:
+    """By the audio's hash, so that no name or copy can move a conversation across the split."""
+    if not recordings:
+        fix = "Correct those named above."
+        raise DuplexError(f"{corpus}: has no recording that can be used. {fix}")
+    ordered = [each for _, each in sorted({each.digest: each for each in recordings}.items())]
+    count = min(len(ordered) - 1, _MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(ordered))))
+    held_out, training = ordered[:count], ordered[count:]
+    if not any(each.answered for each in training) and any(each.answered for each in held_out):
+        held_out, training = [], ordered
+    hours = sum(each.frames for each in ordered) * TICK_S / 3600
+    sizes = len(ordered), hours, len(held_out)
+    _log.info("Recordings: %d, %.2f hours; %d held out to validate.", *sizes)
+    if not held_out:
+        _log.warning("With none held out, the closing figures are for what it trained on.")
+    voice = _of_speaker(ordered, corpus, speaker, voice_hours) if speaker else []
+    return Selection(training, held_out, voice)
+
+
+def _of_speaker(
+    recordings: list[Prepared], corpus: Path, speaker: str, most_hours: float
+) -> list[Prepared]:
+    def is_theirs(each: Prepared) -> bool:
+        inside = each.path.relative_to(corpus) if each.path.is_relative_to(corpus) else each.path
+        names = "all", each.agent, inside.stem, *inside.parts[:-1]
+        return speaker in names or inside.match(speaker)
+
+    theirs = [each for each in recordings if is_theirs(each) and each.agent_s]
+    if not theirs:
+        named = ", ".join(sorted({each.agent for each in recordings} - {""})[:20]) or "none"
+        raise DuplexError(
+            f"{corpus}: has no speech of a speaker {speaker!r}. Give `all`, a folder's name, "
+            f"a pattern such as 'anna_*', or a transcript's `agent` (here: {named})."
+        )
+    totals = list(accumulate((each.agent_s for each in theirs), initial=0.0))
+    if (minutes := totals[-1] / 60) < _FEW_MINUTES:
+        advice = "It takes 30 or more."
+        _log.warning("%.1f minutes of speech are too few for a clear voice. %s", minutes, advice)
+    if speaker == "all" and len({each.agent for each in theirs}) > 1:
+        _log.warning(
+            "The corpus names several agents, whose voices will blur into one. Name one of them."
+        )
+    return theirs[: bisect_left(totals, 3600 * most_hours)]

@@ -12,7 +12,7 @@ from duplexlm.model.config import ModelConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Checked):
+class ConversationSettings(Checked):
     steps: int = 3000
     passes: int = 0  # over the corpus, which end a run on a small one sooner; 0 sets no limit
     batch: int = 12  # over all processes
@@ -60,7 +60,7 @@ def _require_counts(settings: Checked, *names: str) -> None:
 @dataclass(frozen=True)
 class Config:
     model: ModelConfig | None
-    training: Settings
+    training: ConversationSettings
     voice: VoiceSettings
 
 
@@ -73,13 +73,10 @@ def read_config(name_or_path: str) -> Config:
         if tables:
             raise ValueError(f"unknown key {next(iter(tables))!r}")
         shape = ModelConfig.from_dict(model) if model else None
-        return Config(shape, Settings(**training), VoiceSettings(**voice))
+        return Config(shape, ConversationSettings(**training), VoiceSettings(**voice))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = (
-            gist(error)
-            .rpartition("got an ")[2]
-            .replace("unexpected keyword argument", "unknown key")
-        )
+        cause = gist(error).rpartition("got an ")[2]
+        cause = cause.replace("unexpected keyword argument", "unknown key")
         raise DuplexError(
             f"{path}: not a training config ({cause}). "
             f"Start from a copy of one in {shipped('configs')}."

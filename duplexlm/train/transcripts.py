@@ -28,7 +28,7 @@ class Word:
 
 
 @dataclass(frozen=True)
-class Transcript:
+class CallTranscript:
     words: list[Word] = field(default_factory=list)
     untimed: list[tuple[str, str]] = field(default_factory=list)  # each text and its speaker
     actions: list[Word] = field(default_factory=list)  # whose texts are `speak` or `backchannel`
@@ -43,7 +43,7 @@ def transcript_path(recording: Path) -> Path | None:
     return next((path for path in (*beside, apart) if path.exists()), None)
 
 
-def read_transcript(path: Path, agent_channel: int = 0) -> Transcript:
+def read_transcript(path: Path, agent_channel: int = 0) -> CallTranscript:
     speakers = {AGENT: AGENT, USER: USER, "AB"[agent_channel]: AGENT, "BA"[agent_channel]: USER}
 
     def speaker_of(name: object) -> str:
@@ -79,12 +79,10 @@ def read_transcript(path: Path, agent_channel: int = 0) -> Transcript:
             for text, times, who in entries:
                 last_end = timed[-1].end if timed else 0
                 timed.append(Word(text, *span_of(text, times or [last_end] * 2), who))
-        actions = [
-            Word(
-                _ACTIONS[_ACTIONS.index(name)], *span_of(name, times), speaker_of([*who, AGENT][0])
-            )
-            for name, times, *who in saved.get("actions", ())
-        ]
+        actions = []
+        for name, times, *who in saved.get("actions", ()):
+            action = _ACTIONS[_ACTIONS.index(name)]
+            actions.append(Word(action, *span_of(name, times), speaker_of([*who, AGENT][0])))
         delegate = [(_flag(yes), span_of(yes, times)) for yes, times in saved.get("delegate", ())]
     except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         cause = f"no {error} key" if isinstance(error, KeyError) else gist(error)
@@ -93,7 +91,7 @@ def read_transcript(path: Path, agent_channel: int = 0) -> Transcript:
             "end], speaker]; any `actions` are [speak or backchannel, [start, end]]."
         ) from error
     words = sorted((word for entry in timed for word in _words(entry)), key=lambda w: w.start)
-    return Transcript(words, untimed, actions, delegate, str(saved.get("agent") or ""))
+    return CallTranscript(words, untimed, actions, delegate, str(saved.get("agent") or ""))
 
 
 def _as_alignment(entry: Any) -> list[Any]:

@@ -1,8 +1,11 @@
 import json
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from duplexlm.cli.main import main
 
@@ -40,6 +43,21 @@ def calls(question, piper):
             (audio, [["What to eat if you have no money?", loud.tolist(), "SPEAKER_OTHER"], *words])
         )
     return made
+
+
+@contextmanager
+def killed_at(step):
+    """Ends the run when it has taken that many steps, over all its stages."""
+    backward, left = torch.Tensor.backward, list(range(step))
+
+    def counted(loss):
+        if not left:
+            raise SystemExit
+        left.pop()
+        backward(loss)
+
+    with mock.patch.object(torch.Tensor, "backward", counted), pytest.raises(SystemExit):
+        yield
 
 
 def write_call(path, audio, words=None, **more):

@@ -13,7 +13,7 @@ from duplexlm.model.words import split_words
 from duplexlm.train.derivation import derive
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.floor import Floor, find_floor, spans_of
-from duplexlm.train.preparation import Preparer, Recipe
+from duplexlm.train.preparation import PreparationConfig, Preparer
 from duplexlm.train.prepared import Labels
 from duplexlm.train.settings import read_config
 from duplexlm.train.transcripts import AGENT, USER, Word, read_transcript
@@ -21,7 +21,7 @@ from duplexlm.tts.german import spoken
 from tests.train.conftest import write_call
 from training.mini.hums import hummed_backchannel
 
-RECIPE = Recipe(
+RECIPE = PreparationConfig(
     language="en", asr=_defaults.ASR, aligner=_defaults.ALIGNER, agent_channel=0,
     needs_users_words=True, mimi=None, bfloat16=False,
 )  # fmt: skip
@@ -58,7 +58,8 @@ def test_given_labels_win(tmp_path):
     given = read_transcript(tmp_path / "x.json")
     speech = {who: spans_of(given.words, who) for who in (AGENT, USER)}
     assert not find_floor(speech[AGENT], speech[USER]).agent_turns
-    exchanges = derive([Labels.found(given.words, speech, given.actions, given.delegate)], [])
+    floor = find_floor(speech[AGENT], speech[USER], given.actions)
+    exchanges = derive([Labels(given.words, speech, floor, given.delegate)], [])
     assert [(e.user, e.agent, e.delegate) for e in exchanges if e.kind == "reply"] == [
         ("Hello", "Right.", False)
     ]
@@ -82,7 +83,8 @@ def test_what_recurs_is_kept_and_the_rest_is_delegated():
             Word("Aha.", 14.1, 14.4, AGENT),
             Word("so", 14.5, 16, USER),
         ]
-        return Labels.found(words, {who: spans_of(words, who) for who in (AGENT, USER)}, [], [])
+        speech = {who: spans_of(words, who) for who in (AGENT, USER)}
+        return Labels(words, speech, find_floor(speech[AGENT], speech[USER]), [])
 
     exchanges = derive(map(conversation, ["Rom", "Wien", "Bern"]), [])
     assert {e.user: e.delegate for e in exchanges if e.kind == "reply"} == {

@@ -14,10 +14,9 @@ from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
 from duplexlm.model.drafts import Move, choose_move, draft, stock_prompt, would_delegate
 from duplexlm.model.words import word_features
-from duplexlm.train import trainer
+from duplexlm.train import conversation
 from duplexlm.train.exchanges import read_exchanges
-from duplexlm.train.voice import trainer as voice_trainer
-from tests.train.conftest import TINY, write_call
+from tests.train.conftest import TINY, killed_at, write_call
 from tests.train.test_voice import SmallVoice
 
 
@@ -93,22 +92,13 @@ def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune,
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "calls_left"),
-    [(trainer.Run, "take_step", 4), (voice_trainer, "voice_losses", 6)],
+    ("step", "flags"), [(4, []), (8, ["--speaker", "ann", "--from-scratch"])], ids=["lm", "voice"]
 )
-def test_a_killed_run_resumes_to_the_same_weights(
-    finetune, tmp_path, monkeypatch, owner, name, calls_left
-):
-    flags = ("--speaker", "ann", "--from-scratch") * (owner is voice_trainer)
+def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatch, step, flags):
     monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
     finetune("whole", *flags, steps=5)
-    work, count = getattr(owner, name), iter(range(calls_left))
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            owner, name, lambda *x: work(*x) if next(count, None) is not None else sys.exit()
-        )
-        with pytest.raises(SystemExit):
-            finetune("killed", *flags, steps=5)
+    with killed_at(step):
+        finetune("killed", *flags, steps=5)
     assert list(tmp_path.glob("killed/training/*.safetensors"))
     assert finetune("killed", *flags, steps=5)[0] == 0
     for file in ("model.safetensors", "voice.safetensors"):
@@ -118,16 +108,15 @@ def test_a_killed_run_resumes_to_the_same_weights(
 
 
 def test_a_batch_that_is_not_finite_changes_nothing(finetune, monkeypatch):
-    losses, seen = trainer.Run._losses, []
+    losses, seen = conversation.conversation_losses, []
 
-    def poisoned(run, data, seed, share, lm):
-        seen.append(lm.heads.action.weight.detach().clone()) if torch.is_grad_enabled() else None
-        return {
-            name: loss * (torch.nan if seed[1] == 2 else 1)
-            for name, loss in losses(run, data, seed, share, lm).items()
-        }
+    def poisoned(lm, batch):
+        if not torch.is_grad_enabled():
+            return losses(lm, batch)
+        seen.append(lm.heads.action.weight.detach().clone())
+        return {k: v * (torch.nan if len(seen) == 2 else 1) for k, v in losses(lm, batch).items()}
 
-    monkeypatch.setattr(trainer.Run, "_losses", poisoned)
+    monkeypatch.setattr(conversation, "conversation_losses", poisoned)
     assert "1 batches had losses that were not finite" in finetune("out", steps=4)[1]
     assert [torch.equal(*seen[n : n + 2]) for n in range(3)] == [False, True, False]
 

@@ -10,8 +10,8 @@ from duplexlm.cli.main import main
 from duplexlm.codec.weights import load_encoder
 from duplexlm.train.preparation import Preparer
 from duplexlm.train.voice import trainer
-from duplexlm.train.voice.acoustics import pitch_octaves
-from duplexlm.train.voice.aligner import Aligner, script_of
+from duplexlm.train.voice.dataset import Aligner, state_chain
+from duplexlm.train.voice.utterances import pitch_octaves
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.spelling import Speller
@@ -53,7 +53,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="module")
 def utterances(corpus):
     preparer = Preparer(RECIPE, CPU)
-    return preparer.utterances.of(preparer.label(corpus / "call.wav"))
+    return preparer.utterances(preparer.label(corpus / "call.wav"))
 
 
 def test_pitch_is_found_and_drawn_through_silence():
@@ -65,8 +65,8 @@ def test_pitch_is_found_and_drawn_through_silence():
 
 def test_the_aligner_finds_each_letter_and_the_unmarked_pause(utterances):
     assert [len(utterance.words) for utterance in utterances] == [13, 9]
-    scripts = [script_of(utterance, Speller(CONFIG)) for utterance in utterances]
-    units, steps = Aligner(scripts).align(scripts[0])
+    chains = [state_chain(utterance, Speller(CONFIG)) for utterance in utterances]
+    units, steps = Aligner(chains).align(chains[0])
     for letter in "aeч":
         found = [n for unit, n in zip(units, steps.tolist(), strict=True) if unit == letter]
         assert np.median(found) == pytest.approx(HUMS[letter][1], abs=2)

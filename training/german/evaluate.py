@@ -18,7 +18,7 @@ from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.voices.suite import read_texts
 from duplexlm.codec.weights import load_decoder, load_encoder
 from duplexlm.model.checkpoint import locate
-from duplexlm.train.samples import said
+from duplexlm.train.evaluation import said
 from duplexlm.tts.german import spoken
 from duplexlm.tts.native.voice import load_voice
 from training.german import texts, voices

@@ -1,4 +1,4 @@
-"""Train the reader, and write it into a checkpoint's folder."""
+"""Train the addressee classifier, and write it into a checkpoint's folder."""
 
 import argparse
 from collections import defaultdict
@@ -17,7 +17,8 @@ from duplexlm.addressee.classifier import ENCODER, SentenceClassifier
 from duplexlm.addressee.files import read_part, write_part
 from duplexlm.addressee.sentence import Order, Situation
 from duplexlm.model.pretrained import load_pretrained
-from duplexlm.train.lora import SCALING, LoraLinear
+from duplexlm.train.initialization import SCALING, LoraLinear
+from duplexlm.train.trainer import Trainer
 from training.mini.sentences import Sentence, Sentences
 
 _RANK, _BATCH, _SORTED_TOGETHER = 12, 32, 8
@@ -25,17 +26,17 @@ _MAY_ALARM = ("aside", "broadcast", "watch", "role")
 _ADAPTED = ("query", "value", "intermediate.dense", "output.dense")
 
 
-def new_reader() -> SentenceClassifier:
+def new_classifier() -> SentenceClassifier:
     encoder, tokenizer = load_pretrained(ENCODER, torch.device("cpu"), AutoModel, AutoTokenizer)
     encoder.requires_grad_(False)
     for name, module in list(encoder.named_modules()):
         if isinstance(module, nn.Linear) and name.endswith(_ADAPTED):
             encoder.set_submodule(name, LoraLinear(module, _RANK))
-    reader = SentenceClassifier(encoder, tokenizer)
+    model = SentenceClassifier(encoder, tokenizer)
     names = tokenizer.convert_tokens_to_ids(["ada", "sam", "alexa", "robin", "max", "maya"])
-    reader.me.data = encoder.get_input_embeddings().weight[names].mean(0)
-    reader.orders.bias.data.fill_(-3)
-    return reader
+    model.me.data = encoder.get_input_embeddings().weight[names].mean(0)
+    model.orders.bias.data.fill_(-3)
+    return model
 
 
 def batches(sentences: Sentences) -> Iterator[list[Sentence]]:
@@ -47,9 +48,9 @@ def batches(sentences: Sentences) -> Iterator[list[Sentence]]:
         yield from (drawn[n * _BATCH :][:_BATCH] for n in rng.permutation(_SORTED_TOGETHER))
 
 
-def loss_of(reader: SentenceClassifier, batch: list[Sentence]) -> Tensor:
-    tokens = reader.tokenize([each.text for each in batch])
-    addressed, orders, alarms, names = reader(tokens)
+def loss_of(model: SentenceClassifier, batch: list[Sentence]) -> Tensor:
+    tokens = model.tokenize([each.text for each in batch])
+    addressed, orders, alarms, names = model(tokens)
     marks = np.array([list(each.addressed) for each in batch])
     known, is_for_it = torch.from_numpy(marks != "."), torch.from_numpy(marks == "1")
     ordered = torch.tensor([[order in each.orders for order in Order] for each in batch])
@@ -68,18 +69,18 @@ def loss_of(reader: SentenceClassifier, batch: list[Sentence]) -> Tensor:
 
 
 @torch.inference_mode()
-def chances_of_orders(reader: SentenceClassifier, texts: list[str]) -> list[float]:
+def chances_of_orders(model: SentenceClassifier, texts: list[str]) -> list[float]:
     """Of those that last. People do ask each other for a moment."""
     lasting = [Order.PATIENT, Order.HUSH, Order.WATCH, Order.NAMING]
-    parts = (reader.tokenize(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH))
-    return torch.cat([reader(part)[1][:, lasting].amax(1) for part in parts]).sigmoid().tolist()
+    parts = (model.tokenize(texts[n : n + _BATCH]) for n in range(0, len(texts), _BATCH))
+    return torch.cat([model(part)[1][:, lasting].amax(1) for part in parts]).sigmoid().tolist()
 
 
-def report(reader: SentenceClassifier, sentences: Sentences, count: int = 1200) -> None:
+def report(model: SentenceClassifier, sentences: Sentences, count: int = 1200) -> None:
     """By kind: how often the orders and any name are right, and the addressee in each situation."""
     marks: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for sentence in (sentences.draw() for _ in range(count)):
-        reading, its = reader.eval().classify(sentence.text)[0], marks[sentence.kind]
+        reading, its = model.eval().classify(sentence.text)[0], marks[sentence.kind]
         is_named = not sentence.name or reading.name == sentence.name
         its["orders"].append(reading.orders == sentence.orders and is_named)
         its["alarm"].append((reading.alarm > 0) == (sentence.kind == "alarming"))
@@ -95,13 +96,13 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--steps", type=int, default=2400)
-    parser.add_argument("--go-on", action="store_true", help="from the reader that is there")
+    parser.add_argument("--go-on", action="store_true", help="from the classifier that is there")
     parser.add_argument("--rate", type=float, default=1, help="of learning, relative to the usual")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    reader = new_reader()  # Without dropout, which would cost a third of the time.
-    trained = {name: weight for name, weight in reader.named_parameters() if weight.requires_grad}
+    model = new_classifier()  # Without dropout, which would cost a third of the time.
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     for name, weight in read_part(args.checkpoint, "reader")[1].items() if args.go_on else ():
         trained[name].data = weight / SCALING if name.endswith(".up") else weight
     groups = [
@@ -117,18 +118,15 @@ def main() -> None:
     )
     sentences = Sentences(args.pack, "train")
     if args.go_on:
-        sentences.keep_mistaken(partial(chances_of_orders, reader))
-    steps = tqdm(range(args.steps), mininterval=20)
-    for _, batch in zip(steps, batches(sentences), strict=False):
-        (loss := loss_of(reader, batch)).backward()
-        nn.utils.clip_grad_norm_(trained.values(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        sentences.keep_mistaken(partial(chances_of_orders, model))
+    drawn = batches(sentences)
+    trainer = Trainer(model, [optimizer], lambda _: {"loss": loss_of(model, next(drawn))})
+    for losses in (bar := tqdm(trainer.train(args.steps), total=args.steps, mininterval=20)):
         schedule.step()
-        steps.set_postfix(loss=loss.item(), refresh=False)
+        bar.set_postfix(losses, refresh=False)
     scaled = {k: v * SCALING if k.endswith(".up") else v for k, v in trained.items()}
     write_part(args.checkpoint, "reader", scaled, ENCODER)
-    report(reader, Sentences(args.pack, "dev"))
+    report(model, Sentences(args.pack, "dev"))
 
 
 if __name__ == "__main__":

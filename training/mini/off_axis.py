@@ -1,4 +1,4 @@
-"""Train the bearing network on composed rooms, and write it into a checkpoint's folder."""
+"""Train the off-axis detector on composed rooms, and write it into a checkpoint's folder."""
 
 import argparse
 from collections import defaultdict
@@ -11,12 +11,13 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from scipy import signal
 from torch import Tensor
-from tqdm import trange
+from tqdm import tqdm, trange
 
 from duplexlm._clock import SAMPLE_RATE, TICK_S, Audio, samples, ticks
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.addressee.files import write_part
 from duplexlm.addressee.off_axis import OffAxisDetector
+from duplexlm.train.trainer import Trainer
 from training.mini import sounds
 from training.mini.clips import Clip
 from training.mini.lines import Lines, phone
@@ -133,12 +134,12 @@ def _in_room(speech: Audio, room: Audio, wet: float) -> Audio:
 
 
 def examples(
-    bearing: OffAxisDetector, rooms: Rooms, count: int
+    detector: OffAxisDetector, rooms: Rooms, count: int
 ) -> tuple[list[Tensor], list[list[Event]]]:
     rows, events = [], []
     for number in trange(count, mininterval=20):
         turn, track, labels, its = rooms.compose(np.random.default_rng(number))
-        rows.append((bearing.levels(track), bearing.profile(turn), labels))
+        rows.append((detector.levels(track), detector.profile(turn), labels))
         events.append(its)
     return [torch.stack(column) for column in zip(*rows, strict=True)], events
 
@@ -164,25 +165,26 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    bearing = OffAxisDetector()
+    detector = OffAxisDetector()
     (held, events), (training, _) = (
-        examples(bearing, Rooms(args.pack, args.synthetic, split), count)
+        examples(detector, Rooms(args.pack, args.synthetic, split), count)
         for split, count in (("dev", 500), ("train", args.rooms))
     )
-    optimizer = torch.optim.AdamW(bearing.parameters(), weight_decay=0.2)
+    optimizer = torch.optim.AdamW(detector.parameters(), weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, args.steps, pct_start=0.1)
-    for _ in trange(args.steps, mininterval=20):
+
+    def losses_at(_: int) -> dict[str, Tensor]:
         rows = torch.randint(args.rooms, (_BATCH,))
         levels, profile, labels = (column[rows] for column in training)
-        logits, _ = bearing(levels, profile + 0.08 * torch.randn_like(profile))
+        logits = detector(levels, profile + 0.08 * torch.randn_like(profile))[0]
         known = ~labels.isnan()
-        F.binary_cross_entropy_with_logits(logits[known], labels[known]).backward()
-        torch.nn.utils.clip_grad_norm_(bearing.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        return {"loss": F.binary_cross_entropy_with_logits(logits[known], labels[known])}
+
+    steps = Trainer(detector, [optimizer], losses_at).train(args.steps)
+    for _ in tqdm(steps, total=args.steps, mininterval=20):
         schedule.step()
-    write_part(args.checkpoint, "bearing", bearing.state_dict(), ENCODER)
-    report(bearing(*held[:2])[0].detach().sigmoid(), events)
+    write_part(args.checkpoint, "bearing", detector.state_dict(), ENCODER)
+    report(detector(*held[:2])[0].detach().sigmoid(), events)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Sentences for the reader, with what it should make of each. All are model-labelled."""
+"""Sentences for the addressee classifier, with their labels. All are model-labelled."""
 
 import random
 import re

@@ -1,25 +1,24 @@
-"""The voice's training loop. Step n depends on the seed and n alone, so a run resumes exactly."""
+"""The voice stage: its losses, and its optimisers."""
 
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from duplexlm._clock import TICK_S
 from duplexlm._errors import DuplexError
 from duplexlm.codec.weights import load_quantizer
-from duplexlm.train.muon import Muon
-from duplexlm.train.progress import Progress
+from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import VoiceSettings
-from duplexlm.train.stage import Workplace
-from duplexlm.train.voice.aligner import Aligner, script_of
-from duplexlm.train.voice.dataset import Timeline
-from duplexlm.train.voice.losses import WEIGHTS, voice_losses
-from duplexlm.train.voice.utterances import Utterance
+from duplexlm.train.trainer import Trainer
+from duplexlm.train.voice.dataset import Aligner, VoiceBatch, VoiceDataset, state_chain
+from duplexlm.train.voice.utterances import VoiceUtterance
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.depth import HALF
+from duplexlm.tts.native.depth import HALF, PAST_FRAMES
 from duplexlm.tts.native.spelling import Speller, symbols_of
 from duplexlm.tts.native.voice import VoiceModel
 
@@ -28,64 +27,70 @@ STAGE = "Voice"
 _WARM_UP_STEPS = 30
 _SMALLEST_MATRIX = 64
 _VALIDATION_WINDOWS = 96
+WEIGHTS = {"length": 2.0, "melody": 1.0, "codes": 1.0, "vector": 10.0}
+# The share of frames on which each codebook is trained. The first ones carry most of the sound.
+_SHARES = (0.6, 0.5, 0.35, 0.25, 0.15, 0.15, 0.1, 0.1)
+_FORGOTTEN = 0.2  # of past frames, so that the plan decides what is said
+_PAST_NOISE = 0.8
+_MOMENTUM, _ROUNDS = 0.9, 5  # Muon's
+_A, _B, _C = 3.4445, -4.775, 2.0315  # Keller Jordan's, for the Newton-Schulz iteration
+_ADAMS_RMS = 0.2  # so that both optimisers can share a learning rate
 
 
 def train_voice(
     corpus: Path,
-    utterances: tuple[list[Utterance], list[Utterance]],
+    utterances: list[VoiceUtterance],
+    held_out: list[VoiceUtterance],
     config: VoiceConfig,
     settings: VoiceSettings,
     parent: VoiceModel | None,
-    place: Workplace,
+    run: Run,
+    bfloat16: bool,
 ) -> None:
-    """`utterances` are those to learn from, and those held out. `parent` has the same widths."""
-    device, speller = place.team.device, Speller(replace(config, symbols=""))
-    scripts, held_out = (
-        [s for each in some if (s := script_of(each, speller))] for some in utterances
-    )
-    if not scripts:
+    """`parent` has the same widths."""
+    device, speller = run.world.device, Speller(replace(config, symbols=""))
+    learned = [each for some in utterances if (each := state_chain(some, speller))]
+    unseen = [each for some in held_out if (each := state_chain(some, speller))]
+    if not learned:
         raise DuplexError(f"{corpus}: has no speech to learn a voice from. Check --speaker.")
-    symbols = symbols_of(unit for script in scripts + held_out for unit in script.units)
-    aligner = Aligner(scripts, held_out)
-    timeline = Timeline(scripts, aligner, symbols)
-    validation = Timeline(held_out, aligner, symbols) if held_out else timeline
-    _log.info("Aligned %.0f minutes of the voice.", timeline.frames * TICK_S / 60)
+    symbols = symbols_of(unit for chain in learned + unseen for unit in chain.units)
+    aligner = Aligner(learned, unseen)
+    data = VoiceDataset(learned, aligner, symbols)
+    validation = VoiceDataset(unseen, aligner, symbols) if unseen else data
+    _log.info("Aligned %.0f minutes of the voice.", data.frames * TICK_S / 60)
     torch.manual_seed(settings.seed)
-    voice = _new_voice(replace(config, symbols=symbols), timeline, parent).to(device)
-    optimizers = _optimizers(voice, settings, place.bfloat16)
-    progress = Progress(
-        voice, optimizers, settings.average_over_steps, place.stem(STAGE), place.team
-    )
+    voice = _new_voice(replace(config, symbols=symbols), data, parent).to(device)
 
-    def losses_on(some: Timeline, size: int, seed: int) -> dict[str, torch.Tensor]:
+    def losses_on(some: VoiceDataset, size: int, seed: int) -> dict[str, Tensor]:
         torch.manual_seed(seed)
-        with torch.autocast(device.type, torch.bfloat16, enabled=place.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             return voice_losses(voice, some.batch(size, device))
 
-    def take_step() -> dict[str, float]:
-        losses = losses_on(timeline, settings.batch, settings.seed * settings.steps + progress.step)
-        total = torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
-        left = 1 - progress.step / settings.steps
-        share = min((progress.step + 1) / _WARM_UP_STEPS, 1, left / 0.7)
-        progress.learn(total, settings.learning_rate * share)
-        return {name: loss.item() for name, loss in losses.items()}
+    def losses_at(step: int) -> dict[str, Tensor]:
+        return losses_on(data, settings.batch, settings.seed * settings.steps + step)
+
+    def learning_rate_at(step: int) -> float:
+        left = 1 - step / settings.steps
+        return settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, left / 0.7)
 
     @torch.no_grad()
-    def validate() -> dict[str, float]:
+    def validate() -> Figures:
         voice.eval()
         losses = losses_on(validation, _VALIDATION_WINDOWS, seed=0)
         voice.train()
         return {f"{name} loss": loss.item() for name, loss in losses.items()}
 
-    place.run(STAGE, progress, settings.steps, settings.save_every, take_step, validate, voice.save)
+    optimizers, over_steps = _optimizers(voice, settings, bfloat16), settings.average_over_steps
+    trainer = Trainer(voice, optimizers, losses_at, WEIGHTS, learning_rate_at, over_steps)
+    run.train(STAGE, trainer, settings, validate, voice.save)
 
 
-def _new_voice(config: VoiceConfig, timeline: Timeline, parent: VoiceModel | None) -> VoiceModel:
+def _new_voice(config: VoiceConfig, data: VoiceDataset, parent: VoiceModel | None) -> VoiceModel:
     voice = VoiceModel(config)
     if parent:
         _inherit(voice, parent)
     else:
-        halves = timeline.vectors[:: 1 + timeline.frames // 5000].float().unflatten(1, (2, HALF))
+        halves = data.vectors[:: 1 + data.frames // 5000].float().unflatten(1, (2, HALF))
         voice.depth.mean = halves.mean(0)
         voice.depth.scale = halves.var(0).mean(1, keepdim=True).sqrt()
     voice.depth.use_codebooks(load_quantizer().centroids)
@@ -111,3 +116,69 @@ def _optimizers(
     others = [weight for weight in voice.parameters() if all(weight is not m for m in matrices)]
     muon = Muon(matrices, settings.weight_decay, torch.bfloat16 if bfloat16 else torch.float32)
     return [muon, torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0, fused=True)]
+
+
+def voice_losses(voice: VoiceModel, batch: VoiceBatch) -> dict[str, Tensor]:
+    depth, device = voice.depth, batch.ids.device
+    read, guessed = voice.planner.read(batch.ids)
+    errors = (guessed - batch.prosody.packed()).square()
+    plan = voice.planner(read, batch.prosody, batch.times, batch.pitch)[batch.inside]
+
+    heard = depth.vector(batch.codes.flatten(0, 1)).unflatten(0, batch.codes.shape[:2])
+    heard += torch.randn_like(heard) * torch.rand(len(heard), 1, 1, device=device) * _PAST_NOISE
+    past = heard[:, :-1].unfold(1, PAST_FRAMES, 1).mT[batch.inside]
+    remembered = torch.rand(len(past), 1, device=device) - _FORGOTTEN
+    # Of the frames that remember anything, some remember the last frame only.
+    past *= (remembered > torch.tensor([0.1, 0.0], device=device))[..., None]
+    context = depth.context(plan, past)
+
+    codes = batch.codes[:, PAST_FRAMES:][batch.inside]
+    wanted = (batch.vectors[batch.inside].unflatten(-1, (2, HALF)) - depth.mean) / depth.scale
+    # A fixed number of rows keeps the matrix products' shapes the same from step to step.
+    sizes = [max(1, round(share * batch.inside.numel())) for share in _SHARES]
+    rows = (torch.arange(sum(sizes), device=device) % len(codes)).split(sizes)
+    so_far = torch.cat([depth.vector(codes[some, :k]) for k, some in enumerate(rows)])
+    books = torch.cat([torch.full_like(some, k) for k, some in enumerate(rows)])
+    thoughts = depth.think(context[torch.cat(rows)], so_far, books)
+    rests = depth.rest(thoughts)
+    missed = (so_far + rests - wanted.flatten(1)[torch.cat(rows)]).square().unflatten(1, (2, HALF))
+    surprise = [
+        F.cross_entropy(depth.logits(thought, rest, k).float(), codes[some, k], reduction="none")
+        for k, (thought, rest, some) in enumerate(
+            zip(thoughts.split(sizes), rests.split(sizes), rows, strict=True)
+        )
+    ]
+    return {
+        "length": errors[..., 0].mean(),
+        "melody": errors[..., 1:].mean(),
+        "codes": torch.cat(surprise).mean(),
+        "vector": missed[:, 1].mean() + missed[: sizes[0], 0].mean() / 4,
+    }
+
+
+class Muon(torch.optim.Optimizer):
+    """In a chosen precision. PyTorch's always uses bfloat16, which most processors emulate."""
+
+    def __init__(self, matrices: list[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(matrices, {"lr": 0.0})
+        self._weight_decay, self._dtype = weight_decay, dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            mean = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
+            update = weight.grad.lerp(mean.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
+            size = group["lr"] * _ADAMS_RMS * max(weight.shape) ** 0.5
+            weight.mul_(1 - group["lr"] * self._weight_decay)
+            weight.sub_(_orthogonal(update.to(self._dtype)), alpha=size)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(_ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=_B, alpha=_C), matrix, beta=_A)
+    return matrix

@@ -1,7 +1,8 @@
-"""Play an imperfect agent against a recorded user, and label what it should have done.
+"""Simulate an imperfect agent against a recorded user, and label what it should have done.
 
 A recorded agent's own streams give its next action away, so a model trained on them learns to
-repeat its last action. Here the agent starts late, cuts in, misses stops and stops for nothing.
+repeat its last action. This one starts late, cuts in, misses stops and stops for nothing. The
+user's silences get new lengths, so that a pause's length says nothing about its recording.
 """
 
 from dataclasses import dataclass
@@ -10,15 +11,124 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.endings import Ending
+from duplexlm.model.lm import NOTHING, Action, Status
 from duplexlm.model.long_turn import LongTurn
-from duplexlm.train.stretching import Replay
+
+Flags = NDArray[np.bool_]
+Frames = NDArray[np.int64]
 
 # All in frames.
+_SHORTEST = 6
+_STEADY = (6, 10)  # Earlier frames of a silence still hold the end of the voice.
+_HELD = 27  # A recorded agent that waited this long had been asked to.
+_RECOGNITION = (6, 15)  # from the start of a silence until the words before it are known
+_ASKS_FOR_TIME = 0.04  # of silences, whatever the voice sounds like
+# How the words before a silence read. They mislead often, since the corpus's own are not known.
+_READS_AS = {
+    "end": {Ending.FINISHED: 0.78, Ending.UNFINISHED: 0.12, NOTHING: 0.1},
+    "pause": {Ending.FINISHED: 0.3, Ending.UNFINISHED: 0.6, NOTHING: 0.1},
+    "held": {Ending.HOLD: 0.55, Ending.UNFINISHED: 0.3, Ending.FINISHED: 0.05, NOTHING: 0.1},
+}
 _BACKCHANNEL_LENGTH = 7
 _SETTLED = 10  # Speech earlier in a reply than this means that the agent cut in.
 _UNLABELLED_START = 10  # A window cut from the middle of a turn lacks the past to judge from.
 _LONGEST_RAMP = 90
+
+
+@dataclass(frozen=True)
+class UserSide:
+    """One flag per frame."""
+
+    sounding: Flags
+    in_turn: Flags  # from a turn's first sound to its last
+    acknowledging: Flags  # a backchannel
+    unanswered: Flags  # after a turn that got no reply, where nobody knows if it was over
+    backchannel_due: Flags  # where the recorded agent began one
+
+    def at(self, frames: Frames) -> "UserSide":
+        return UserSide(**{name: flags[frames] for name, flags in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Replay:
+    frames: Frames  # of the recording
+    user: UserSide
+    held: Flags  # in a pause that is to be waited out, however long
+    ending: Frames  # an `Ending` from when the words are recognised until the silence ends
+    wait: Frames  # how long the simulated agent lets the next silence run before it speaks
+
+
+def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
+    """About `length` frames from `start`; fewer if the recording ends first."""
+    sounding = user.sounding[start : start + 2 * length]
+    edges = np.flatnonzero(np.diff(sounding, prepend=True, append=True)) + start
+    frames: list[int] = []
+    places: list[int] = []  # A borrowed frame takes the labels of the silence that it fills.
+    held: list[bool] = []
+    endings: list[int] = []
+    waits: list[int] = []
+    reached = start
+    silences = edges.reshape(-1, 2)
+    for number, (begin, end) in enumerate(silences):
+        if len(frames) >= length:
+            break
+        # Pauses and turn ends get the same wait, or the wait itself would tell them apart.
+        wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=[0.52, 0.3, 0.18])]))
+        is_pause = bool(user.in_turn[begin])
+        is_held = is_pause and end - begin >= _HELD
+        silence, ending = np.arange(begin, end), NOTHING
+        if len(silence) >= _SHORTEST and begin > start:
+            ending = _reading("held" if is_held else "pause" if is_pause else "end", rng)
+            if is_held or ending == Ending.HOLD:
+                wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
+            elif is_pause:
+                wanted = rng.integers(4, 18) if rng.random() < 0.55 else rng.integers(18, 44)
+            elif user.in_turn[begin - 1]:
+                wanted = wait + rng.integers(3, 24)
+            else:
+                wanted = rng.integers(8, 22)
+            silence = _resized(silence, _steady(silences[number:]), int(wanted), is_pause)
+        speech = range(reached, begin)
+        frames += [*speech, *silence]
+        places += [*speech, *silence.clip(begin, end - 1)]
+        known = np.where(np.arange(len(silence)) < rng.integers(*_RECOGNITION), NOTHING, ending)
+        endings += [NOTHING] * len(speech) + known.tolist()
+        held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
+        waits += [wait] * (len(speech) + len(silence))
+        reached = end
+    rest = range(reached, start + len(sounding))
+    return Replay(
+        frames=np.array([*frames, *rest][:length]),
+        user=user.at(np.array([*places, *rest][:length])),
+        held=np.array(held + [False] * len(rest))[:length],
+        ending=np.array(endings + [NOTHING] * len(rest))[:length],
+        wait=np.array(waits + [length] * len(rest))[:length],
+    )
+
+
+def _reading(silence: str, rng: Generator) -> int:
+    if rng.random() < _ASKS_FOR_TIME:
+        return Ending.HOLD
+    return int(rng.choice(list(_READS_AS[silence]), p=list(_READS_AS[silence].values())))
+
+
+def _steady(silences: Frames) -> Frames:
+    """Frames to repeat in the first of these silences. A short one borrows from a later one.
+
+    Pauses and turn ends must be stretched alike, or the repeats would tell them apart.
+    """
+    begin, end = next((s for s in silences if s[1] - s[0] > _STEADY[1]), silences[0])
+    return np.arange(begin, end)[: _STEADY[1]][:-1][-3:]
+
+
+def _resized(silence: Frames, steady: Frames, wanted: int, is_pause: bool) -> Frames:
+    """The last frame stays last, since it may hold the first trace of the next word."""
+    head = silence[:-1][: min(_STEADY[0], wanted - 1)]
+    tail = silence[-1:] if is_pause else silence[min(_STEADY[1], len(silence)) - 1 :]
+    back_and_forth = np.concatenate([steady, steady[-2:0:-1]])
+    repeats = max(wanted, 0 if is_pause else len(silence)) - len(head) - len(tail)
+    return np.concatenate([head, np.resize(back_and_forth, repeats), tail])
 
 
 def _ramp(points: dict[int, float]) -> list[float]:
@@ -38,19 +148,19 @@ _STOP_AFTER_CUTTING_IN = _ramp({0: 0.5, 2: 1})
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class Rollout:
     did: NDArray[np.int64]  # during each frame
     status: NDArray[np.int64]
     should: NDArray[np.float32]  # [T, actions] for the next frame; all zero where unknown
     if_patient: NDArray[np.float32]  # [T]: how much it should start; NaN while it speaks
 
 
-def rehearse(replay: Replay, rng: Generator) -> Rehearsal:
+def roll_out(replay: Replay, rng: Generator) -> Rollout:
     user, frames = replay.user, len(replay.frames)
     did, status = np.zeros((2, frames), np.int64)
     should = np.zeros((frames, len(Action)), np.float32)
     if_patient = np.full(frames, np.nan, np.float32)
-    agent = _Agent(replay, rng)
+    agent = _SimulatedAgent(replay, rng)
     if rng.random() < 0.4 and not user.in_turn[0]:
         agent.start(-_SETTLED)
     for n in range(frames):
@@ -63,10 +173,10 @@ def rehearse(replay: Replay, rng: Generator) -> Rehearsal:
     should[user.unanswered & (did != Action.SPEAK)] = 0
     if replay.frames[0] and user.in_turn[0]:
         should[: np.searchsorted(user.sounding.cumsum(), _UNLABELLED_START)] = 0
-    return Rehearsal(did, status, should, if_patient)
+    return Rollout(did, status, should, if_patient)
 
 
-class _Agent:
+class _SimulatedAgent:
     def __init__(self, replay: Replay, rng: Generator) -> None:
         self._replay, self._user, self._rng = replay, replay.user, rng
         self.action = Action.SILENCE
@@ -75,7 +185,7 @@ class _Agent:
         self._overlapped_at: int | None = None
         self._quiet, self.start_if_patient = _LONGEST_RAMP, 0.0
         self._started_at = self._start_at = self._stop_at = self._backchannel_until = -1
-        # Few turns are long, so some rehearsals call short ones long.
+        # Few turns are long, so some rollouts call short ones long.
         early = rng.random() < 0.22
         self._turn = LongTurn(rng.uniform(1, 2.5), rng.uniform(1, 4)) if early else LongTurn(7, 7)
 

@@ -3,8 +3,7 @@ import pytest
 
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.long_turn import LongTurn
-from duplexlm.train.rehearsal import rehearse
-from duplexlm.train.stretching import UserSide, replay
+from duplexlm.train.rollout import UserSide, replay, roll_out
 
 
 def one_turn(pause):
@@ -16,16 +15,16 @@ def one_turn(pause):
     return UserSide(sounding, (frames >= 9) & (frames < 41 + pause), never, never, never)
 
 
-def rehearsals(user):
+def rollouts(user):
     for seed in range(300):
         rng = np.random.default_rng(seed)
         played = replay(user, 0, 200, rng)
-        yield played, rehearse(played, rng)
+        yield played, roll_out(played, rng)
 
 
 def test_silences_are_stretched_and_speech_is_not():
     user, pauses = one_turn(8), set()
-    for played, _ in rehearsals(user):
+    for played, _ in rollouts(user):
         assert list(played.frames[played.user.sounding]) == list(np.flatnonzero(user.sounding))
         pauses.add(int((played.user.in_turn & ~played.user.sounding).sum()))
     assert min(pauses) < 6 and max(pauses) > 35
@@ -33,7 +32,7 @@ def test_silences_are_stretched_and_speech_is_not():
 
 def test_the_agent_errs_but_the_labels_do_not():
     cut_in, late = [], []
-    for played, run in rehearsals(one_turn(8)):
+    for played, run in rollouts(one_turn(8)):
         speak, listening, user = run.should[:, Action.SPEAK], run.did != Action.SPEAK, played.user
         start, end = np.flatnonzero(user.in_turn)[[0, -1]]
         np.testing.assert_allclose(run.should.sum(axis=-1), 1, rtol=1e-6)
@@ -50,7 +49,7 @@ def test_the_agent_errs_but_the_labels_do_not():
 @pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.3)])
 def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
     targets = []
-    for played, run in rehearsals(one_turn(pause)):
+    for played, run in rollouts(one_turn(pause)):
         waiting = np.flatnonzero(played.user.in_turn & ~played.user.sounding)[:62]
         targets += list(run.should[waiting[run.did[waiting] != Action.SPEAK], Action.SPEAK])
     assert max(targets) == pytest.approx(most, abs=0.05)
@@ -73,6 +72,6 @@ def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
 
 
 def test_pauses_and_ends_repeat_the_same_frames():
-    for played, _ in rehearsals(one_turn(8)):
+    for played, _ in rollouts(one_turn(8)):
         frames, counts = np.unique(played.frames, return_counts=True)
         assert set(frames[counts > 1]) <= {55, 56, 57}

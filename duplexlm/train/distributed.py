@@ -17,10 +17,10 @@ Item = TypeVar("Item")
 _LONGEST_WAIT = timedelta(hours=24)  # for another process's share of the preparation
 
 
-class Team:
+class World:
     def __init__(self, device: str) -> None:
         self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        self.device = choose_device(device)
+        self.is_main, self.device = self.rank == 0, choose_device(device)
         self.devices = [self.device]  # that this process may prepare on
         if self.device == torch.device("cuda") and self.size == 1:
             self.devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
@@ -31,14 +31,10 @@ class Team:
             backend = "cpu:gloo" + ",cuda:nccl" * (self.device.type == "cuda")
             dist.init_process_group(backend, timeout=_LONGEST_WAIT)
 
-    @property
-    def leads(self) -> bool:
-        return self.rank == 0
-
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.rank :: self.size]
 
-    def joined(self, share: list[Item]) -> list[Item]:
+    def gather(self, share: list[Item]) -> list[Item]:
         """Every process's share, in the order that `share` took them from."""
         if self.size == 1:
             return share
@@ -46,11 +42,11 @@ class Team:
         dist.all_gather_object(shares, share)  # Only this run's own processes are in the group.
         return [shares[n % self.size][n // self.size] for n in range(sum(map(len, shares)))]
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         if self.size > 1:
             dist.all_reduce(torch.zeros(1))
 
-    def disband(self) -> None:
+    def close(self) -> None:
         if self.size > 1:
             dist.destroy_process_group()
         self.size = 1
@@ -62,6 +58,10 @@ def mean_of_all(value: Tensor) -> Tensor:
         return value.detach()
     dist.all_reduce(total := value.detach().float().clone())
     return total / dist.get_world_size()
+
+
+def mean_losses(losses: dict[str, Tensor]) -> dict[str, float]:
+    return dict(zip(losses, mean_of_all(torch.stack(list(losses.values()))).tolist(), strict=True))
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -85,18 +85,18 @@ class _Root(nn.Module):
         return work(self.lm)
 
 
-class Spread:
-    """A model on the team's devices. It holds what it trains in float32."""
+class ParallelModel:
+    """A model on the world's devices. It holds what it trains in float32."""
 
-    def __init__(self, lm: DuplexLM, team: Team, shards: bool, bfloat16: bool) -> None:
-        self._root, self.is_sharded = _Root(lm), shards and team.size > 1
-        self._autocast = torch.autocast(team.device.type, torch.bfloat16, enabled=bfloat16)
+    def __init__(self, lm: DuplexLM, world: World, shards: bool, bfloat16: bool) -> None:
+        self._root, self.is_sharded = _Root(lm), shards and world.size > 1
+        self._autocast = torch.autocast(world.device.type, torch.bfloat16, enabled=bfloat16)
         self._trained: nn.Module = self._root
         if self.is_sharded:
-            self._shard(team, bfloat16)
+            self._shard(world, bfloat16)
             return
-        _widen(lm.to(team.device))
-        if team.size > 1:
+        _widen(lm.to(world.device))
+        if world.size > 1:
             self._trained = nn.parallel.DistributedDataParallel(
                 self._root, broadcast_buffers=False, find_unused_parameters=True
             )
@@ -113,15 +113,14 @@ class Spread:
             getattr(module, "reshard", lambda: None)()
         return result
 
-    def _shard(self, team: Team, bfloat16: bool) -> None:
+    def _shard(self, world: World, bfloat16: bool) -> None:
         """A layer at a time, so that no process ever holds the whole model in float32."""
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-        mesh = init_device_mesh(team.device.type, (team.size,))
-        policy = MixedPrecisionPolicy(
-            torch.bfloat16 if bfloat16 else None, torch.float32, cast_forward_inputs=False
-        )
+        mesh = init_device_mesh(world.device.type, (world.size,))
+        dtype = torch.bfloat16 if bfloat16 else None
+        policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
         for layer in [module for module in self._root.modules() if isinstance(module, Layer)]:
             fully_shard(_widen(layer), mesh=mesh, mp_policy=policy)
         fully_shard(_widen(self._root), mesh=mesh)

@@ -1,0 +1,219 @@
+"""The conversation stage: what the transformer is trained to predict, and on which batches."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sentencepiece import SentencePieceProcessor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from duplexlm.model.checkpoint import save_checkpoint
+from duplexlm.model.drafts import CONTROL_MOVES, Move, draft_inputs, draft_tokens
+from duplexlm.model.endings import EndingReader
+from duplexlm.model.lm import NOTHING, DuplexLM, Inputs, SideHeads
+from duplexlm.model.monologue import EPAD, PAD
+from duplexlm.model.transformer import Transformer
+from duplexlm.train.dataset import Batch, Dataset, TextDataset, features_of
+from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, whole
+from duplexlm.train.evaluation import turn_figures
+from duplexlm.train.exchanges import Exchange
+from duplexlm.train.initialization import without_lora
+from duplexlm.train.run import Figures, Run
+from duplexlm.train.settings import ConversationSettings
+from duplexlm.train.trainer import Trainer
+
+WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1}  # Losses that are not named weigh 1.
+WEIGHTS |= dict.fromkeys(("draft", "draft_delegate", "ending"), 0.2)  # on text alone
+_PADDING_WEIGHT, _SEMANTIC_WEIGHT = 0.5, 100  # moshi-finetune's
+STAGE = "Conversation"
+_WHOLE_DRAFTS, _ENDINGS_PER_STEP, _WARM_UP_STEPS = 32, 256, 60
+_VALIDATION_WINDOWS, _VALIDATION_TURNS = 48, 100
+
+
+def _mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """Over the batches of all processes."""
+    return (losses * weights).sum() / mean_of_all(weights.sum().float()).clamp(min=1e-3)
+
+
+def _choice_loss(
+    logits: Tensor, targets: Tensor, weights: Tensor | float = 1.0, smoothing: float = 0
+) -> Tensor:
+    flat = logits.flatten(0, -2).float(), targets.flatten()
+    losses = nn.CrossEntropyLoss(ignore_index=NOTHING, reduction="none", label_smoothing=smoothing)
+    return _mean(losses(*flat).view_as(targets), weights * (targets != NOTHING))
+
+
+def _yes_no_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
+    return _mean(losses, torch.ones_like(losses))
+
+
+def conversation_losses(lm: DuplexLM, batch: Batch) -> dict[str, Tensor]:
+    inputs, device, config = batch.inputs.to(lm.device), lm.device, lm.config
+    outputs, losses = lm(inputs), {}
+    if lm.deciding_heads:
+        action, activity = batch.action.to(device), batch.activity.to(device)
+        known, arrivals = ~activity.isnan(), inputs.words_at != NOTHING
+        surprise = -(action * outputs.action.float().log_softmax(-1)).sum(-1)
+        losses["action"] = _mean(surprise, action.sum(-1))
+        losses["activity"] = _yes_no_loss(outputs.activity[known], activity[known])
+        losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate.to(device))
+    if lm.patient:  # It reads the hidden state, and leaves that to the other heads to shape.
+        should = batch.if_patient.to(device)
+        logits = lm.patient(outputs.hidden.detach()[~should.isnan()])[:, 0]
+        losses["patient"] = _yes_no_loss(logits, should[~should.isnan()])
+    if config.is_moshi:  # It learns to speak from real conversations only.
+        return losses
+    agent = batch.agent.to(device)
+    streams = F.pad(agent, (0, config.codebooks), value=NOTHING)
+    upcoming = lm.delayed(streams)[:, 1:, : agent.shape[-1]]
+    spoken = (inputs.tokens[:, :-1, 0] != NOTHING) & (upcoming[..., 0] != NOTHING)
+    if inputs.last_action is not None and not config.depth:
+        spoken &= inputs.last_action[:, 1:] != 0  # Silence is all padding, with nothing to learn.
+    hidden, upcoming = outputs.hidden[:, :-1][spoken], upcoming[spoken]
+    losses["text"] = _choice_loss(lm.text_linear(hidden), upcoming[:, 0])
+    if config.depth:
+        codes = upcoming[:, 1:].masked_fill(upcoming[:, 1:] == config.card, NOTHING)
+        losses["audio"] = _choice_loss(lm.depth_logits(hidden, upcoming), codes)
+    return losses
+
+
+def speech_losses(lm: DuplexLM, tokens: Tensor, teaches_voice: Tensor) -> dict[str, Tensor]:
+    """Moshi's own. The acoustic codebooks carry the voice, so they count only if it is taught."""
+    books = lm.config.codebooks
+    tokens = torch.cat([lm.initial_tokens(len(tokens))[:, :1], tokens.to(lm.device)], dim=1)
+    hidden = lm(Inputs(tokens=tokens[:, :-1])).hidden.flatten(0, 1)
+    upcoming = lm.delayed(tokens)[:, 1:, : 1 + books].flatten(0, 1)
+    text, codes = upcoming[:, 0], upcoming[:, 1:]
+    weights = teaches_voice.to(hidden).repeat_interleave(tokens.shape[1] - 1)
+    weights = weights[:, None].repeat(1, books).float()
+    weights[:, 0] = _SEMANTIC_WEIGHT
+    text_weights = torch.where((text == PAD) | (text == EPAD), _PADDING_WEIGHT, 1.0)
+    logits = lm.depth_logits(hidden, upcoming)
+    codes = codes.masked_fill(codes == lm.config.card, NOTHING)
+    return {
+        "monologue": _choice_loss(lm.text_linear(hidden), text, text_weights),
+        "codes": _choice_loss(logits, codes, weights),
+    }
+
+
+def ending_loss(reader: EndingReader, texts: TextDataset, rows: Sequence[int]) -> Tensor:
+    features = torch.from_numpy(texts.endings[rows]).to(reader.table.device)
+    labels = torch.from_numpy(texts.ending_labels[rows]).to(reader.table.device)
+    return _choice_loss(reader.logits(features), labels, smoothing=0.03)
+
+
+def exchange_losses(
+    lm: DuplexLM, exchanges: Sequence[Exchange], whole: int, tokenizer: SentencePieceProcessor
+) -> dict[str, Tensor]:
+    """The first step of a draft holds the choice, so only the first `whole` are run further."""
+    delegate = torch.tensor([e.delegate for e in exchanges])
+    if lm.side:
+        return _side_losses(lm.side, exchanges, delegate.to(lm.device))
+    phrases = [torch.tensor(draft_tokens(tokenizer, e.agent)) for e in exchanges]
+    text = pad_sequence(phrases, batch_first=True, padding_value=NOTHING)
+    status, words = torch.tensor([e.status for e in exchanges]), features_of(exchanges)
+    # A draft is read only when DELEGATE does not fire.
+    targets = text[:, 1:].masked_fill(delegate[:, None], NOTHING).to(lm.device)
+    first = lm(draft_inputs(lm, text[:, :1], status, words))
+    further = lm(draft_inputs(lm, text[:whole, :-1], status[:whole], words[:whole]))
+    return {
+        "draft": _choice_loss(lm.text_linear(first.hidden), targets[:, :1])
+        + _choice_loss(lm.text_linear(further.hidden), targets[:whole]),
+        "draft_delegate": _yes_no_loss(first.delegate[:, 0], delegate.to(lm.device).float()),
+    }
+
+
+def _side_losses(
+    heads: SideHeads, exchanges: Sequence[Exchange], delegate: Tensor
+) -> dict[str, Tensor]:
+    chosen = [Move(e.agent) if e.agent in (*CONTROL_MOVES, "") else Move.REPLY for e in exchanges]
+    moves = torch.tensor(list(map(list(Move).index, chosen)), device=delegate.device)
+    words = heads.words(features_of(exchanges).to(delegate.device))
+    return {
+        "draft": _choice_loss(heads.move(words), moves.masked_fill(delegate, NOTHING)),
+        "draft_delegate": _yes_no_loss(heads.delegate(words)[:, 0], delegate.float()),
+    }
+
+
+def train_conversation(
+    lm: DuplexLM,
+    tokenizer: SentencePieceProcessor,
+    data: Dataset,
+    held_out: Dataset,
+    settings: ConversationSettings,
+    run: Run,
+    bfloat16: bool,
+    shards: bool,
+) -> None:
+    world, saved_as = run.world, lm.text_emb.weight.dtype
+    reads_latents = lm.config.audio_input == "vectors"
+    noise = lm.audio.scale * settings.latent_noise if reads_latents else torch.zeros(())
+    for module in lm.modules():
+        if isinstance(module, Transformer):
+            module.recomputes = settings.activation_checkpointing
+    model = ParallelModel(lm, world, shards, bfloat16 and lm.config.temporal.dim >= 256)
+
+    def losses_on(data: Dataset, seed: tuple[int, int], lm: DuplexLM) -> dict[str, Tensor]:
+        """All processes draw the same batch, and each takes its share."""
+        losses, rng = dict[str, Tensor](), np.random.default_rng(seed)
+        rngs, length = world.share(rng.spawn(settings.batch)), settings.window_frames
+        if lm.config.is_moshi:
+            losses |= speech_losses(lm, *data.recorded(rngs, length))
+        if lm.config.is_moshi and not lm.side:
+            return losses
+        losses |= conversation_losses(lm, data.simulated(rngs, length, noise, masks=not lm.side))
+        if (heads := lm.deciding_heads) and data.texts.exchanges:
+            exchanges = data.texts.sample(settings.exchanges_per_step, rng)
+            exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
+            drafts = len(world.share(range(_WHOLE_DRAFTS)))
+            losses |= exchange_losses(lm, world.share(exchanges), drafts, tokenizer)
+        if heads and len(data.texts.endings):
+            rows = rng.integers(len(data.texts.endings), size=_ENDINGS_PER_STEP)
+            losses["ending"] = ending_loss(heads.ending, data.texts, world.share(rows.tolist()))
+        return losses
+
+    def losses_at(step: int) -> dict[str, Tensor]:
+        return model.train(partial(losses_on, data, (settings.seed, step + 1)))
+
+    def learning_rate_at(step: int) -> float:
+        warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, settings.steps))
+        decay = 0.525 + 0.475 * math.cos(math.pi * (step + 1) / settings.steps)
+        return settings.learning_rate * warm_up * decay
+
+    def validate() -> Figures:
+        seeds = [(n, 0) for n in range(np.clip(_VALIDATION_WINDOWS // settings.batch, 1, 4))]
+        means = [mean_losses(model.evaluate(partial(losses_on, held_out, seed))) for seed in seeds]
+        figures = {f"{name} loss": float(np.mean([m[name] for m in means])) for name in means[0]}
+        if lm.deciding_heads:
+            figures |= model.evaluate(partial(turn_figures, data=held_out, most=_VALIDATION_TURNS))
+        return figures
+
+    def save(folder: Path) -> None:
+        weights = {}
+        for name, weight in lm.state_dict().items():
+            gathered = whole(weight)
+            if world.is_main:
+                is_small = name.startswith("side.") or name.endswith((".down", ".up"))
+                weights[name] = gathered.to("cpu", torch.float32 if is_small else saved_as)
+        if world.is_main:
+            save_checkpoint(folder, lm.config, without_lora(weights), tokenizer)
+
+    optimizers, over_steps = [_optimizer(lm, settings)], settings.average_over_steps
+    trainer = Trainer(lm, optimizers, losses_at, WEIGHTS, learning_rate_at, over_steps)
+    run.train(STAGE, trainer, settings, validate, save, world.size if model.is_sharded else 1)
+
+
+def _optimizer(lm: DuplexLM, settings: ConversationSettings) -> torch.optim.Optimizer:
+    trained = [weight for weight in lm.parameters() if weight.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in trained if p.ndim == 2], "weight_decay": settings.weight_decay},
+        {"params": [p for p in trained if p.ndim != 2], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
