@@ -20,6 +20,7 @@ from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
 from duplexlm.model.checkpoint import read_tokenizer
 from duplexlm.model.drafts import CONTROL_MOVES
 from duplexlm.model.kyutai import VOICES
+from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
 from duplexlm.train import conversation
 from duplexlm.train.dataset import AgentStreams, Dataset, Encoded, TextDataset
@@ -34,6 +35,7 @@ from duplexlm.train.prepared import Prepared, Selection, select
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.train.voice import trainer as voice
+from duplexlm.train.voice.utterances import VoiceUtterance
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.native.voice import copy_voice, has_voice, load_voice
 from duplexlm.tts.phonemes import BUILT_IN
@@ -129,7 +131,7 @@ class _Finetuning:
         model, parent, out = self._plan.model, self._plan.parent, self._run.folder
         if self._plan.inherits and parent.mimi:
             copy_file(parent.mimi, out / MIMI)
-        names = [VOICES] * model.takes_prompts
+        names = [POLICY_FILE] + [VOICES] * model.takes_prompts
         names += [TOKENIZER, WEIGHTS, EXCHANGES, CONFIG] * keeps_model
         if not model.is_moshi and model.language == parent.config.language:
             names += ADDRESSEE_FILES
@@ -215,7 +217,7 @@ class _Finetuning:
                 "The speaker was recorded at telephone quality, and the voice will sound like that."
             )
         measured = self._prepare("Measuring the voice", Preparer.utterances, chosen.voice)
-        learned, held = [], []
+        learned, held = list[VoiceUtterance](), list[VoiceUtterance]()
         for each, utterances in zip(chosen.voice, measured, strict=True):
             is_held = each in chosen.held_out and len(chosen.voice) > 1
             (held if is_held else learned).extend(utterances)

@@ -39,9 +39,9 @@ class Run:
         self._file, self._lock = self._state / "run.json", FileLock(self._state / "lock")
         self._saved: dict[str, Any] = {"format_version": _FORMAT_VERSION, "figures": {}}
         self._writer: SummaryWriter | None = None
-        console, columns = Console(stderr=True), Progress.get_default_columns()
+        console = Console(stderr=True)
         is_shown = world.is_main and console.is_terminal
-        columns += MofNCompleteColumn(), "{task.fields[note]}"  # type: ignore[assignment]
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[note]}")
         self._bar = Progress(*columns, console=console, transient=True, disable=not is_shown)
         self._task = self._bar.add_task("", note="")
 
