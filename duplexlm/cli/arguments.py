@@ -92,10 +92,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"duplexlm {version('duplexlm')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "answer a recording, or each recording in a folder"
-    add = commands.add_parser(
-        "run", parents=[_model_flags()], help=about, description=about
-    ).add_argument
+    def command(name: str, about: str, *parents: argparse.ArgumentParser) -> Callable[..., object]:
+        return commands.add_parser(
+            name, parents=parents, help=about, description=about
+        ).add_argument
+
+    add = command("run", "answer a recording, or each recording in a folder", _model_flags())
     add(
         "input",
         metavar="IN",
@@ -111,58 +113,39 @@ def make_parser() -> argparse.ArgumentParser:
     _add_delay_flag(add)
     add("--plot", action="store_true", help="also write a PNG timeline")
 
-    about = "talk through the microphone"
-    add = commands.add_parser(
-        "talk", parents=[_model_flags()], help=about, description=about
-    ).add_argument
+    add = command("talk", "talk through the microphone", _model_flags())
     add("--list-devices", action="store_true", help="list microphones and speakers, and exit")
     add("--input-device", metavar="NUMBER|NAME", help="the microphone; part of its name will do")
     add("--output-device", metavar="NUMBER|NAME", help="the speaker")
     add("--no-echo-cancellation", action="store_true", help="for headphones")
     add("--record", metavar="FILE.wav", help="save both sides: the model left, you right")
 
-    about = "score turn-taking beside silence timers, answers, and the voice"
-    add = commands.add_parser(
-        "bench", parents=[_model_flags(bench=True)], help=about, description=about
-    ).add_argument
+    add = command(
+        "bench",
+        "score turn-taking beside silence timers, answers, and the voice",
+        _model_flags(bench=True),
+    )
     bench_flags.add_flags(add)
-    about = "answer a folder of Full-Duplex-Bench v1 or v1.5 in place"
-    add = commands.add_parser(
-        "fdb", parents=[_model_flags()], help=about, description=about
-    ).add_argument
+    add = command("fdb", "answer a folder of Full-Duplex-Bench v1 or v1.5 in place", _model_flags())
     add("folder", metavar="FOLDER", help="the benchmark, a subset or one sample")
     add("--overwrite", action="store_true", help="replace outputs that exist; default: resume")
     _add_delay_flag(add)
 
-    about = "write a predictions file for TurnBench"
-    add = commands.add_parser(
-        "turnbench", parents=[_model_flags(llm="none")], help=about, description=about
-    ).add_argument
+    add = command("turnbench", "write a predictions file for TurnBench", _model_flags(llm="none"))
     add("input", metavar="IN", help="its Parquet shards, or stereo recordings named by their ids")
     add("-o", "--output", metavar="FILE.json", required=True)
     _add_delay_flag(add)
 
     about = "serve a web page, Moshi's protocol, and OpenAI Realtime and Live"
-    serve = commands.add_parser("serve", parents=[_model_flags()], help=about, description=about)
-    serve_flags.add_flags(serve.add_argument)
-    about = "time the tick, and find how many conversations this machine can hold"
-    add = commands.add_parser("speed", help=about, description=about).add_argument
+    serve_flags.add_flags(command("serve", about, _model_flags()))
+    add = command("speed", "time the tick, and find how many conversations this machine can hold")
     _add_network_flags(add)
     speed_flags.add_flags(add)
-    for name, about, add_flags in [
-        (
-            "check",
-            "name the bad files of a corpus, and describe it",
-            training_flags.add_corpus_flags,
-        ),
-        ("finetune", "train on stereo recordings", training_flags.add_finetune_flags),
-        (
-            "export",
-            "write a Moshi-shaped model in Kyutai's layout",
-            training_flags.add_export_flags,
-        ),
-    ]:
-        add_flags(commands.add_parser(name, help=about, description=about).add_argument)
+    add = command("check", "name the bad files of a corpus, and describe it")
+    training_flags.add_corpus_flags(add)
+    training_flags.add_finetune_flags(command("finetune", "train on stereo recordings"))
+    add = command("export", "write a Moshi-shaped model in Kyutai's layout")
+    training_flags.add_export_flags(add)
     return parser
 
 

@@ -139,13 +139,9 @@ class Speaker(_Device):
         samples = self._resampler.resample_chunk(frame)
         with self._lock:
             if self._ran_dry:
-                self._pending, self._ran_dry = (
-                    np.zeros(int(_CUSHION_S * self.rate), np.float32),
-                    False,
-                )
-            self._pending = np.concatenate([self._pending, samples])[
-                -int(_MOST_BACKLOG_S * self.rate) :
-            ]
+                self._pending = np.zeros(int(_CUSHION_S * self.rate), np.float32)
+            most, self._ran_dry = int(_MOST_BACKLOG_S * self.rate), False
+            self._pending = np.concatenate([self._pending, samples])[-most:]
 
     def _on_block(self, block: Audio, length: int, *_: object) -> None:
         with self._lock:

@@ -57,11 +57,8 @@ def main(args: Namespace) -> int:
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         _check(model, microphone, speaker)
         conversation = stack.enter_context(open_conversation(model, args, live=True))
-        echo = (
-            None
-            if args.no_echo_cancellation
-            else AudioProcessor(SAMPLE_RATE, echo_cancellation=True)
-        )
+        cancels = not args.no_echo_cancellation
+        echo = AudioProcessor(SAMPLE_RATE, echo_cancellation=True) if cancels else None
         _converse(conversation, microphone, speaker, echo, recorder)
     return 0
 

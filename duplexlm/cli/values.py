@@ -2,14 +2,14 @@
 
 import argparse
 import math
+from functools import partial
 
 from duplexlm._defaults import NAME_LETTERS, SPEAK_UP_LETTERS
 
 _LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
-_MOST_CONVERSATIONS = 256
 
 
-def _number(text: str, most: float, what: str) -> float:
+def _number(most: float, what: str, text: str) -> float:
     try:
         number = float(text)
     except ValueError:
@@ -19,40 +19,16 @@ def _number(text: str, most: float, what: str) -> float:
     return number
 
 
-def seconds(text: str) -> float:
-    return _number(text, _LONGEST_S, "a number of seconds")
+def _count(least: int, most: int, text: str) -> int:
+    if not (text.isdecimal() and least <= int(text) <= most):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a count from {least} to {most}")
+    return int(text)
 
 
-def wait(text: str) -> float:
-    return _number(text, 25, "a number of seconds")  # A request stalls after 30.
-
-
-def port(text: str) -> int:
-    return 0 if text == "0" else _count(text, 65_535)
-
-
-def patience(text: str) -> float:
-    return _number(text, 1, "a number")
-
-
-def _words(text: str, most: int) -> str:
+def _words(most: int, text: str) -> str:
     if not any(map(str.isalpha, text)) or len(text) > most:
         raise argparse.ArgumentTypeError(f"give words, of at most {most} characters")
     return text.strip()
-
-
-def name(text: str) -> str:
-    return _words(text, NAME_LETTERS)
-
-
-def instruction(text: str) -> str:
-    return _words(text, SPEAK_UP_LETTERS)
-
-
-def _count(text: str, most: int) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= most):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a count from 1 to {most}")
-    return int(text)
 
 
 def limit(text: str) -> int | None:
@@ -61,29 +37,16 @@ def limit(text: str) -> int | None:
     return None if text == "all" else int(text)
 
 
-def conversations(text: str) -> int:
-    return _count(text, _MOST_CONVERSATIONS)
-
-
-def minutes(text: str) -> int:
-    return _count(text, _LONGEST_S // 60)
-
-
-def steps(text: str) -> int:
-    return _count(text, 10**8)
-
-
-def batch(text: str) -> int:
-    return _count(text, 10**5)
-
-
-def rank(text: str) -> int:
-    return 0 if text == "0" else _count(text, 4096)
-
-
-def seed(text: str) -> int:
-    return 0 if text == "0" else _count(text, 10**9)
-
-
-def temperature(text: str) -> float:
-    return _number(text, 5, "a temperature")
+seconds = partial(_number, _LONGEST_S, "a number of seconds")
+wait = partial(_number, 25, "a number of seconds")  # A request stalls after 30.
+patience = partial(_number, 1, "a number")
+temperature = partial(_number, 5, "a temperature")
+port = partial(_count, 0, 65_535)
+conversations = partial(_count, 1, 256)
+minutes = partial(_count, 1, _LONGEST_S // 60)
+steps = partial(_count, 1, 10**8)
+batch = partial(_count, 1, 10**5)
+rank = partial(_count, 0, 4096)
+seed = partial(_count, 0, 10**9)
+name = partial(_words, NAME_LETTERS)
+instruction = partial(_words, SPEAK_UP_LETTERS)
