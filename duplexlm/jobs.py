@@ -1,7 +1,7 @@
 """What a conversation asks of the background, and what comes back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -98,13 +98,14 @@ class Watch:
 
 @dataclass(frozen=True, eq=False)
 class Chat(Job):
-    """`messages` is the whole request. The last three fields repeat its parts for a small LLM."""
+    """`messages` is the whole request. The last four fields repeat its parts for a small LLM."""
 
     messages: list[Message]
     tools: tuple[ToolSchema, ...] = ()
     watch: Watch | None = None
     mode: Mode = "answer"
     recalled: tuple[str, ...] = ()  # the user's older sentences, which end the system message
+    earlier: tuple[str, ...] = ()  # all of the user's statements, for it to choose from by meaning
 
 
 class Ask(Chat):
@@ -124,6 +125,9 @@ class Call(Job):
     id: str
     name: str
     arguments: str  # JSON
+    # What its provider needs back, on the call and on the message that holds it.
+    fields: dict[str, Any] = field(default_factory=dict)
+    message_fields: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

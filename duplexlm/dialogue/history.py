@@ -92,6 +92,7 @@ class History:
         if not self.messages or self.messages[-1]["role"] != "assistant":
             self.messages.append({"role": "assistant", "content": ""})
         self.messages[-1]["tool_calls"] = list(map(_written, calls))
+        self.messages[-1] |= calls[0].message_fields
         self.messages += results
         return results
 
@@ -138,4 +139,4 @@ def arguments_of(call: Call) -> dict[str, object]:
 
 def _written(call: Call) -> Message:
     function = {"name": call.name, "arguments": json.dumps(arguments_of(call))}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"id": call.id, "type": "function", "function": function} | call.fields
