@@ -1,8 +1,11 @@
 """Read audio files of any rate, depth and length as a stream on the model's clock."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -11,28 +14,129 @@ import soxr
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio
 from duplexlm._errors import DuplexError
 
+_MEDIA_SUFFIXES = (".m4a", ".mp4", ".mov", ".3gp", ".aac", ".webm", ".mka", ".mkv", ".amr", ".wma")
+# Files named like this count as audio even when unreadable, so they are reported, not skipped.
+AUDIO_SUFFIXES = (
+    ".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc", ".au",
+    ".caf", ".w64", ".rf64", ".sph", *_MEDIA_SUFFIXES,
+)  # fmt: skip
+_DEMUXERS = "mov,matroska,amr,aac,asf"  # Others, such as playlists, open further files and URLs.
+_UNRECOGNISED = 1  # libsndfile's code
 _BLOCK = 65_536
+_SLACK_S, _LONGEST_GAP_S = 0.1, 3600
+_AMR_PAUSE_BYTES = 6  # Frames up to this size stand for silence, and FFmpeg cannot decode them.
+
+
+class _MediaFile:
+    """A file that FFmpeg decodes, with as much of `SoundFile` as this module uses."""
+
+    def __init__(self, raw: BinaryIO, path: Path) -> None:
+        self._raw, self._path, self.samplerate = raw, path, 1
+        self._blocks = self._decode()
+        self._pending = next(self._blocks, np.zeros((0, 1), np.float32))
+
+    @cached_property
+    def frames(self) -> int:
+        """Counted, since browsers write no duration. `seek` must follow."""
+        return len(self._pending) + sum(map(len, self._blocks))
+
+    def seek(self, frame: int) -> None:
+        self._blocks.close()
+        self._blocks, self._pending = self._decode(), self._pending[:0]
+        for done in range(0, frame, _BLOCK):
+            self.read(min(_BLOCK, frame - done))
+
+    def read(self, frames: int, **_: object) -> Audio:
+        parts, count = [self._pending], len(self._pending)
+        while count < frames and (block := next(self._blocks, None)) is not None:
+            parts.append(block)
+            count += len(block)
+        joined = np.concatenate(parts)
+        self._pending = joined[frames:].copy()
+        return joined[:frames]
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def _decode(self) -> Generator[Audio, None, None]:
+        """A gap in the timestamps becomes silence, so that a transcript's times still hold."""
+        import av
+
+        self._raw.seek(0)
+        options = {"format_whitelist": _DEMUXERS}
+        try:
+            with av.open(self._raw, "r", options=options, metadata_errors="ignore") as container:
+                if (count := len(container.streams.audio)) != 1:
+                    fix = "Export it with one, in stereo if it is a call."
+                    raise DuplexError(f"{self._path}: has {count} audio tracks. {fix}")
+                stream, floats = container.streams.audio[0], av.AudioResampler("flt")
+                is_amr, done, origin = stream.codec_context.name.startswith("amr"), 0, None
+                for packet in container.demux(stream):
+                    if is_amr and 0 < packet.size <= _AMR_PAUSE_BYTES:
+                        self.samplerate = stream.rate
+                        done, origin = done + stream.rate // 50, origin or 0
+                        yield np.zeros((stream.rate // 50, 1), np.float32)
+                        continue
+                    for frame in (out for raw in packet.decode() for out in floats.resample(raw)):
+                        self.samplerate, time = frame.sample_rate, frame.time or 0
+                        block = frame.to_ndarray().reshape(frame.samples, -1)
+                        origin = time if origin is None else origin
+                        gap_s = time - origin - done / self.samplerate
+                        if gap_s > _LONGEST_GAP_S:
+                            raise ValueError(f"its clock jumps by {gap_s:.0f} s")
+                        if gap_s > _SLACK_S:
+                            block = np.pad(block, [(round(gap_s * self.samplerate), 0), (0, 0)])
+                        done += len(block)
+                        yield block
+                # Only MP4 and its kin list their packets, and so can be seen to lack some.
+                listed_s = float((stream.duration or 0) * (stream.time_base or 0))
+                if stream.frames and done / self.samplerate < listed_s - 5 * _SLACK_S:
+                    raise ValueError(f"it ends at {done / self.samplerate:.1f} s of {listed_s:.1f}")
+        except (av.FFmpegError, ValueError) as error:
+            raise _unreadable(self._path, getattr(error, "strerror", str(error))) from error
+
+
+def _unreadable(path: Path, cause: str) -> DuplexError:
+    return DuplexError(
+        f"{path}: not readable as audio ({cause.strip(' .')}). "
+        "Export it again as WAV, FLAC, Ogg or MP3."
+    )
+
+
+def _open(raw: BinaryIO, path: Path) -> soundfile.SoundFile | _MediaFile:
+    """By its content, since browsers and phones often name a file wrongly."""
+    try:
+        return soundfile.SoundFile(raw)
+    except soundfile.LibsndfileError as error:
+        if error.code == _UNRECOGNISED and find_spec("av"):
+            return _MediaFile(raw, path)
+        if error.code == _UNRECOGNISED and path.suffix.lower() in _MEDIA_SUFFIXES:
+            fix = 'Run `pip install "duplexlm[media]"`, or export it as WAV.'
+            raise DuplexError(f"{path}: this kind of file needs PyAV. {fix}") from error
+        raise
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+def _opened(path: Path) -> Iterator[soundfile.SoundFile | _MediaFile]:
     try:
         with path.open("rb") as raw:
             if not raw.peek(1):
                 raise DuplexError(f"{path}: the file is empty. Record or copy it again.")
             if path.suffix.lower() == ".raw":
                 raise DuplexError(f"{path}: raw audio states no sample rate. Export it as WAV.")
-            with soundfile.SoundFile(raw) as file:
+            with closing(_open(raw, path)) as file:
                 yield file
     except soundfile.LibsndfileError as error:
-        raise DuplexError(
-            f"{path}: not readable as audio ({error.error_string.strip(' .')}). "
-            "Export it again as WAV, FLAC, Ogg or MP3."
-        ) from error
+        raise _unreadable(path, error.error_string) from error
     except OSError as error:
         raise DuplexError(
             f"{path}: {error.strerror}. Check the path and its permissions."
         ) from error
+
+
+def sample_rate(path: Path) -> int:
+    with _opened(path) as file:
+        return file.samplerate
 
 
 def _finite(block: Audio, path: Path) -> Audio:

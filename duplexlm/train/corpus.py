@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from duplexlm._audio import read_excerpt
+from duplexlm._audio import AUDIO_SUFFIXES, read_excerpt
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._errors import DuplexError, gist
 from duplexlm.train.activity import Span, levels_db, own_speech
@@ -15,8 +15,6 @@ from duplexlm.train.floor import spans_of
 from duplexlm.train.transcripts import AGENT, USER, CallTranscript, read_transcript, transcript_path
 
 LONGEST_S = 7200
-_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aiff", ".aif", ".sph", ".au")
-_UNREAD_SUFFIXES = (".m4a", ".aac", ".wma", ".webm", ".amr")  # listed, so that they get named
 _SHORTEST_S, _OVERRUN_S = 1.0, 1.0
 _SILENT_DB = -75
 _SAME_SOUND = 0.98  # correlation
@@ -34,7 +32,7 @@ class Listing:
 
 def list_corpus(corpus: Path) -> Listing:
     """`corpus` is a folder of recordings, a JSONL manifest of them, or a single one."""
-    if corpus.suffix.lower() in _AUDIO_SUFFIXES and corpus.is_file():
+    if corpus.suffix.lower() in AUDIO_SUFFIXES and corpus.is_file():
         return Listing([corpus], [])
     listing = _list_folder(corpus) if corpus.is_dir() else _list_manifest(corpus)
     if not listing.recordings and not listing.faults:
@@ -52,7 +50,7 @@ def _list_folder(folder: Path) -> Listing:
     # A model that was trained into its own corpus keeps its samples there.
     outputs = [path.parents[1] for path in paths if path.match("training/run.json")]
     paths = [path for path in paths if not any(map(path.is_relative_to, outputs))]
-    recordings = [p for p in paths if p.suffix.lower() in _AUDIO_SUFFIXES + _UNREAD_SUFFIXES]
+    recordings = [p for p in paths if p.suffix.lower() in AUDIO_SUFFIXES]
     stems = {path.stem for path in recordings}
     orphans = [p for p in paths if p.suffix == ".json" and p.stem not in stems and _has_words(p)]
     fix = "has no recording of the same name. Add the audio, or remove this transcript."

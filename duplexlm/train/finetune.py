@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-import soundfile
 import torch
 from sentencepiece import SentencePieceProcessor
 
+from duplexlm._audio import sample_rate
 from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file
@@ -212,7 +212,7 @@ class _Finetuning:
 
     def _train_voice(self, chosen: Selection) -> None:
         plan, corpus = self._plan, Path(self._options.corpus)
-        if soundfile.info(chosen.voice[0].path).samplerate < 16_000:
+        if sample_rate(chosen.voice[0].path) < 16_000:
             _log.warning(
                 "The speaker was recorded at telephone quality, and the voice will sound like that."
             )
