@@ -8,14 +8,10 @@ from pathlib import Path
 
 import soundfile
 
+from duplexlm._audio import AUDIO_SUFFIXES
 from duplexlm._errors import DuplexError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "sample.flac"
-# Files named like this count as audio even when unreadable, so they are reported, not skipped.
-_AUDIO_SUFFIXES = {
-    ".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc", ".au",
-    ".caf", ".w64", ".rf64", ".sph", ".m4a", ".aac", ".wma", ".amr",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ def audio_files(folder: Path) -> list[Path]:
 
 
 def _is_audio(path: Path) -> bool:
-    if path.suffix.lower() in _AUDIO_SUFFIXES:
+    if path.suffix.lower() in AUDIO_SUFFIXES:
         return not path.is_dir()
     try:
         return path.is_file() and bool(soundfile.info(os.fsencode(path)))
