@@ -12,6 +12,8 @@ from duplexlm._clock import Audio
 TimedWords = list[tuple[str, float]]  # each written word and the second at which it starts
 Plan = NDArray[np.float32]
 
+SLOWEST, FASTEST = 0.5, 2
+
 NO_PAUSE, COMMA, FULL_STOP = " ", ",", "."
 GAPS = NO_PAUSE + COMMA + FULL_STOP + "?!"
 _MARKS = {"?": r"[?؟]", "!": "!", FULL_STOP: r"\p{STerm}", COMMA: r"[\p{Term}—–]"}
@@ -29,6 +31,17 @@ class Planned:
 
     plan: Plan  # [T, D]
     words: TimedWords
+
+
+def checked_speed(speed: float) -> float:
+    """The speaking rate, as a multiple of the voice's own."""
+    if (
+        isinstance(speed, bool)
+        or not isinstance(speed, int | float)
+        or not SLOWEST <= speed <= FASTEST
+    ):
+        raise ValueError(f"speed is a number from {SLOWEST} to {FASTEST}, not {speed!r}")
+    return float(speed)
 
 
 def gap_after(word: str) -> str:

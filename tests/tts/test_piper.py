@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from duplexlm import DuplexError
-from duplexlm._files import hub_file
 from duplexlm.asr.whisper import Whisper
 from duplexlm.tts.phonemes import phonemizer_for
 from duplexlm.tts.piper import Piper
@@ -38,10 +37,8 @@ def test_nothing_to_pronounce_is_no_audio(piper, text):
     assert len(piper.render(text).audio) == 0
 
 
-def test_any_voice_loads_by_path(piper):
-    name = "en/en_US/john/medium/en_US-john-medium.onnx"
-    hub_file("rhasspy/piper-voices", f"{name}.json")
-    speech = Piper(str(hub_file("rhasspy/piper-voices", name))).render("Good morning.")
+def test_any_voice_loads_by_name(piper):
+    speech = Piper("piper:en_US-john-medium").render("Good morning.")
     assert [word for word, _ in speech.words] == ["Good", "morning."]
     assert not np.array_equal(speech.audio, piper.render("Good morning.").audio)
 

@@ -19,6 +19,7 @@ from duplexlm.tts.native.planner import (
     unit_ids,
 )
 from duplexlm.tts.native.spelling import Speller
+from duplexlm.tts.pronunciation import Pronunciations
 from duplexlm.tts.speech import COMMA, FULL_STOP, GAPS, NO_PAUSE, Planned
 
 # In steps. Pauses are set by rule, so that none is long enough to be taken for the end.
@@ -29,11 +30,13 @@ _SEEDED_PACE = 0.03
 
 
 class NativeVoice:
-    def __init__(self, planner: Planner) -> None:
-        self._planner, self._speller = planner, Speller(planner.config)
+    def __init__(self, planner: Planner, pronunciations: Pronunciations | None = None) -> None:
+        self._planner, self._speller = planner, Speller(planner.config, pronunciations)
 
     @torch.inference_mode()
-    def render(self, text: str, seed: int = 0, before: str = "", after: str = "") -> Planned:
+    def render(
+        self, text: str, seed: int = 0, before: str = "", after: str = "", speed: float = 1.0
+    ) -> Planned:
         """With nothing `after` it, it ends in a pause. With nothing to say, it has no frames."""
         config, planner = self._planner.config, self._planner
         words, skipped = text.split(), len(before.split())
@@ -49,10 +52,11 @@ class NativeVoice:
 
         read, packed = planner.read(unit_ids(units, config.symbols)[None])
         prosody = Prosody.unpacked(packed)
-        pace = config.pace * (1 + _SEEDED_PACE * np.random.default_rng(seed).uniform(-1, 1))
+        pace = speed * config.pace * (1 + _SEEDED_PACE * np.random.default_rng(seed).uniform(-1, 1))
         steps = (prosody.steps[0] / pace).clamp(_SHORTEST, _LONGEST)
         for n, unit in enumerate(units):
-            steps[n] = _PAUSES.get(unit, steps[n])
+            if unit in _PAUSES:
+                steps[n] = _PAUSES[unit] / max(speed, 1)
         steps[0] = REACH_FRAMES * FRAME_STEPS + _LEAD
         lead = _LEAD * (units[first - 1] != NO_PAUSE)
         frames = _fit_to_frames(
@@ -84,6 +88,3 @@ def _fit_to_frames(steps: Tensor, lead: int, ends_in_pause: bool) -> int:
         frames = max(1, math.ceil(length - 0.3))
         steps *= (frames * FRAME_STEPS - lead) / steps.sum()
     return frames
-
-
-Phraser = NativeVoice

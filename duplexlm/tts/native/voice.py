@@ -50,17 +50,16 @@ def spoken_language(voice: str, folder: Path) -> str | None:
     """Of a resolved voice. A file of the user's is taken on trust."""
     if voice == "native":
         return str(_STORED.read_config(folder)["voice"].get("language", "en"))
-    return "en" if voice == "piper" else None
+    kind, _, name = voice.partition(":")
+    if kind == "piper" and name:
+        return name.partition("_")[0]
+    return "en" if kind in ("piper", "kokoro") else None
 
 
 def load_voice(folder: Path) -> VoiceModel:
     voice = read_voice(folder)
     voice.depth.use_codebooks(load_quantizer().centroids)
     return voice
-
-
-def load_planner(folder: Path) -> Planner:
-    return read_voice(folder).planner
 
 
 def read_voice(folder: Path) -> VoiceModel:
