@@ -3,28 +3,30 @@
 import asyncio
 import copy
 import inspect
+import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from duplexlm._errors import DuplexError, gist
 from duplexlm.jobs import Ask, Deliver, Message, Result, Submit
-from duplexlm.llm.prose import Prose
+from duplexlm.llm.prose import Prose, Reasoning
 from duplexlm.worker.process import STOPPED
 
 STALL_S, LONGEST_S = 30, 120
 _WRAP_UP_LETTERS, _MOST_LETTERS = 1500, 2000  # about two minutes of speech
 _MOST_WRITTEN_LETTERS = 100_000  # with code and reasoning
 _SLICE = 200
+_log = logging.getLogger(__name__)
 
 Results = AsyncGenerator[Result, None]
 LLM = Callable[[Ask], Results]
 AnswerFunction = Callable[[list[Message]], Awaitable[str] | AsyncIterator[str]]
 
 
-async def answer(llm: LLM, job: Ask, deliver: Deliver) -> Result:
+async def answer(llm: LLM, job: Ask, deliver: Deliver, reasoning: Reasoning = "marked") -> Result:
     """Delivers what can be spoken as it comes, and returns the last result."""
-    prose, spoken, written, last = Prose(), 0, 0, Result()
+    prose, spoken, written, last = Prose(reasoning), 0, 0, Result()
     now = asyncio.get_running_loop().time
     end = now() + LONGEST_S
     try:
@@ -51,7 +53,11 @@ async def answer(llm: LLM, job: Ask, deliver: Deliver) -> Result:
         )
     except DuplexError as error:
         return Result(error=str(error))
-    return Result(text=prose.add("", last=True), calls=last.calls)
+    text = prose.add("", last=True)
+    if prose.notice:
+        _log.warning("%s", prose.notice)
+    rest = _last_words(text, spoken)
+    return Result(text=text, calls=last.calls) if rest is None else Result(text=rest, cut_off=True)
 
 
 def _last_words(text: str, spoken: int) -> str | None:
