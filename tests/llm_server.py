@@ -9,7 +9,10 @@ ANSWER = "Rice and beans are cheap. Food banks can also help."
 
 
 class LLMServer(ThreadingHTTPServer):
-    """`body` is a string, or an iterable of strings that are sent as they come."""
+    """`body` is a string, or an iterable of strings that are sent as they come.
+
+    `first` holds a status, a body and headers for each request that is to get something else.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -19,6 +22,7 @@ class LLMServer(ThreadingHTTPServer):
 
     def reset(self):
         self.requests, self.status, self.body = [], 200, stream_of(ANSWER)
+        self.first = []
 
     def __exit__(self, *_):
         self.shutdown()
@@ -42,8 +46,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(
             request | {"path": self.path, "key": self.headers["Authorization"]}
         )
-        status, body = self.server.status, self.server.body
+        server = self.server
+        status, body, headers = (
+            server.first.pop(0) if server.first else (server.status, server.body, {})
+        )
         self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         with suppress(ConnectionError):

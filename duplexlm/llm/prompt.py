@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from duplexlm._language import name_of
-from duplexlm.jobs import Message
+from duplexlm.jobs import Message, ToolSchema
 
 CUTS_IN, KEEPS_QUIET = "Wait", "Fine"
 _GROUP = (
@@ -41,8 +41,27 @@ def speak_up_message(speak_up: str, instructions: str | None, language: str) -> 
     return {"role": "system", "content": _role(instructions) + task + _SPEAK_UP + tongue}
 
 
+def alternating(messages: Sequence[Message]) -> list[Message]:
+    """Many chat templates refuse any order but user, assistant, user, and so on."""
+    mended: list[Message] = []
+    for message in messages:
+        roles = (mended[-1]["role"] if mended else "system", message["role"])
+        if roles == ("system", "assistant"):
+            mended.append({"role": "user", "content": "(The conversation begins.)"})
+        elif roles == ("tool", "user"):
+            mended.append({"role": "assistant", "content": "(Interrupted.)"})
+        elif roles in (("user", "user"), ("assistant", "assistant")):
+            message = message | {"content": f"{mended.pop()['content']}\n{message['content']}"}
+        mended.append(message)
+    return mended
+
+
+def with_properties(tool: ToolSchema) -> ToolSchema:
+    """OpenAI's server, and many templates, need them even for a tool that takes nothing."""
+    given = tool["function"].get("parameters") or {}
+    parameters = given | {"type": "object", "properties": given.get("properties") or {}}
+    return tool | {"function": tool["function"] | {"parameters": parameters}}
+
+
 def _role(instructions: str | None) -> str:
     return f"{instructions.strip()}\n\n" if instructions and instructions.strip() else ""
-
-
-lookout_message = speak_up_message  # until the dialogue has the new name

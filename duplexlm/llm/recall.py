@@ -23,12 +23,14 @@ class Recall:
         self._numbers: dict[str, deque[int]] = defaultdict(deque)  # of the sentences with a stem
         self._count = 0
 
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        return tuple(self._sentences.values())
+
     def add(self, text: str) -> None:
-        """Questions hold no facts, and asking again must not make a fact's words common."""
-        sentences = re.split(r"(?<=[.?!])\s+|(?<=[。？！])", text)
-        for sentence in (each for each in sentences if not each.endswith(("?", "？"))):
-            self._sentences[self._count] = sentence[:_LONGEST]
-            for stem in _stems(sentence[:_LONGEST]):
+        for sentence in statements(text):
+            self._sentences[self._count] = sentence
+            for stem in _stems(sentence):
                 self._numbers[stem].append(self._count)
             self._count += 1
             for stem in _stems(self._sentences.pop(self._count - _MOST_KEPT - 1, "")):
@@ -51,6 +53,12 @@ class Recall:
                 found.setdefault(sentence, number)
         best = max((scores[number] for number in found.values()), default=0)
         return sorted((s for s in found if 2 * scores[found[s]] > best), key=found.__getitem__)
+
+
+def statements(text: str) -> list[str]:
+    """Questions hold no facts, and asking again must not make a fact's words common."""
+    sentences = re.split(r"(?<=[.?!])\s+|(?<=[。？！])|\n", text)
+    return [each[:_LONGEST] for each in sentences if each and not each.endswith(("?", "？"))]
 
 
 def _stems(text: str) -> Set[str]:

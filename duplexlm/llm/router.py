@@ -1,9 +1,10 @@
 """Send each job to where it runs: the background process, our event loop, or the user's."""
 
 import asyncio
+import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -12,6 +13,7 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm._language import translated
 from duplexlm.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.llm import providers
+from duplexlm.llm.prose import Reasoning
 from duplexlm.llm.story import STORY
 from duplexlm.llm.tools import Tool, by_name, run_call, tool_of
 from duplexlm.worker.process import STOPPED, WorkerProcess
@@ -34,7 +36,10 @@ class Services:
         model: str | None,
         mcp: Sequence[str],
         language: str = "en",
+        options: Mapping[str, object] | None = None,
+        reasoning: Reasoning = "marked",
     ) -> None:
+        self.reasoning, self.faults = reasoning, list[str]()
         self.language, self.has_llm = language, llm != "none"
         self.can_judge = not (isinstance(llm, str) and llm in _FIXED_ANSWERS)
         self.worker, self.loop = worker, asyncio.new_event_loop()
@@ -50,24 +55,25 @@ class Services:
             elif "://" in llm:
                 from duplexlm.llm.remote import RemoteLLM  # Its SDK is slow to import.
 
-                self.llm = remote = RemoteLLM(llm, model)
+                self.llm = remote = RemoteLLM(llm, model, options)
                 closers.push_async_callback(remote.close)
             elif self.is_embedded:
                 self.llm = providers.embedded(self.worker.submit)
             else:
                 self.llm = providers.always(translated(_FIXED_ANSWERS[llm], language))
-            self.tools = [tool for server in mcp for tool in self._connect(server)]
+            self.tools = self._connect(mcp) if mcp else []
         except BaseException:
             self.close()
             raise
 
-    def _connect(self, server: str) -> list[Tool]:
-        from duplexlm.llm.mcp_servers import stay_connected  # So is this one's.
+    def _connect(self, servers: Sequence[str]) -> list[Tool]:
+        from duplexlm.llm.mcp_servers import McpConnection, entries_of  # So is this one's.
 
-        offered = Future[list[Tool]]()
-        connection = asyncio.run_coroutine_threadsafe(stay_connected(server, offered), self.loop)
-        self._connections.append(connection)
-        return offered.result()
+        entries = [entry for server in servers for entry in entries_of(os.fspath(server)).items()]
+        connections = [McpConnection(*entry, self.faults.append) for entry in entries]
+        for each in connections:
+            self._connections.append(asyncio.run_coroutine_threadsafe(each.keep_up(), self.loop))
+        return [tool for each in connections for tool in each.offered.result()]
 
 
 class JobRouter:
@@ -82,13 +88,20 @@ class JobRouter:
         # The user's own function may do anything, so like a tool it never runs on a guess.
         self.llm, self.takes_guesses = services.llm, not services.is_function
         self.clients_tools: dict[str, Callable[[Call], Coroutine[Any, Any, Result]]] = {}
+        self._faults_told = len(services.faults)
+
+    def take_errors(self) -> list[str]:
+        """What has gone wrong outside any job since the last call."""
+        errors = self.services.faults[self._faults_told :]
+        self._faults_told += len(errors)
+        return errors
 
     def submit(self, job: Job, deliver: Deliver) -> Callable[[], object]:
         services = self.services
         if not services.close.alive:
             raise DuplexError(STOPPED)
         if isinstance(job, Ask):
-            work = providers.answer(self.llm, job, deliver)
+            work = providers.answer(self.llm, job, deliver, services.reasoning)
             return self._start(work, services.is_function, deliver)
         if isinstance(job, Call) and job.name in self.clients_tools:
             return self._start(self.clients_tools[job.name](job), False, deliver)

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import re
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, cast
@@ -30,6 +31,10 @@ class Tool:
     def schema(self) -> ToolSchema:
         function = {key: getattr(self, key) for key in ("name", "description", "parameters")}
         return {"type": "function", "function": function}
+
+
+def call_id() -> str:
+    return uuid.uuid4().hex[:9]  # Mistral takes nine letters or digits, and nothing else.
 
 
 def tool_of(function: Callable[..., object]) -> Tool:

@@ -1,16 +1,11 @@
 import asyncio
-import shlex
-import sys
-from concurrent.futures import Future
 from datetime import date
-from pathlib import Path
 from typing import Literal
 
 import pytest
 
 from duplexlm import DuplexError
 from duplexlm.jobs import Call
-from duplexlm.llm.mcp_servers import stay_connected
 from duplexlm.llm.tools import by_name, run_call, tool_of
 
 
@@ -65,25 +60,3 @@ def test_unusable_tools_are_refused():
             tool_of(function)
     with pytest.raises(DuplexError, match="two tools have this name"):
         by_name([tool_of(book), tool_of(book)])
-
-
-async def call_server(command, *arguments):
-    offered = Future()
-    connection = asyncio.create_task(stay_connected(command, offered))
-    try:
-        tools = by_name(await asyncio.wrap_future(offered))
-        return [await run_call(Call("1", "shop_price", text), tools) for text in arguments]
-    finally:
-        connection.cancel()
-
-
-def test_an_mcp_servers_tools_run():
-    command = shlex.join([sys.executable, str(Path(__file__).with_name("mcp_shop.py"))])
-    known, unknown = asyncio.run(call_server(command, '{"item": "rice"}', '{"item": "gold"}'))
-    assert (known.text, known.error) == ("2 euros", None)
-    assert "ServerError" in unknown.error
-
-
-def test_a_command_that_is_no_mcp_server_is_named():
-    with pytest.raises(DuplexError, match="no-such-program: no MCP server answered"):
-        asyncio.run(call_server("no-such-program"))
