@@ -52,7 +52,9 @@ _BEFORE_PARSING = [
     (r"\[\^\w+\]|(?<=[.,!?])(?:\[\d+\])+(?!\()", ""),  # footnotes
 ]
 _IN_A_WORD = [
-    (r"(?:https?://|www\.)(?:www\.)?([\w.-]*\w)\S*?([.,;:!?)]*)$", r"\1\2"),  # Say the site only.
+    # Of a URL, say the site, and a path if it is short.
+    (r"(?:https?://|www\.)(?:www\.)?([\w.-]*\w(?:/[\w/-]{0,29}\w)?)/?([.,;:!?)]*)$", r"\1\2"),
+    (r"(?:https?://|www\.)(?:www\.)?([\w.-]*\w)\S*?([.,;:!?)]*)$", r"\1\2"),
     (r"^\$\$?(?![\d.])|(?<=[^\d$])\$\$?(?=\W*$)|[{}`]", ""),
     (r"^[-=_*|:]{3,}$|^[:;]-?[()DP]$|^•$", ""),  # a table's rule, a smiley, a bullet
     (r"\](?=\W*$)", ""),

@@ -22,6 +22,7 @@ WRITTEN = {
     "See [the new docs](https://a.org/b_(c)) or https://www.example.com/c?d=1.": (
         "See the new docs or example.com."
     ),
+    "Go to https://example.com/returns.": "Go to example.com/returns.",
     "A cat ![a grey cat](cat.png) sat.[1][2]": "A cat sat.",
     "Since 2 < 3 and 2 * 3 = 6, <b>yes</b>.": "Since 2 < 3 and 2 × 3 = 6, yes.",
     "2*3*4 is not 2**3, and ~5 is near my_file": "2×3×4 is not 2^3, and ~5 is near my_file",
