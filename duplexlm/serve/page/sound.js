@@ -27,14 +27,18 @@ export class Sound {
     this.node.port.onmessage = ({ data }) => onBlock(data);
     this.input = this.lowPass(this.node);
     this.node.connect(this.lowPass(this.context.destination));
-    await this.listenTo(deviceId);
+    // One that was remembered may be gone.
+    await this.listenTo(deviceId).catch((error) => {
+      if (error.cause?.name !== "OverconstrainedError") throw error;
+      return this.listenTo("");
+    });
     await this.context.resume();
   }
 
   async listenTo(deviceId) {
     const audio = { echoCancellation: true, channelCount: 1, ...(deviceId && { deviceId: { exact: deviceId } }) };
     const stream = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
-      throw new Error(REFUSALS[error.name] ?? `The microphone could not be opened: ${error.message}`);
+      throw new Error(REFUSALS[error.name] ?? `The microphone could not be opened: ${error.message}`, { cause: error });
     });
     this.releaseMicrophone();
     this.stream = stream;

@@ -1,9 +1,7 @@
-// Two lanes that scroll left, with one bar for each 80 ms.
-const TICK_MS = 80;
-const BAR = 7;
+// Both voices' levels, scrolling left with one bar for each 80 ms.
+const BAR = 5;
 const KEPT = 400;
 const LABEL_WIDTH = 56;
-const ROWS = 2; // of words, so that fast speech does not overlap
 
 export function level(samples) {
   const power = samples.reduce((sum, x) => sum + x * x, 0) / samples.length / 32768 ** 2;
@@ -20,76 +18,52 @@ export class Timeline {
 
   clear() {
     this.ticks = [];
-    this.asking = new Set();
     this.draw();
   }
 
-  add(event, userLevel) {
-    for (const { id, state } of event.requests) state === "sent" ? this.asking.add(id) : this.asking.delete(id);
-    const asks = this.asking.size > 0 || event.delegate;
-    this.ticks = [...this.ticks.slice(-KEPT), { ...event, userLevel, modelLevel: 0, asks, userWords: [] }];
-    if (event.user_text) this.spreadOverSpeech(event.user_text.trim().split(/\s+/));
-    requestAnimationFrame(() => this.draw());
+  // `isWaiting` is for the LLM or a tool.
+  add({ action, user_is_speaking, interruption }, userLevel, isWaiting) {
+    const tick = { action, user_is_speaking, interruption, userLevel, modelLevel: 0, isWaiting };
+    this.ticks = [...this.ticks.slice(-KEPT), tick];
+    this.frame ||= requestAnimationFrame(() => this.draw());
   }
 
   setModelLevel(value) {
     if (this.ticks.length) this.ticks.at(-1).modelLevel = value;
   }
 
-  // Recognised words come late and with no times.
-  spreadOverSpeech(words) {
-    const spoken = this.ticks.filter((tick) => tick.user_is_speaking && !tick.hasWords);
-    const places = spoken.length ? spoken : this.ticks.slice(-1);
-    words.forEach((word, n) => places[Math.floor((n * places.length) / words.length)].userWords.push(word));
-    for (const tick of spoken) tick.hasWords = true;
-  }
-
   draw() {
+    this.frame = 0;
     const { clientWidth: width, clientHeight: height } = this.canvas;
     Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     const pen = this.canvas.getContext("2d");
     const style = getComputedStyle(this.canvas);
     const use = (name) => (pen.fillStyle = style.getPropertyValue(`--${name}`));
     const lane = height / 2;
-    const nextFree = [Array(ROWS).fill(-Infinity), Array(ROWS).fill(-Infinity)];
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.font = "13px system-ui, sans-serif";
-
     const bar = (side, x, value) => {
-      const size = 2 + value * (lane - 64);
-      pen.fillRect(x, side * lane + (lane - 34) / 2 - size / 2, BAR - 2, size);
+      const size = 2 + value * (lane - 10);
+      pen.fillRect(x, (side + 0.5) * lane - size / 2, BAR - 2, size);
     };
-    const write = (side, x, text) => {
-      const free = nextFree[side];
-      const row = free[0] <= x ? 0 : free.indexOf(Math.min(...free));
-      const left = Math.max(x, free[row]);
-      pen.fillText(text, left, (side + 1) * lane - 24 + 15 * row);
-      free[row] = left + pen.measureText(text).width + 4;
-    };
+    pen.scale(devicePixelRatio, devicePixelRatio);
 
     this.ticks.forEach((tick, n) => {
-      const x = width - 24 - (this.ticks.length - n) * BAR;
-      if (Math.round((tick.time * 1000) / TICK_MS) % 25 === 0) {
-        use("rule");
-        pen.fillRect(x, 0, 1, height);
-      }
+      const x = width - 12 - (this.ticks.length - n) * BAR;
+      if (x < LABEL_WIDTH) return;
       use(tick.user_is_speaking ? "you" : "rule");
       bar(0, x, tick.userLevel);
       use(tick.action === "silence" ? "rule" : tick.action);
       bar(1, x, tick.modelLevel);
       use("delegation");
-      if (tick.asks) pen.fillRect(x, lane + 3, BAR, 5);
-      if (tick.delegate) pen.fillText("◆ LLM", x - 5, lane - 1);
-      use("ink");
-      if (tick.userWords.length) write(0, x, tick.userWords.join(" "));
-      if (tick.text) write(1, x, tick.text.trim());
+      if (tick.isWaiting) pen.fillRect(x, lane - 1, BAR, 3);
+      use("alarm");
+      if (tick.interruption) pen.fillRect(x, lane + 2, 2, lane - 4);
     });
 
-    use("card");
-    pen.fillRect(0, 0, LABEL_WIDTH, height);
-    use("rule");
-    pen.fillRect(0, lane, width, 1);
-    use("faint");
-    ["You", "Model"].forEach((name, side) => pen.fillText(name, 10, side * lane + (lane - 34) / 2 + 4));
+    pen.font = "600 12px system-ui, sans-serif";
+    pen.textBaseline = "middle";
+    use("you");
+    pen.fillText("You", 12, lane / 2);
+    use("speak");
+    pen.fillText("Model", 12, 1.5 * lane);
   }
 }
