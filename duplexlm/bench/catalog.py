@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import duplexlm
+from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
@@ -21,6 +24,7 @@ from duplexlm.tts.native import voice as native
 from duplexlm.tts.piper import piper_voice
 
 BASELINES = ("silero", "smart-turn")
+CASCADES = ("pipecat", "pipecat-duplexlm")  # They run only when they are named.
 _OTHER_PATIENCE = (0.15, 0.85)
 _OTHER_TIMERS_MS = (250, 800, 1200, 1800)
 _OTHER_THRESHOLDS = (0.1, 0.9, 0.97)
@@ -32,6 +36,7 @@ class SystemCatalog:
 
     loading: dict[str, Any]
     options: dict[str, Any]
+    detector: str = _defaults.MODEL  # the checkpoint that takes the turns in a cascade
     _loaded: dict[str, "duplexlm.Model"] = field(default_factory=dict)
     _hashes: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -42,8 +47,10 @@ class SystemCatalog:
         voice = piper_voice(self.loading["voice"])
         if name in baselines.CONTROLS:
             return [baselines.control(name, voice)]
-        if name in BASELINES and not baselines.installed():
+        if name in BASELINES + CASCADES and not baselines.installed():
             raise DuplexError(f"{name}: not installed. {baselines.INSTALL}")
+        if name in CASCADES:
+            return [self._cascade(name, voice)]
         if name == "silero":
             return [baselines.silero(ms, voice) for ms in (baselines.TIMER_MS, *_OTHER_TIMERS_MS)]
         if name == "smart-turn":
@@ -90,6 +97,20 @@ class SystemCatalog:
         """One run can hold both kinds of model."""
         others = () if find(name).config.is_moshi else ("floor", "temperature")
         return {key: value for key, value in self.loading.items() if key not in others}
+
+    def _cascade(self, name: str, voice: str) -> System:
+        from pipecat.turns.user_turn_strategies import UserTurnStrategies
+
+        from duplexlm.bench.cascade import pipeline, whisper
+        from duplexlm.pipecat import turn_strategies
+
+        asr, strategies = self.loading["asr"], partial(UserTurnStrategies)
+        settings = {"voice": voice, "asr": asr, "pipecat-ai": version("pipecat-ai")}
+        if name == "pipecat-duplexlm":
+            patience = self.options["patience"]
+            settings |= {"patience": patience, "sha256": self.settings(self.detector)["sha256"]}
+            strategies = partial(turn_strategies, self.detector, patience=patience)
+        return baselines.reciter(name, settings, lambda: pipeline(strategies(), whisper(asr)))
 
     def _checkpoint(self, name: str, patience: float) -> System:
         options: dict[str, Any] = self.options | {"patience": patience}

@@ -19,7 +19,7 @@ from duplexlm.bench import addressing, baselines, long, orders
 from duplexlm.bench.answers import suite as answers
 from duplexlm.bench.archive import fingerprint
 from duplexlm.bench.baselines import CONTROLS
-from duplexlm.bench.catalog import BASELINES, SystemCatalog
+from duplexlm.bench.catalog import BASELINES, CASCADES, SystemCatalog
 from duplexlm.bench.manifest import SHIPPED, read_manifest, scenes_of_call
 from duplexlm.bench.probe import Probe, ProbeOutcome, run_probe
 from duplexlm.bench.remote import is_address
@@ -70,14 +70,16 @@ def main(args: Namespace) -> int:
 def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) -> BenchResults:
     lines = [line for line in _defaults.LINES if line in args.lines]
     names, probes = _names(args), choose_probes(suites, args.limit, args.split, args.seed)
-    checkpoints = [n for n in names if n not in (*BASELINES, *CONTROLS) and not is_address(n)]
+    others = (*BASELINES, *CASCADES, *CONTROLS)
+    checkpoints = [name for name in names if name not in others and not is_address(name)]
     if not scenes and not checkpoints:
         raise DuplexError(
             f"{suites[0]}: only a checkpoint can take this suite. Name one in --systems."
         )
     options = manner(args) | {"llm_delay": args.llm_delay}
     talking, answering = (
-        SystemCatalog(parts(args) | {"llm": args.llm or llm}, options) for llm in ("story", "auto")
+        SystemCatalog(parts(args) | {"llm": args.llm or llm}, options, args.model)
+        for llm in ("story", "auto")
     )
     families = [
         (talking if scenes else answering).systems(name)[: 1 if args.no_curve else None]

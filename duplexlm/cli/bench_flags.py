@@ -26,8 +26,8 @@ def add_flags(add: Callable[..., object]) -> None:
         "--systems",
         nargs="+",
         metavar="SYSTEM",
-        help="checkpoints, servers' URLs, silero, smart-turn, silent, always, metronome; "
-        "default: --model and all of those",
+        help="checkpoints, servers' URLs, silero, smart-turn, silent, always, metronome (default: "
+        "--model and all of those), pipecat, pipecat-duplexlm",
     )
     add(
         "--lines",
