@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from typing import Any
 
 import numpy as np
 from pipecat.audio.turn.base_turn_analyzer import BaseTurnAnalyzer, BaseTurnParams, EndOfTurnState
@@ -28,8 +29,9 @@ def turn_strategies(
 ) -> UserTurnStrategies:
     """For one call's `LLMUserAggregatorParams(user_turn_strategies=...)`."""
     detector = TurnDetector(model, patience=patience)
-    ending = TurnAnalyzerUserTurnStopStrategy(turn_analyzer=DuplexTurnAnalyzer(detector))
-    return UserTurnStrategies(start=[DuplexInterruptionStrategy(detector)], stop=[ending])
+    return UserTurnStrategies(
+        start=[DuplexInterruptionStrategy(detector)], stop=[DuplexStopStrategy(detector)]
+    )
 
 
 class DuplexInterruptionStrategy(BaseUserTurnStartStrategy):
@@ -90,3 +92,18 @@ class DuplexTurnAnalyzer(BaseTurnAnalyzer):
 
     def clear(self) -> None:
         self._detector.end_turn()
+
+
+class DuplexStopStrategy(TurnAnalyzerUserTurnStopStrategy):
+    """Pipecat's own, which waits for the transcript, but the model has the last word.
+
+    The user may have gone on during that wait, before Pipecat's voice detector has noticed.
+    """
+
+    def __init__(self, detector: TurnDetector) -> None:
+        super().__init__(turn_analyzer=DuplexTurnAnalyzer(detector))
+        self._detector = detector
+
+    async def report_user_turn_stopped(self, **options: Any) -> None:
+        if not self._detector.is_users_turn:
+            await super().report_user_turn_stopped(**options)

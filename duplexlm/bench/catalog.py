@@ -19,6 +19,7 @@ from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.system import Stepper, System, strict
 from duplexlm.codec.weights import weights_path
 from duplexlm.model.checkpoint import locate
+from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import find
 from duplexlm.tts.native import voice as native
 from duplexlm.tts.piper import piper_voice
@@ -77,7 +78,7 @@ class SystemCatalog:
                 folder / "config.json",
                 source.weights,
                 source.lora,
-                *map(folder.joinpath, (*own_voice, *ATTENTION_FILES)),
+                *map(folder.joinpath, (*own_voice, *ATTENTION_FILES, POLICY_FILE)),
             ]
             hashes = {path.name: sha256_of(path) for path in files if path and path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}

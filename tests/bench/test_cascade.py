@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from pipecat.processors.aggregators.llm_context import LLMContext
-from pipecat.turns.user_turn_strategies import UserTurnStrategies
 
 from duplexlm import turn_detector
 from duplexlm.bench.baselines import CHUNK
@@ -97,23 +96,32 @@ def test_the_bot_answers_when_the_model_says_so_with_every_word(heads, question)
         assert context.messages == [{"role": "user", "content": "What to eat with no money?"}]
         heads.user_speech = 1
         assert all(play(question, 1))
-        heads.user_speech = 0
-        play(question, 2)
+        heads.speak = heads.user_speech = 0
+        assert not play(question, 2)[-1]
+        heads.speak = 1
+        assert play(0.2)[-1]
     assert context.messages[-1]["content"] == "Mm-hmm. Stop."
 
 
-def test_real_backchannels_stop_pipecat_but_not_our_bot(question):
+def test_words_that_stop_the_bot_do_not_end_the_turn(heads, question):
+    with bot(turn_strategies(), ["What to eat?", "Stop."], room_tone(question)) as (play, _):
+        heads.user_speech = 1
+        play(question)
+        heads.speak, heads.user_speech = 1, 0
+        play(1)
+        heads.user_speech = 1
+        assert all(play(question[:24_000]))
+        heads.speak, heads.user_speech = 0.5, 0  # enough to go on, but not to start
+        assert not any(play(2)[-20:])
+
+
+def test_real_backchannels_do_not_stop_the_bot(question):
     steps = steps_of(scenes_of("fluent") + scenes_of("telephone"), "backchannel")
     hums = [
         step.read().audio for step in {s.audio: s for s in steps if s.origin == "real"}.values()
     ]
-
-    def talked_through(strategies):
-        with bot(strategies, ["What to eat?", *["Mm-hmm."] * 9], room_tone(question)) as (play, _):
-            assert play(0.3, question, 3.5)[-1]
-            count = sum(all(play(hum, 1.2)) for hum in hums)
-            assert not all(play(2, question)), "a question stops it"
-        return count
-
-    assert len(hums) == 5
-    assert talked_through(turn_strategies()) >= 4 > talked_through(UserTurnStrategies())
+    said = ["What to eat?", *["Mm-hmm."] * 9]
+    with bot(turn_strategies(), said, room_tone(question)) as (play, _):
+        assert play(0.3, question, 2)[-1]
+        assert sum(all(play(hum, 1.2)) for hum in hums) >= 0.8 * len(hums) > 0
+        assert not all(play(question)), "a question does"

@@ -277,10 +277,11 @@ def _wait_rows(sets: tuple[str]) -> _Layout:
         said = [turn["lead-in"] for outcome in part for turn in outcome.texts if turn["lead-in"]]
         return Figure(value=len(set(said)), unit="count", of=len(said))
 
-    yield "Median first sound", sets, median_latency("first sound")
     yield "Median first word of the answer", sets, median_latency("first word")
-    yield "First sound within 0.5 s", sets, within("first sound", 0.5)
+    yield "First word within 0.8 s", sets, within("first word", 0.8)
     yield "First word within 2 s", sets, within("first word", 2)
+    yield "Median first sound", sets, median_latency("first sound")
+    yield "First sound within 0.5 s", sets, within("first sound", 0.5)
     yield "No silence over 1.5 s", sets, within("longest silence", 1.5)
     yield "With a lead-in", sets, lead_ins
     yield "Different lead-ins", sets, wordings

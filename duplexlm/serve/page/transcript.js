@@ -81,8 +81,9 @@ export class Transcript {
         this.turn = null;
       }
     } else if (user_partial && this.awaited.length) {
-      this.awaited[0].partial.textContent = ` ${user_partial.trim()}`;
-      this.awaited[0].line.hidden = false;
+      const { partial, line } = this.awaited.at(-1);
+      partial.textContent = ` ${user_partial.trim()}`;
+      line.hidden = false;
     }
     while (time - this.awaited[0]?.time > GIVEN_UP_AFTER_S) this.giveUp(this.awaited.shift());
   }
