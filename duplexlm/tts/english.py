@@ -58,9 +58,9 @@ _SYMBOLS = {"+": "plus", "=": "equals", "×": "times", "÷": "divided by", "&": 
             "≈": "is about", "<": "less than", ">": "greater than", "²": "squared", "³": "cubed",
             "π": "pi", "%": "percent", "°": "degrees", "±": "plus or minus", "→": "to",
             "≤": "at most", "≥": "at least", "≠": "is not", "√": "the square root of"}  # fmt: skip
-_IN_ADDRESSES = {".": "dot", "@": "at", "-": "dash", "_": "underscore", "/": "slash", "+": "plus",
-                 ":": "colon", "?": "question mark", "=": "equals", "&": "and", "#": "hash",
-                 "~": "tilde", "%": "percent"}  # fmt: skip
+_IN_ADDRESSES = {".": "dot", "@": ", at", "-": "dash", "_": "underscore", "/": "slash",
+                 "+": "plus", ":": "colon", "?": "question mark", "=": "equals", "&": "and",
+                 "#": "hash", "~": "tilde", "%": "percent"}  # fmt: skip
 _DOMAINS = ("com|org|net|edu|gov|mil|int|info|biz|io|ai|co|app|dev|me|tv|uk|us|ca|au|nz|ie|in|de|"
             "fr|es|it|nl|ch|eu|jp|"
             "pdf|txt|docx?|xlsx?|csv|json|html|js|py|jpg|png|zip|exe")  # fmt: skip

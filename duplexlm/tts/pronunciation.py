@@ -14,6 +14,7 @@ from duplexlm.tts import english, german
 from duplexlm.tts.homographs import disambiguated
 from duplexlm.tts.lexicon import lexicon
 from duplexlm.tts.phonemes import LITERAL, VOWELS, Phonemizer, literal
+from duplexlm.tts.speech import COMMA, NO_PAUSE, gap_after
 
 FORMAT_VERSION = 1
 Pronunciations = Mapping[str, str]  # a respelling, or /IPA/, for each written word or phrase
@@ -78,8 +79,14 @@ class Pronouncer:
             words = english.rewritten(words, [self._own_rule])
         normalise = _NORMALISERS.get(self._language)
         readings = normalise(words) if normalise else list(map(self._read_out, words))
-        marked = disambiguated(readings) if self._language == "en" and self._phonemize else readings
-        return list(zip(readings, map(self._sounds, marked), strict=True))
+        if self._language != "en" or not self._phonemize:
+            return [(reading, self._sounds(reading)) for reading in readings]
+        sounds = list(map(self._sounds, disambiguated(readings)))
+        ends = [True, *(gap_after(reading) not in (NO_PAUSE, COMMA) for reading in readings)]
+        return [
+            (reading, _stressed(sounds[n]) if ends[n] and ends[n + 1] else sounds[n])
+            for n, reading in enumerate(readings)
+        ]
 
     def _sounds(self, reading: str) -> str:
         """Commas inside a reading are kept, as between the groups of a telephone number."""
@@ -111,6 +118,11 @@ class Pronouncer:
                 "its language has, or respell the word."
             )
         return literal(sounds)
+
+
+def _stressed(sounds: str) -> str:
+    """The lexicon gives "you" or "where" as they sound in passing, not as a whole sentence."""
+    return sounds if "ˈ" in sounds else re.sub(f"ˌ?([{VOWELS}])", r"ˈ\1", sounds, count=1)
 
 
 def _letters(text: str) -> str:

@@ -72,3 +72,8 @@ def test_no_digit_is_left_unread_or_fails_a_rule():
         readings = spoken(words)
         assert len(readings) == len(words)
         assert not re.search(r"\d", " ".join(readings)), words
+
+
+def test_a_word_that_is_a_whole_sentence_is_stressed():
+    said = [sounds for _, sounds in PRONOUNCER.pronounce(["Who?", "You.", "you", "know."])]
+    assert said[:3] == ["hˈuː", "jˈuː", "juː"]
