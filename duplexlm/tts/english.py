@@ -80,7 +80,7 @@ _SAINTS = ("Andrew|Ann|Augustine|Francis|George|Helen|James|John|Joseph|Lawrence
            "Mark|Martin|Mary|Michael|Patrick|Paul|Peter|Regis|Thomas|Vincent")  # fmt: skip
 _ROMAN = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII", "XIII", "XIV",
           "XV", "XVI", "XVII", "XVIII", "XIX", "XX", "XXI", "XXII", "XXIII"]  # fmt: skip
-_COUNTED = "(?i:war|part|chapter|act|volume|bowl|type|phase|episode|book|level|class|stage|title)"
+_COUNTED = "War|Part|Chapter|Act|Volume|Bowl|Type|Phase|Episode|Book|Level|Class|Stage|Title"
 _RULERS = ("Alexander|Benedict|Catherine|Charles|Edward|Elizabeth|Frederick|George|Henry|Ivan|"
            "James|John|Leo|Louis|Mary|Napoleon|Nicholas|Paul|Peter|Philip|Pius|Richard|"
            "William")  # fmt: skip
@@ -246,6 +246,10 @@ def _roman(numeral: str, to: str = "cardinal") -> str:
     return _words(_ROMAN.index(numeral.upper()) + 1, to)
 
 
+def _regnal(numeral: str) -> str:
+    return f"the {_roman(numeral, 'ordinal')}"
+
+
 def _either(options: Sequence[str] | dict[str, str]) -> str:
     return "|".join(map(re.escape, sorted(options, key=len, reverse=True)))
 
@@ -253,6 +257,7 @@ def _either(options: Sequence[str] | dict[str, str]) -> str:
 _DAY = r"(3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?\b"
 _HALF = r" ?([AaPp])\.?[Mm]\b"
 _YEAR = r"1[1-9]\d\d|20\d\d"
+_LONG_ROMAN = _either([numeral for numeral in _ROMAN if len(numeral) > 1])
 _DASH = "(?:[-–]| [-–] )"
 _SIGN = "[$£€¥₹]"
 _SCALE = rf"(?: ?((?:thousand|[mb]illion|trillion)|(?<! )(?:{'|'.join(_SCALES)}))\b)?"
@@ -281,7 +286,13 @@ _DATE_CUE = (
     r"(?i:\b(?:on|due|until|till|since|before|after|dated?|born|deadline|starts?|ends?|"
     rf"scheduled for|booked for|{_WEEKDAY})\.?{_IS})"
 )
-_NOT_A_DATE = rf"(?! (?:of|cup|teaspoon|tablespoon|inch|mile|hour|pound|power|{_UNIT})s?\b)"
+_NOT_A_DATE = (
+    r"(?! (?:of|an?|the|cup|teaspoon|tablespoon|inch|mile|hour|day|pound|power|price|off|full|done|"
+    rf"through|tank|{_UNIT})s?\b)"
+)
+_HEAT = (
+    r"(?i:\b(?:temperature|oven|bake|(?:pre)?heat|fever|high|low|warm|cold|hot|boil|freez|reach))"
+)
 
 # In order: an earlier rule claims its stretch of the text.
 _RULES: list[Rule] = [
@@ -352,7 +363,8 @@ _RULES: list[Rule] = [
      lambda ft, inch: f"{_number(ft)} foot {_number(inch)}"),
     (rf"(?<=\d )([NSEW]|[NS][EW])\b\.?(?= (?:[A-Z\d]\w* ){{1,2}}(?:{_STREET})\b)",
      lambda point: " ".join(map(_COMPASS.__getitem__, point))),
-    (r"\b(\d{2,3}) ?([FC])\b", lambda degrees, scale: _measure(degrees, "", f"°{scale}")),
+    (rf"(?<={_HEAT}.*)\b(\d{{1,3}}) ?([FC])\b",
+     lambda degrees, scale: _measure(degrees, "", f"°{scale}")),
     (rf"{_START}(?!401k)({_NUMBER})(k\b|[KM](?={_THINGS}))",
      lambda n, k: f"{_number(n)} {_SCALES[k]}"),
     # Fractions
@@ -425,12 +437,13 @@ _RULES: list[Rule] = [
     (rf"\b({_either(_ABBREVIATIONS)})\b(?:\.(?=.))?", _ABBREVIATIONS.__getitem__),
     (r"(?<=[a-z],? )([A-Z]{2})(?= \d{5}\b)(?<!\b(?:your|the|my|is|user|order) ID)", _STATES.get),
     (r"(?<=\b(?:in|to|from|near) (?:[A-Z][a-z.]+ ?){1,3}, )([A-Z]{2})\b", _STATES.get),
-    (rf"(?<=\b{_COUNTED} )({_either(_ROMAN[1:])}|(?<=[A-Z]\w+ )I)\b(?!['’])", _roman),
-    (rf"(?<=\b(?:{_RULERS}) )({_either(_ROMAN[1:])}|"
-     rf"(?<!\b(?:told|to|with|and|Hi|Hello),? \w+ )I)\b(?!['’])",
-     lambda numeral: f"the {_roman(numeral, 'ordinal')}"),
-    (r"(?<=\b[A-Z][a-z]+ )(III?|VIII?|XI[IV]I?|(?:IV|VI|IX)(?! [a-z]))\b",
-     lambda numeral: f"the {_roman(numeral, 'ordinal')}"),
+    (rf"(?<=\b(?i:{_COUNTED}) )({_LONG_ROMAN})\b", _roman),
+    (rf"(?<=\b(?:{_COUNTED}) )([IVX])\b(?!['’])", _roman),
+    (rf"(?<=\b(?:{_RULERS}) )({_LONG_ROMAN}|[VX](?!\. [A-Z]))\b", _regnal),
+    (r"(?<=\b(?:(?:King|Queen|Pope|Tsar|Emperor) \w+|Elizabeth|Napoleon) )(I)\b(?!['’])", _regnal),
+    (rf"(?<=\b(?:{_RULERS}) )(I)(?= of |[.,?]|$)", _regnal),
+    (r"(?<=\b[A-Z][a-z]+ )(III?|VIII?|XI[IV]I?)\b", _regnal),
+    (r"(?<=\b[A-Z][a-z]+ [A-Z][a-z]+ )(IV|VI|IX)\b(?! [a-z])", _regnal),
     (r"\b(III?|VIII?|XIII?)\b", _roman),
     (r"(?<![\w.])((?:[A-Z]\.)+[A-Z])\b(?:\.(?=.))?", lambda letters: " ".join(letters.split("."))),
     (r"(?<![\w/])w/(o\b)?(?!\w)", lambda out: "without" if out else "with"),

@@ -60,3 +60,8 @@ def test_other_languages_ask_for_espeak(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(DuplexError, match="Install espeak-ng"):
         phonemizer_for("fr")
+
+
+@pytest.mark.parametrize("name", ["Zbigniew", "Xochitl", "Nguyễn", "Москва", "XKCD"])
+def test_unknown_names_are_not_skipped(piper, name):
+    assert len(piper.render(name).audio) > 0.3 * 24_000
