@@ -9,7 +9,7 @@ from duplexlm.model.stored import StoredFormat
 FILES = CONFIG_FILE, WEIGHTS_FILE = "attention.json", "attention.safetensors"
 STORED = StoredFormat(
     *FILES,
-    version=1,
+    version=2,
     fault=f"{CONFIG_FILE} or {WEIGHTS_FILE} is not whole ({{}}). Copy both again, or delete both "
     "to do without names, asides and spoken orders.",
 )

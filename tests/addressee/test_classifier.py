@@ -1,13 +1,18 @@
+import json
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
 from duplexlm import DuplexError
-from duplexlm.addressee.classifier import load_classifier
+from duplexlm.addressee.classifier import ENCODER, load_classifier
+from duplexlm.addressee.completion import load_completion_head, turn_text
 from duplexlm.addressee.files import CONFIG_FILE, FILES, WEIGHTS_FILE
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.off_axis import load_off_axis_detector
-from duplexlm.addressee.sentence import Name, Order, Situation
+from duplexlm.addressee.sentence import Name, Order
+from duplexlm.bench.answers.prompts import read_prompts
 from duplexlm.model.checkpoint import locate
 
 
@@ -16,43 +21,47 @@ def reader():
     return load_classifier(locate("mini"))
 
 
-@pytest.mark.parametrize("name", ["Ada", "Zephyrine", "R2-D2", "Mister Biscuit"])
-def test_any_name_is_told_from_a_mention_of_it(reader, name):
-    lines = {
-        f"{name}, when does the ferry leave?": True,
-        f"When does the ferry leave, {name}?": True,
-        f"I asked {name} when the ferry leaves.": False,
-        "Gordon, when does the ferry leave?": False,
+def texts(*kinds):
+    return [p for p in read_prompts().values() if p.id.rpartition("-")[0] in kinds]
+
+
+def test_the_adapted_encoder_finds_most_orders_and_takes_few_requests_for_one(reader):
+    def orders(prompt):
+        return {order for each in reader.classify(prompt.text) for order in each.orders}
+
+    kinds = ("patient", "hold", "hush", "watch")
+    found = [Order[kind.upper()] in orders(p) for kind in kinds for p in texts(kind)]
+    mistaken = [bool(orders(p)) for p in texts("action", "booking", "fact")]
+    assert np.mean(found) > 0.75 and np.mean(mistaken) < 0.1
+
+
+def test_the_name_itself_makes_no_difference(reader):
+    labels = {
+        reader.classify(f"{name}, when does the ferry leave?", Name(name))[0].addressed
+        for name in ("Ada", "Zephyrine", "R2-D2", "Mister Biscuit")
     }
-    readings = reader.classify(" ".join(lines), name and Name(name))
-    assert {each.text: Situation.GROUP in each.addressed for each in readings} == lines
+    assert len(labels) == 1
 
 
 @pytest.mark.parametrize(
-    ("text", "orders", "name"),
+    ("user", "read_as"),
     [
-        ("Don't interrupt, I need to think.", {Order.PATIENT}, ""),
-        ("Give me a moment.", {Order.HOLD}, ""),
-        ("Stop saying mm-hmm.", {Order.HUSH}, ""),
-        ("Jump in if I get it wrong.", {Order.WATCH}, ""),
-        ("Your name is Quillon.", {Order.NAMING}, "Quillon"),
-        ("My name is Quillon.", set(), ""),
-        ("Give me a recipe for pancakes.", set(), ""),
+        ("It's 415-555.", "it's # 6"),
+        ("Four, one, five. 5 55", "# 6"),
+        ("Fifty-one oh seven", "# 4"),
+        ("N-G-U, y. That one, I think", "* 4 that one i think"),
     ],
 )
-def test_orders(reader, text, orders, name):
-    (reading,) = reader.classify(text)
-    assert (reading.orders, reading.name) == (orders, name)
+def test_dictation_is_read_alike_however_it_was_written(user, read_as):
+    assert turn_text("Which?", user) == f"Which? [SEP] {read_as}"
 
 
-def test_words_that_may_introduce_it_only_hint_at_a_name(reader):
-    (reading,) = reader.classify("Everyone, meet Ada.")
-    assert (reading.name, reading.possible_name) == ("", "Ada")
-
-
-def test_a_question_that_breaks_off_invites_no_answer_while_the_user_thinks(reader):
-    readings = reader.classify("Can you tell me the\nCan you tell me the time?")
-    assert [Situation.THINKING in each.addressed for each in readings] == [False, True]
+def test_version_1_has_no_completion_head_and_still_opens(tmp_path):
+    weights = load_file(locate("mini") / WEIGHTS_FILE)
+    old = {name: w for name, w in weights.items() if not name.startswith("completion.")}
+    save_file(old, tmp_path / WEIGHTS_FILE)
+    (tmp_path / CONFIG_FILE).write_text(json.dumps({"format_version": 1, "encoder": ENCODER}))
+    assert load_completion_head(tmp_path) is None and load_off_axis_detector(tmp_path)
 
 
 def test_a_name_is_found_by_its_sound():

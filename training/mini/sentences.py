@@ -49,6 +49,7 @@ KINDS = {
     "handover":    (1,   "1111..111"),
     "back":        (1,   "1.1.0...."),
     "near_miss":   (9,   "1.1.0...."),
+    "about_talk":  (5,   "1.1......"),  # a request that names words or ways of answering
     "alarming":    (5,   "1...0...."),
     "calm":        (5,   "1...0...."),
     "role":        (3,   "........."),
@@ -107,7 +108,9 @@ class Sentences:
         self._lines["mistaken"] = self._lines["statement"]
 
     def keep_mistaken(self, chances_of_orders: Callable[[list[str]], list[float]]) -> None:
-        everyday = sorted({*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length)
+        lines = self._lines
+        asked = [*lines["question"], *lines["command"], *lines["task"]][::3]
+        everyday = sorted({*lines["statement"], *lines["meeting"][::6], *asked}, key=_by_length)
         ranked = sorted(zip(chances_of_orders(everyday), everyday, strict=True), reverse=True)
         self._lines["mistaken"] = [text for _, text in ranked[: len(ranked) // 12]]
 
@@ -155,6 +158,9 @@ class Sentences:
         if kind == "to_device":
             call = rng.choice(["Hey ", "Okay ", ""]) + rng.choice(_DEVICES)
             return f"{call}, {self._line('command')}"
+        if kind == "about_talk":
+            topic = rng.choice(self._vocabulary[400:3000])
+            return self._line(kind).replace("{topic}", topic)
         if kind == "garble":
             return " ".join(self._name(made_up=1) for _ in range(rng.randint(1, 2)))
         if kind == "fragment":

@@ -1,0 +1,96 @@
+"""How complete the user's turn is, from its words and from what the agent last said."""
+
+import re
+from enum import IntEnum
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from duplexlm.addressee.classifier import SentenceClassifier
+from duplexlm.addressee.files import STORED, read_part
+
+_DEPTH = 3  # of the encoder's layers. The upper ones keep a sentence's topic, and lose its grammar.
+_WIDTH = 128
+_USER_WORDS, _AGENT_WORDS = 14, 14
+_UNITS = "zero oh one two three four five six seven eight nine".split()  # noqa: SIM905
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()  # noqa: SIM905
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
+_DIGITS = dict.fromkeys([*_UNITS, "double"], 1) | dict.fromkeys(_TEENS + _TENS, 2)
+
+
+class Completion(IntEnum):
+    """The first three are the transformer's own `Ending`s."""
+
+    FINISHED = 0
+    UNFINISHED = 1
+    HOLD = 2
+    DICTATING = 3  # part of a number, an address or a spelling
+
+
+class CompletionHead(nn.Module):
+    """It reads the sentence classifier's encoder, and its own reading goes to the transformer."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.narrow, self.place = nn.Linear(dim, _WIDTH), nn.Embedding(64, _WIDTH)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(_WIDTH, 4, 2 * _WIDTH, 0, batch_first=True, norm_first=True)
+            for _ in range(2)
+        )
+        self.out = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, len(Completion)))
+
+    def forward(self, states: Tensor, lengths: Tensor) -> Tensor:
+        """[B, L, D], padded on the right -> logits [B, completions], at the last word."""
+        from_end = lengths[:, None] - 1 - torch.arange(states.shape[1])
+        x = self.narrow(states) + 0.3 * self.place(from_end.clamp(min=0))
+        for layer in self.layers:
+            x = layer(x, src_key_padding_mask=from_end < 0)
+        return self.out(x[from_end == 1])
+
+    @torch.inference_mode()
+    def chances(self, classifier: SentenceClassifier, agent: str, user: str) -> tuple[float, ...]:
+        logits = self(*encoded(classifier, [turn_text(agent, user)]))
+        return tuple(logits[0].softmax(-1).tolist())
+
+
+def load_completion_head(folder: Path) -> CompletionHead | None:
+    """Version 1 of the files has none. The transformer then reads the last words' hashes."""
+    if not (weights := read_part(folder, "completion")[1]):
+        return None
+    with STORED.checking(folder):
+        head = CompletionHead(weights["narrow.weight"].shape[1])
+        head.load_state_dict(weights)
+    return head.eval()
+
+
+def encoded(classifier: SentenceClassifier, texts: list[str]) -> tuple[Tensor, Tensor]:
+    tokens = classifier.tokenize(texts)
+    output = classifier.encoder(tokens.input_ids, tokens.attention_mask, depth=_DEPTH)
+    return output.last_hidden_state, tokens.attention_mask.sum(1)
+
+
+def turn_text(agent: str, user: str) -> str:
+    """The user's punctuation goes, since a recogniser puts a full stop after anything.
+
+    A run of digits or letters becomes its length, which an encoder could not count.
+    """
+    words: list[str] = []
+    found = re.findall(r"\d+|[^\W\d_]+(?:['’][^\W\d_]+)*|@", user.lower())
+    for kind, group in groupby(found, _kind):
+        run = list(group)
+        if kind == "#" and run not in (["one"], ["oh"], ["double"]):
+            words.append(f"# {_count_digits(run)}")
+        else:
+            words += [f"* {len(run)}"] if kind == "*" and run not in (["a"], ["i"]) else run
+    return f"{' '.join(agent.split()[-_AGENT_WORDS:])} [SEP] {' '.join(words[-_USER_WORDS:])}"
+
+
+def _kind(word: str) -> str:
+    return "#" if word.isdigit() or word in _DIGITS else "*" * (len(word) == 1 and word != "@")
+
+
+def _count_digits(run: list[str]) -> int:
+    shared = sum(a in _TENS and b in _UNITS[2:] for a, b in pairwise(run))
+    return sum(_DIGITS.get(word, len(word)) for word in run) - shared
