@@ -24,6 +24,7 @@ CRASHED = (
     "the background process crashed, and is starting again. If it ran out of memory, try a "
     "smaller --llm or --asr."
 )
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 1, 30
 
 
 @dataclass
@@ -36,13 +37,13 @@ class _Open:
 class WorkerProcess:
     def __init__(self, module: str) -> None:
         """Runs that module's `main`, which imports its libraries and then waits for a setup."""
-        self.crashes = 0
+        self.crashes, self.is_restarting = 0, False
         self._module, self._numbers, self._lock = module, itertools.count(1), threading.Lock()
         self._open: dict[int, _Open] = {}
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._loaded: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._outcome: Result | None = None
-        self._closed = False
+        self._closed = threading.Event()
         self._process = self._launch()
 
     def load(self, setup: object) -> None:
@@ -58,7 +59,7 @@ class WorkerProcess:
 
     def submit(self, job: Job, deliver: Deliver) -> Callable[[], None]:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise DuplexError(STOPPED)
             number = next(self._numbers)
             self._open[number] = _Open(job, deliver)
@@ -67,7 +68,7 @@ class WorkerProcess:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
         self._process.kill()
         self._process.wait()
 
@@ -94,18 +95,23 @@ class WorkerProcess:
         threading.Thread(target=_write, args=(pipe, self._outbox), daemon=True).start()
 
     def _supervise(self) -> None:
-        """A process that fails while it loads would only fail again."""
+        """If the first process cannot load, none could. A later one may lack memory for now."""
+        failures = 0
         while True:
-            had_loaded = self._read()
+            failures = 0 if self._read() else failures + 1
             self._process.kill()
             self._process.wait()
             with self._lock:
                 self._outbox.put(None)
-                self._closed |= not had_loaded
-                if self._closed:
+                if self._closed.is_set() or (failures and not self.crashes):
+                    self._closed.set()
                     break
-                self.crashes += 1
+                self.crashes, self.is_restarting = self.crashes + 1, True
                 self._fail_suspects()
+            self._closed.wait(min(_FIRST_RETRY_S * (2 ** min(failures, 8) - 1), _LONGEST_RETRY_S))
+            with self._lock:
+                if self._closed.is_set():
+                    break
                 self._process = self._launch()
                 self._feed()
         self._loaded.put(Result(error=STOPPED))
@@ -128,6 +134,7 @@ class WorkerProcess:
                 number, result = pickle.load(replies)  # Our own child wrote this.
                 if not number:
                     loaded = not result.error
+                    self.is_restarting &= not loaded
                     self._loaded.put(result)
                 elif entry := (self._open.pop if result.done else self._open.get)(number, None):
                     entry.deliver(result)
