@@ -1,7 +1,6 @@
 """The public surface. It imports PyTorch late, so that both processes import theirs at once."""
 
 import asyncio
-import copy
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, Audio
+from duplexlm._echo import EchoCanceller
 from duplexlm._errors import DuplexError
 from duplexlm.dialogue.event import Event
 from duplexlm.dialogue.settings import Listening, TurnSettings
@@ -97,6 +97,8 @@ class Model:
         name: str | None = None,
         listening: Listening = "normal",
         speak_up: str | None = None,
+        guesses: bool = True,
+        echo_cancellation: bool | None = None,
     ) -> "Conversation":
         """Open a conversation.
 
@@ -111,6 +113,8 @@ class Model:
         instructions: the LLM's role, and PersonaPlex's.
         tools: typed functions, plain or async, that the LLM may call. It reads their docstrings.
         name, listening, speak_up: the first values of the conversation's settings.
+        guesses: whether a request may go to the LLM before the turn is surely over.
+        echo_cancellation: by default it comes on once the model hears its own voice come back.
         """
         if llm_delay is not None and not 0 <= llm_delay < math.inf:
             raise ValueError(f"llm_delay is a number of seconds from 0 up, not {llm_delay}")
@@ -120,7 +124,12 @@ class Model:
             name=name, listening=listening, backchannels=backchannels, speak_up=speak_up
         )
         role, greeting = _checked_text("instructions", instructions or ""), say or ""
-        session = self._pipeline.new_session(settings, patience, tools, seed, live, llm_delay)
+        session = self._pipeline.new_session(
+            settings, patience, tools, seed, live, llm_delay, guesses
+        )
+        session.echo = (
+            None if echo_cancellation is False else EchoCanceller(bool(echo_cancellation))
+        )
         self._backend.admit(session.slot, seed)
         try:
             self._backend.prompt(session.slot, role=role)
@@ -142,6 +151,10 @@ class Model:
         heard = {each._session: _checked_frame(frame) for each, frame in frames.items()}
         steps = self._pipeline.tick(heard) if heard else {}
         return {each: steps[each._session] for each in frames}
+
+    @property
+    def _worker_state(self) -> str:
+        return "restarting" if self._services.worker.is_restarting else "ready"
 
     def close(self) -> None:
         """End the background process and any MCP servers, as the program's exit also does."""
@@ -236,8 +249,9 @@ class Conversation:
     @property
     def history(self) -> list[dict[str, Any]]:
         """A copy of the turns as they were heard, and of tool calls, as OpenAI chat messages."""
+        dialogue = self._session.dialogue
         with self._session.changing:
-            return copy.deepcopy(self._session.dialogue.history.messages)
+            return dialogue.history.transcript(dialogue.turn_with("")[0])
 
     @property
     def idle(self) -> bool:

@@ -9,10 +9,22 @@ import transformers
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm.addressee.classifier import load_classifier
+from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.sentence import Name, Sentence
 from duplexlm.asr.whisper import load_recogniser
 from duplexlm.codec.vectors import no_code_vectors
-from duplexlm.jobs import Ask, Classify, Draft, Job, Prime, Render, Result, Setup, Transcribe
+from duplexlm.jobs import (
+    Ask,
+    Classify,
+    Draft,
+    Job,
+    Partial,
+    Prime,
+    Render,
+    Result,
+    Setup,
+    Transcribe,
+)
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
 from duplexlm.tts.voices import open_voice
@@ -36,6 +48,7 @@ class Background:
             self._render("Ready in 1 second.")
         self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
         self._classifier = load_classifier(setup.attention) if setup.attention else None
+        self._completion = load_completion_head(setup.attention) if setup.attention else None
         self._llm = None
         if setup.llm:
             from duplexlm.llm.embedded.chat import EmbeddedLLM  # Slow, so only if it is needed.
@@ -50,12 +63,22 @@ class Background:
             yield Result(speech=self._render(text, job.seed, job.before, job.after))
         elif isinstance(job, Transcribe):
             text = self._whisper.transcribe(job.audio, name=job.name.text if job.name else None)
-            yield Result(text=text, sentences=self._classify(text, job.name))
+            yield Result(text=text) if isinstance(job, Partial) else self._understood(text, job)
         elif isinstance(job, Classify):
             yield Result(sentences=self._classify(job.text, None))
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
+
+    def _understood(self, text: str, job: Transcribe) -> Result:
+        agent, earlier = job.exchange
+        head, classifier = self._completion, self._classifier
+        completion = (
+            head.chances(classifier, agent, f"{earlier} {text}")
+            if head and classifier and text
+            else ()
+        )
+        return Result(text=text, sentences=self._classify(text, job.name), completion=completion)
 
     def _classify(self, text: str, name: Name | None) -> tuple[Sentence, ...]:
         return self._classifier.classify(text, name) if self._classifier else ()

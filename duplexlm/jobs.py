@@ -77,6 +77,14 @@ class Transcribe(Job):
 
     audio: Audio
     name: Name | None = None
+    exchange: tuple[str, str] = ("", "")  # the agent's latest words, and the user's since
+    draft: str = ""  # an earlier transcript of its beginning
+
+
+class Partial(Transcribe):
+    """Of an utterance that is still going on."""
+
+    priority = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +144,7 @@ class Result:
 
     text: str = ""
     sentences: tuple[Sentence, ...] = ()
+    completion: tuple[float, ...] = ()  # the probability of each `Completion` of the turn
     speech: Speech | Planned | None = None
     calls: tuple[Call, ...] = ()
     done: bool = True

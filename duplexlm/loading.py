@@ -1,16 +1,17 @@
 """Put a model together from its checkpoint, its backend and its worker."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm import _defaults
-from duplexlm._clock import Audio
+from duplexlm._clock import Audio, ticks
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm._language import default_llm, llm_lacks, name_of
@@ -67,6 +68,7 @@ class Pipeline:
     off_axis: OffAxisDetector | None
     steers: bool = True
     moshi_tokenizer: SentencePieceProcessor | None = None
+    llm_waits: deque[int] = field(default_factory=lambda: deque(maxlen=3))
 
     def new_session(
         self,
@@ -76,10 +78,12 @@ class Pipeline:
         seed: int,
         live: bool,
         llm_delay: float | None,
+        guesses: bool,
     ) -> Session:
         config, listener, services = self.policy, self.listener, self.services
         router = JobRouter(services, tools)
-        requests = Requests(router.schemas, services.language)
+        waits = self.llm_waits if llm_delay is None else deque([ticks(llm_delay)], maxlen=3)
+        requests = Requests(router.schemas, services.language, waits)
         dialogue: Dialogue
         if self.moshi_tokenizer:
             router.takes_guesses &= services.has_llm
@@ -89,10 +93,11 @@ class Pipeline:
         else:
             streams = self.backend.speaks
             dialogue = SynthesisedDialogue(requests, config, listener.tokenizer, seed, streams)
+        dialogue.answers_first = services.can_judge
         policy = TurnPolicy(config, patience, self.steers, listener.lm.config.patient_head)
         off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None
         mailbox = Mailbox(router.submit, live, llm_delay)
-        return Session(listener, policy, dialogue, off_axis, router, mailbox, settings)
+        return Session(listener, policy, dialogue, off_axis, router, mailbox, settings, guesses)
 
     def tick(self, frames: Mapping[Session, Audio]) -> dict[Session, tuple[Audio, Event]]:
         return tick(self.backend, frames)

@@ -67,6 +67,11 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
             metavar="TEXT",
             help='when to cut in, such as "Warn me of any danger"',
         )
+        add(
+            "--guesses",
+            choices=["on", "off"],
+            help="whether to ask the LLM before the turn is surely over; default: on",
+        )
         add("--say", metavar="TEXT", help="open by saying this; otherwise it never speaks first")
     add("--seed", type=int, default=0, help="picks the model's own phrases; default: 0")
     add(

@@ -24,6 +24,7 @@ def manner(args: Namespace) -> dict[str, Any]:
         "backchannels": args.backchannels == "on",
     }
     given = {name: getattr(args, name, None) for name in ("name", "listening", "speak_up")}
+    always |= {"guesses": False} if getattr(args, "guesses", None) == "off" else {}
     return always | {name: value for name, value in given.items() if value}
 
 

@@ -56,7 +56,9 @@ def main(args: Namespace) -> int:
         model = stack.enter_context(load_model(args))
         gc.freeze()  # A full collection over PyTorch's objects takes longer than a tick.
         _check(model, microphone, speaker)
-        conversation = stack.enter_context(open_conversation(model, args, live=True))
+        conversation = stack.enter_context(
+            open_conversation(model, args, live=True, echo_cancellation=False)  # It has its own.
+        )
         cancels = not args.no_echo_cancellation
         echo = AudioProcessor(SAMPLE_RATE, echo_cancellation=True) if cancels else None
         _converse(conversation, microphone, speaker, echo, recorder)
@@ -139,7 +141,8 @@ def _status(transcript: Transcript, event: Event, heard: Audio, pace: _Pace) -> 
         (f" {event.action:^11} ", "reverse"),
         (f"  mic [{meter:<10}]  tick {pace.mean_ms:.0f} ms, {pace.late} late", "dim"),
     )
-    return status if event.action == "silence" else Text("\n").join([transcript.open_line, status])
+    is_quiet = event.action == "silence" and not transcript.partial
+    return status if is_quiet else Text("\n").join([transcript.open_line, status])
 
 
 def _warn(message: str) -> None:

@@ -40,15 +40,18 @@ class Transcript:
     """Prints the user's words as they come, and each of the model's turns once it is over."""
 
     def __init__(self) -> None:
-        self.failed = False
+        self.failed, self.partial = False, ""
         self._saying, self._since, self._delegated = "", 0.0, False
 
     @property
     def open_line(self) -> Text:
+        if self.partial and not self._saying:
+            return _line(None, "user", self.partial, "dim")
         line = _line(self._since, "model", self._saying, "cyan")
         return line.append("  [delegated]", "dim") if self._delegated else line
 
     def add(self, event: Event) -> None:
+        self.partial = "" if event.user_text else event.user_partial or self.partial
         if event.error:
             self.failed = True
             complain(event.error)

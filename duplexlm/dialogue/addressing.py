@@ -90,10 +90,12 @@ class AddresseeFilter:
         """Returns the sentences that were meant for it, and those that it only overheard."""
         situation, obeyed = self._situation(utterance), set[Order]()
         kept, overheard, ordering = list[Sentence](), list[Sentence](), list[Sentence]()
+        said: list[Sentence] = []
         earlier, self._possible_name = self._possible_name, ""
         for sentence in utterance.sentences:
             self._possible_name = sentence.possible_name or self._possible_name
             sentence = self._as_introduction(sentence, self._possible_name or earlier)
+            said.append(sentence)
             if orders := self._orders_in(sentence, situation):
                 self._obey(orders, sentence)
                 obeyed |= orders
@@ -112,14 +114,15 @@ class AddresseeFilter:
         if Order.NAMING in obeyed or (overheard and self.settings.name):
             self._overhear(_text(overheard), situation, was_named=Order.NAMING in obeyed)
         if Order.PATIENT in obeyed and _is_only_a_reason(kept, self._config.longest_reason_words):
-            self._dialogue.overhear(_text(kept))
-            kept, ordering = [], ordering + kept
+            kept, ordering = [], [each for each in said if each in kept or each in ordering]
         if kept and (Order.HOLD not in obeyed or Situation.THINKING in kept[-1].addressed):
             self._end_hold()
-        if words := _text([*kept, *(each for each in ordering if Order.HOLD in each.orders)]):
-            self._dialogue.add_user_words(words)
+        holding = [each for each in ordering if Order.HOLD in each.orders]
+        if kept or holding:
+            its = [each for each in said if each in kept or each in ordering]
+            self._dialogue.add_user_words(_text(its))
         else:
-            self._dialogue.pass_over()
+            self._dialogue.pass_over(_text(ordering))
         asks_for_quiet = bool(obeyed & {Order.PATIENT, Order.HOLD, Order.NAMING, Order.DUTY})
         self._owed = Owed.UNKNOWN if kept else Owed.NOTHING
         if obeyed and not asks_for_quiet:

@@ -27,6 +27,11 @@ class ClauseSplitter:
     def waiting(self) -> str:
         return " ".join(self._words)
 
+    @property
+    def is_fresh(self) -> bool:
+        """It holds words that have not waited long."""
+        return bool(self._words or self._partial) and self._waited < _PATIENCE_LATER
+
     def add(self, text: str, last: bool = False) -> list[str]:
         """The clauses that `text` completes."""
         spaced = re.sub(rf"(\S{{{_MOST_LETTERS}}})(?=\S)", r"\1 ", self._partial + text)
@@ -50,13 +55,14 @@ class ClauseSplitter:
             return []
         return self._take(self._best_cut(_LEAST_HURRIED_WORDS, len(self._words)))
 
-    def on_demand(self, mid_phrase: bool) -> list[str]:
+    def on_demand(self, mid_phrase: bool, is_first: bool) -> list[str]:
         """For a voice that streams and is running out. It looks ahead at the words kept back.
 
         If it cannot go on, it gets them all, and pauses after them.
         """
-        self._waited += bool(self._words)
-        cut = self._best_cut(1 if mid_phrase else _LEAST_HURRIED_WORDS, len(self._words))
+        self._waited += bool(self._words or self._partial)
+        least = 1 if mid_phrase or is_first else _LEAST_HURRIED_WORDS
+        cut = self._best_cut(least, len(self._words))
         stalled = mid_phrase or self._waited >= _PATIENCE_LATER
         return self._take(cut or len(self._words) * stalled)
 

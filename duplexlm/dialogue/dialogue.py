@@ -15,7 +15,9 @@ from duplexlm.model.lm import Action, Status
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context
 
-_TURN_WORDS = 2000  # A quarter of an hour. More would overflow a small LLM's context.
+_TURN_WORDS = (
+    1000  # A longer turn enters the history in lines, so that a window can be cut from it.
+)
 _LONG_TURN_WORDS = 50
 _NUDGE = "(The user has not spoken. Say something to them.)"
 
@@ -36,6 +38,7 @@ class Dialogue(ABC):
         self.requests, self.history, self.language = requests, requests.history, requests.language
         self.interruption: Note | None = None  # for the caller to take
         self.talks_during_tools = True
+        self.answers_first = False  # It says nothing of its own before an answer that is in time.
         self._config, self._held = config, 0
         self._turn: list[str] = []
         self._to_say: list[str] = []  # clauses
@@ -52,16 +55,20 @@ class Dialogue(ABC):
         return (self.turn_with("")[0], "overlap") if overlapped else None
 
     def turn_with(self, more_words: str) -> tuple[str, Context]:
-        words = " ".join([*self._turn, more_words]).split()[-_TURN_WORDS:]
+        words = " ".join([*self._turn, more_words]).split()
         return " ".join(words), "interruption" if self.was_interrupted else "turn"
 
     def add_user_words(self, text: str) -> None:
+        if len(self.turn_with(text)[0].split()) > _TURN_WORDS:
+            self.overhear("")
         self._turn.append(text)
         self._passed_over = False
         if not self.has_floor and len((turn := self.turn_with("")[0]).split()) > _LONG_TURN_WORDS:
             self.requests.prime(turn)
 
-    def pass_over(self) -> None:
+    def pass_over(self, orders: str) -> None:
+        """The latest words want no answer. The LLM learns of any orders with the next turn."""
+        self.history.defer(orders)
         self._passed_over = True
 
     def overhear(self, text: str) -> None:
@@ -93,17 +100,18 @@ class Dialogue(ABC):
         if self.is_replying:
             return
         if follows_speech or self._turn:
-            self.take_floor(words_are_late=True)
+            self.take_floor(words_are_late=True, opens=not self.answers_first)
         self.action, self._due = Action.SPEAK, _Response.DELEGATE
 
     def say(self, text: str) -> None:
         """On the user's order. It waits while a turn of the user's is being dealt with."""
         self._to_say += ClauseSplitter().add(Prose().add(text, last=True), last=True)
 
-    def take_floor(self, words_are_late: bool) -> None:
+    def take_floor(self, words_are_late: bool, opens: bool = True) -> None:
+        """It `opens` with a word of its own, unless it is going on after a stop for nothing."""
         resumes = self.was_interrupted and not words_are_late and not self._turn
         self.action, self._due = Action.SPEAK, self._due or _Response.OWN_CHOICE
-        self._begin_turn(resumes)
+        self._begin_turn(resumes, opens)
 
     def yield_floor(self) -> Sound | None:
         """Returns any frame that fades out."""
@@ -132,7 +140,9 @@ class Dialogue(ABC):
         goes_on = not delegate and (move == Move.PASS or (move == Move.RESUME and self._has_reply))
         fading = self._fade() if not goes_on and self.is_replying else None
         self._due, self.was_interrupted, self._passed_over = None, False, False
-        if not goes_on:
+        if goes_on:
+            self.history.defer(turn)
+        else:
             unasked = ordered and not turn and not self.history.awaits_answer
             self.history.add("user", _NUDGE if unasked else turn)
             self._carry_out(move, delegate, turn, context)
@@ -155,6 +165,12 @@ class Dialogue(ABC):
         return bool(self._turn)
 
     @property
+    def has_asked(self) -> bool:
+        """Its reply is over, and ended with a question."""
+        is_over = not self._has_reply and not self.was_interrupted
+        return is_over and self.history.latest_reply.endswith(("?", "？", "؟"))
+
+    @property
     def is_replying(self) -> bool:
         return self.has_floor and not self._due and self._has_reply
 
@@ -169,6 +185,11 @@ class Dialogue(ABC):
 
     def receive(self, job: Render, result: Result) -> None:  # noqa: B027
         """Take a phrase that the background has rendered."""
+
+    @property
+    @abstractmethod
+    def awaits_answer(self) -> bool:
+        """It has asked the LLM, and has yet to say the first word of the answer."""
 
     @abstractmethod
     def backchannel(self) -> None: ...
@@ -194,7 +215,7 @@ class Dialogue(ABC):
     def _is_busy(self) -> bool: ...
 
     @abstractmethod
-    def _begin_turn(self, resumes: bool) -> None: ...
+    def _begin_turn(self, resumes: bool, opens: bool) -> None: ...
 
     @abstractmethod
     def _put_aside(self) -> None: ...

@@ -44,3 +44,6 @@ class Event:
 
     settings: Note | None = None
     """The settings of turn-taking that changed on this tick, with their new values."""
+
+    user_partial: str = ""
+    """The user's words so far, on each tick that they change. They may yet be revised."""

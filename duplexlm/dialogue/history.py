@@ -18,10 +18,13 @@ class History:
     def __init__(self, messages: Sequence[Message] = ()) -> None:
         self.messages = list(messages)
         self._start, self._recall, self._has_grown = 0, Recall(), False
+        self._deferred: list[str] = []
 
     def add(self, role: str, text: str) -> None:
         if not text:
             return
+        if role == "user":
+            text, self._deferred = "\n".join([*self._deferred, text]), []
         if self.messages and self.messages[-1]["role"] == role:
             # Turns with no answer between them share a message, since some servers demand that.
             self.messages[-1]["content"] += ("\n" if role == "user" else " ") + text
@@ -31,6 +34,16 @@ class History:
         if role == "user":
             self._recall.add(text)
             self.make_room(_WINDOW_WORDS)
+
+    def defer(self, text: str) -> None:
+        """Words of the user's that get no answer. They join the next, and so split no reply."""
+        self._deferred += [text] if text else []
+
+    def transcript(self, next_turn: str = "") -> list[Message]:
+        """A copy of all that was said, with the words that have yet to be answered."""
+        whole = History(copy.deepcopy(self.messages))
+        whole.add("user", "\n".join([*self._deferred, next_turn]).strip())
+        return whole.messages
 
     def rewrite(self, messages: Sequence[Message]) -> None:
         """Replace all that was said. Tools' results stay the same objects, to be filled in."""
@@ -63,6 +76,13 @@ class History:
     def latest_reply(self) -> str:
         """Empty once anything else has been said."""
         return self.messages[-1]["content"] if self.messages and not self.awaits_answer else ""
+
+    @property
+    def latest_exchange(self) -> tuple[str, str]:
+        """The agent's latest words, and the user's since then."""
+        if not self.messages or self.messages[-1]["role"] != "user":
+            return self.latest_reply, ""
+        return History(self.messages[-2:-1]).latest_reply, self.messages[-1]["content"]
 
     @property
     def awaits_answer(self) -> bool:
@@ -99,6 +119,7 @@ class History:
     def window(self, next_turn: str = "") -> list[Message]:
         """A copy of the latest messages, as they would be after the user's `next_turn`."""
         ahead = History(copy.deepcopy(self.messages[self._start :]))
+        ahead._deferred = self._deferred
         ahead.add("user", next_turn)
         return [
             m | {"content": _latest_lines(m["content"])} if m["role"] == "user" else m

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from duplexlm.dialogue.addressing import Owed
 from duplexlm.dialogue.settings import TurnSettings
+from duplexlm.model.drafts import Move
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.long_turn import LongTurn
 from duplexlm.model.policy_config import PolicyConfig
@@ -33,6 +34,11 @@ class TurnState:
     was_interrupted: bool
     insists: bool  # on an urgent warning
     has_user_words: bool  # that it has yet to respond to
+    move: Move | None  # the model's choice about those words, if it reads them on this tick
+    awaits_answer: bool  # from the LLM
+    awaits_words: bool  # which will tell whether the turn is over, and cost nothing to wait for
+    has_role: bool  # The LLM has instructions or tools, which the model knows nothing of.
+    has_asked: bool  # The agent's reply ended with a question, whose answer is for the LLM.
     owed: Owed
     is_invited: bool  # to answer, though it was told to be patient
     user_is_busy: bool  # speaking, or with words that are not yet recognised
@@ -55,6 +61,14 @@ class TurnPolicy:
         is_plain = settings.listening == "normal" and not settings.name
         return self._turn.status(action, of_reply, settings.backchannels and is_plain)
 
+    def ending_chances(self, completion: tuple[float, ...]) -> tuple[float, ...]:
+        """The classifier's reading of the turn, as the three endings that the transformer knows."""
+        if not completion:
+            return ()
+        finished, unfinished, hold, dictating = completion
+        share = self.config.dictation_hold
+        return finished, unfinished + (1 - share) * dictating, hold + share * dictating
+
     def hears_speech(self, prediction: Prediction) -> bool:
         return prediction.user_speech > self.config.thresholds.user_speech
 
@@ -66,7 +80,7 @@ class TurnPolicy:
             return Command.YIELD
         if observation.words:
             delegates = prediction.delegate > thresholds.delegate
-            return Command.DELEGATE if delegates else Command.RESPOND
+            return Command.DELEGATE if delegates or _is_for_the_llm(state) else Command.RESPOND
         if has_floor or not self._may_start(state):
             return Command.GO_ON
         if self._starts(prediction, state):
@@ -83,7 +97,7 @@ class TurnPolicy:
     def _may_start(self, state: TurnState) -> bool:
         if not (self.steers and self.takes_floor) or state.settings.listening == "hold":
             return False
-        if state.owed == Owed.THE_FLOOR:
+        if state.owed == Owed.THE_FLOOR or state.awaits_words:
             return False
         is_owed = state.has_user_words or state.was_interrupted or state.owed == Owed.A_NOD
         if state.settings.name:
@@ -99,3 +113,14 @@ class TurnPolicy:
             return prediction.speak_if_patient > thresholds.start_at(patience)
         patience = self.patience - self.config.group_patience_drop * bool(settings.name)
         return prediction.speak > thresholds.start_at(patience)
+
+
+def _is_for_the_llm(state: TurnState) -> bool:
+    """The model sees the words alone, so it cannot tell a "no thanks" that answers something."""
+    if not state.has_user_words:
+        return False
+    return (
+        (state.has_role and state.move == Move.REPLY)
+        or (state.awaits_answer and state.move in (Move.REPLY, Move.PASS))
+        or (state.has_asked and state.move in (Move.REPLY, Move.PASS, Move.STOP))
+    )

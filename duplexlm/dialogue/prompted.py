@@ -137,6 +137,11 @@ class PromptedDialogue(Dialogue):
         return replace(sound, piece=piece, source=source, token=token)
 
     @property
+    def awaits_answer(self) -> bool:
+        is_queued = bool(self._queue) and self._queue[0].source == "llm"
+        return self._has_fed_reply and not self._fed and bool(self._request or is_queued)
+
+    @property
     def _has_fed_reply(self) -> bool:
         return bool(self._queue or self._rest or self._request) and not self._is_put_aside
 
@@ -154,7 +159,7 @@ class PromptedDialogue(Dialogue):
     def _can_resume(self) -> bool:
         return self._is_steered and self._has_reply
 
-    def _begin_turn(self, resumes: bool) -> None:
+    def _begin_turn(self, resumes: bool, opens: bool) -> None:
         self._begin()
         self._free = not (resumes and self._has_fed_reply)
 

@@ -37,9 +37,10 @@ class Reply:
         return not self._queue and not (self.request and self.request.open)
 
     @property
-    def has_words(self) -> bool:
-        """Even if they are not yet a clause."""
-        return bool(self._queue or (self.request and self.request.written.strip()))
+    def is_about_to_speak(self) -> bool:
+        """It has words to say, or the first are arriving."""
+        is_arriving = self.request and self.request.splitter.is_fresh and not self.answer_has_begun
+        return bool(self._queue or is_arriving)
 
     @property
     def ready(self) -> bool:
@@ -79,7 +80,9 @@ class Reply:
         if not self._streams:
             request.clauses += request.splitter.tick(is_first=not request.clauses)
         elif frames <= _RUNNING_OUT and all(phrase.rendered for phrase in self.phrases):
-            request.clauses += request.splitter.on_demand(mid_phrase=self._last_job.runs_on)
+            request.clauses += request.splitter.on_demand(
+                self._last_job.runs_on, not request.clauses
+            )
 
     def advance(self) -> None:
         """Take in the answer's new clauses, and keep the next few rendered."""

@@ -1,6 +1,9 @@
 """The open request to the LLM, the guess that may come before it, and the tools that it calls."""
 
 import itertools
+import math
+import statistics
+from collections import deque
 from dataclasses import dataclass, field
 
 from duplexlm._language import translated
@@ -29,6 +32,7 @@ class Request:
     written: str = ""  # in this round
     calls: tuple[Call, ...] = ()  # that have yet to start
     rounds: int = 0
+    waited: int | None = 0  # ticks for its first words or calls; None once they have come
     taken: int = 0  # of the clauses
 
     def take_clauses(self) -> list[tuple[str, Source]]:
@@ -47,7 +51,14 @@ class Notes:
 
 
 class Requests:
-    def __init__(self, tools: tuple[ToolSchema, ...] = (), language: str = "en") -> None:
+    def __init__(
+        self,
+        tools: tuple[ToolSchema, ...] = (),
+        language: str = "en",
+        waits: deque[int] | None = None,
+    ) -> None:
+        """`waits` are the ticks that the LLM lately took to begin, and are added to."""
+        self._waits = deque[int](maxlen=1) if waits is None else waits
         self.history, self.language, self._tools = History(), language, tools
         self._system = system_message(None, language)
         self._mode: Mode = "answer"
@@ -62,6 +73,17 @@ class Requests:
     def jobs(self) -> list[Job]:
         asks = [request.job for request in (self._current, self._guess) if request]
         return [*filter(None, (self._priming, *asks)), *self._running]
+
+    @property
+    def expected_wait(self) -> float:
+        """Ticks until the open request's first words. An LLM counts as quick until it is not."""
+        if not (request := self._current):
+            return 0
+        if self._running or request.calls or request.rounds > 1:
+            return math.inf
+        if request.waited is None:
+            return 0
+        return statistics.median_low(self._waits or [0]) - request.waited
 
     @property
     def tools_are_running(self) -> bool:
@@ -120,6 +142,9 @@ class Requests:
             self._cancel(self._current)
 
     def tick(self, may_call_tools: bool) -> None:
+        for each in (self._current, self._guess):
+            if each and each.job and each.waited is not None:
+                each.waited += 1
         if not (request := self._current) or not request.open:
             return
         if request.calls and may_call_tools:
@@ -142,9 +167,16 @@ class Requests:
             self._note_call(request, job, "failed" if result.error else "finished", result=outcome)
             self._go_on()
         elif self._guess and job is self._guess.job:
+            self._time(self._guess, result)
             self._guess_results.append(result)
         elif self._current and job is self._current.job:
+            self._time(self._current, result)
             self._take(self._current, result)
+
+    def _time(self, request: Request, result: Result) -> None:
+        if request.waited is not None and (result.text or result.calls):
+            self._waits.append(request.waited)
+            request.waited = None
 
     def _take(self, request: Request, result: Result) -> None:
         request.written += result.text

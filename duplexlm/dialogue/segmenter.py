@@ -7,7 +7,7 @@ import numpy as np
 
 from duplexlm._clock import Audio, ticks
 from duplexlm.addressee.sentence import Name, Sentence
-from duplexlm.jobs import Result, Transcribe
+from duplexlm.jobs import Partial, Result, Transcribe
 from duplexlm.model.policy_config import PolicyConfig
 
 _LONGEST = ticks(26)  # Whisper hears 30 s at most.
@@ -23,12 +23,14 @@ class Utterance:
 
 
 class UtteranceSegmenter:
-    """Recognition starts at each likely end. It is a guess, dropped if the user goes on.
+    """Recognition starts as soon as the user is quiet. It is a guess, dropped if they go on.
 
-    A guess is kept back until the utterance is over, since Whisper mishears fragments.
+    A guess is kept back until the utterance is over, since Whisper mishears fragments. Until then
+    its words, like those of a `Partial`, are only shown.
     """
 
-    def __init__(self, config: PolicyConfig) -> None:
+    def __init__(self, config: PolicyConfig, makes_partials: bool = False) -> None:
+        self._makes_partials = makes_partials
         self._config, self._pre_roll = config, ticks(config.pre_roll_s)
         self._likely_end, self._sure_end = ticks(config.likely_end_s), ticks(config.sure_end_s)
         self._shortest = ticks(config.shortest_speech_s)
@@ -42,16 +44,33 @@ class UtteranceSegmenter:
         self.name: Name | None = None
         self.is_eager = False  # Utterances then end at shorter pauses.
         self._latest: Transcribe | None = None
-        self.last_words = ""  # before this silence, from when they are recognised
+        self.last: Result | None = None  # of the words before this silence, once they are known
+        self.exchange = ("", "")  # the agent's latest words, and the user's before this utterance
+        self._partial: Partial | None = None
+        self._partial_at, self.words_so_far = 0, ""  # of the utterance that is under way
 
     @property
     def jobs(self) -> list[Transcribe]:
-        return list(filter(None, (*self._certain, self._guess)))
+        return list(filter(None, (*self._certain, self._guess, self._partial)))
 
     @property
     def recognising(self) -> bool:
         """Words are on their way for an utterance that is over."""
         return any(job not in self._heard for job in self._certain)
+
+    @property
+    def last_words(self) -> str:
+        return self.last.text if self.last else ""
+
+    @property
+    def awaits_words(self) -> bool:
+        """The words before this silence are not yet known, but are due."""
+        is_coming = not self.last and bool(self._latest or self._speech_frames >= self._shortest)
+        return is_coming and not self.words_are_overdue
+
+    @property
+    def words_are_overdue(self) -> bool:
+        return not self.last and self._quiet >= ticks(self._config.words_wait_s)
 
     @property
     def idle(self) -> bool:
@@ -89,17 +108,23 @@ class UtteranceSegmenter:
         self._speech_frames += is_speech
         # A breath after the words does not take them back.
         if overlapping or (is_speech and self._speech_frames >= self._shortest):
-            self._latest, self.last_words = None, ""
+            self._latest = self.last = None
         if is_speech and self._guess:
             self._heard.pop(self._guess, None)
             self._distant.discard(self._guess)
             self._guess = None
-        if self._quiet == self._likely_end and self._speech_frames >= self._shortest:
-            self._guess = self._latest = self._transcribe(len(self._frames))
         config = self._config
+        if self._quiet == ticks(config.recognise_after_s) and self._speech_frames >= self._shortest:
+            self._guess = self._latest = self._transcribe(len(self._frames))
+        elif is_speech and self._is_partial_due:
+            self._partial = Partial(
+                np.concatenate(self._frames), self.name, draft=self.words_so_far
+            )
+            self._partial_at = self._speech_frames
         end = ticks(config.eager_end_s) if self.is_eager else self._sure_end
         long = ticks(config.eager_utterance_s if self.is_eager else config.long_utterance_s)
-        if self._guess and (overlapping or self._quiet >= end or len(self._frames) > long):
+        may_end = self._guess and self._quiet >= self._likely_end
+        if may_end and (overlapping or self._quiet >= end or len(self._frames) > long):
             self.end_utterance()
         elif self._quiet >= self._sure_end:
             self._speech_frames = 0
@@ -110,16 +135,19 @@ class UtteranceSegmenter:
             cut = len(self._frames) - _CUT_SEARCH + int(loudness.argmin())
             self._certain.append(self._transcribe(cut))
             del self._frames[:cut]
+            self._begin_anew()
 
     def end_utterance(self) -> None:
         if self._speech_frames:
             self._certain.append(self._guess or self._transcribe(len(self._frames)))
             self._guess, self._speech_frames = None, 0
+            self._begin_anew()
             del self._frames[: len(self._frames) - min(self._quiet, self._pre_roll)]
 
     def drop_all(self) -> None:
         self._guess = self._latest = None
-        self._frames, self._speech_frames, self._heard, self.last_words = [], 0, {}, ""
+        self._frames, self._speech_frames, self._heard, self.last = [], 0, {}, None
+        self._begin_anew()
         self._distant.clear()
         self._certain.clear()
 
@@ -131,7 +159,9 @@ class UtteranceSegmenter:
                 text, result.sentences or (Sentence(text),), job.audio, is_distant
             )
         if job is self._latest:
-            self.last_words = text
+            self.last = result
+        if job is self._guess or job is self._partial:
+            self.words_so_far, self._partial = text or self.words_so_far, None
 
     def take_utterances(self) -> list[Utterance]:
         """Those that are both over and recognised, in order."""
@@ -140,7 +170,16 @@ class UtteranceSegmenter:
             taken.append(self._heard.pop(self._certain.popleft()))
         return [utterance for utterance in taken if utterance.text]
 
+    @property
+    def _is_partial_due(self) -> bool:
+        is_stale = self._speech_frames - self._partial_at >= ticks(self._config.partial_every_s)
+        return self._makes_partials and is_stale and not self._partial
+
+    def _begin_anew(self) -> None:
+        self._partial, self._partial_at, self.words_so_far = None, self._speech_frames, ""
+
     def _transcribe(self, frames: int) -> Transcribe:
-        job = Transcribe(np.concatenate(self._frames[:frames]), self.name)
+        audio, self._partial = np.concatenate(self._frames[:frames]), None
+        job = Transcribe(audio, self.name, self.exchange, self.words_so_far)
         self._distant |= {job} if self.is_far else set()
         return job

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from duplexlm._clock import TICK_S, Audio, ticks
+from duplexlm._echo import EchoCanceller
 from duplexlm._errors import DuplexError
 from duplexlm.addressee.off_axis import OffAxisTracker
 from duplexlm.dialogue.addressing import AddresseeFilter, Owed
@@ -79,14 +80,16 @@ class Session:
         router: JobRouter,
         mailbox: Mailbox,
         settings: TurnSettings,
+        guesses: bool = True,
     ) -> None:
         """A checkpoint has `off_axis` and a sentence classifier together, or neither."""
         self.slot, self.policy, self.dialogue, self.router = Slot(), policy, dialogue, router
-        self.segmenter = UtteranceSegmenter(policy.config)
+        self.segmenter = UtteranceSegmenter(policy.config, makes_partials=not mailbox.is_simulated)
         self.addressing = AddresseeFilter(dialogue, self.segmenter, settings, policy.config)
+        self.echo: EchoCanceller | None = None
         self.orders: deque[Callable[[], Sound | None]] = deque()  # from any thread
         self.stepping, self.changing = threading.Lock(), threading.Lock()
-        self.user_is_speaking = False
+        self.user_is_speaking, self._guesses = False, guesses
         self._checkpoint, self._off_axis, self._mailbox = checkpoint, off_axis, mailbox
         self._speak_up = SpeakUpCheck(dialogue.language)
         self._would_delegate = lru_cache(1)(
@@ -123,22 +126,26 @@ class Session:
         self._ticks += 1
         results = self._mailbox.collect(self._now)  # It may wait for a tool that reads history.
         with self.changing:
-            self._event = Event(time=round(self._now, 2))
+            words_so_far = segmenter.words_so_far
             self._receive(results)
+            partial = segmenter.words_so_far * (segmenter.words_so_far != words_so_far)
+            self._event = Event(time=round(self._now, 2), user_partial=partial)
             self._take_utterances()
             self._insistence = max(0, self._insistence - 1) * dialogue.has_floor
             overlaps_count = self.policy.takes_floor and not self._insistence
             pending = dialogue.words_to_consider(segmenter.recognising, overlaps_count)
+        last = None if dialogue.has_floor else segmenter.last
         return Observation(
             slot=self.slot,
-            user=frame,
+            user=self.echo.clean(frame, self._sound.audio) if self.echo else frame,
             agent=self._sound.audio,
             agent_codes=self._sound.codes,
             token=self._sound.token,
             action=dialogue.action,
             status=self.policy.status(dialogue.action, dialogue.status, self.settings),
             words=word_features(*pending) if pending else None,
-            ending=ending_features("" if dialogue.has_floor else segmenter.last_words),
+            ending=ending_features(last.text if last and not last.completion else ""),
+            ending_chances=self.policy.ending_chances(last.completion) if last else (),
         )
 
     def act(self, observation: Observation, prediction: Prediction) -> Sound:
@@ -147,13 +154,13 @@ class Session:
         with self.changing:
             must_give_way = self.addressing.owed == Owed.THE_FLOOR and not self._insistence
             fadings = [dialogue.give_way() if must_give_way else None]
-            state = self._state(observation.user)
+            state = self._state(observation.user, observation.words)
             command = self.policy.decide(observation, prediction, state)
             self.addressing.gave_way()
             self.user_is_speaking = self.policy.hears_speech(prediction)
             overlapping = observation.action == Action.SPEAK
             segmenter.hear(observation.user, self.user_is_speaking, overlapping, state.frame_is_far)
-            fadings += [self._carry_out(command, observation), self._warn()]
+            fadings += [self._carry_out(command, state), self._warn()]
             while self.orders:
                 fadings.append(self.orders.popleft()())
             user_has_more = segmenter.busy and not segmenter.is_far
@@ -269,6 +276,8 @@ class Session:
         addressing.tick()
         self._apply_settings()
         segmenter.name, segmenter.is_eager = addressing.name, addressing.needs_words_soon
+        agent, user = self.dialogue.history.latest_exchange
+        segmenter.exchange = agent, f"{user} {self.dialogue.turn_with('')[0]}"
         user_text = self._spaced("user", " ".join(said))
         self._event = replace(self._event, user_text=user_text, overheard=" ".join(overheard))
 
@@ -279,8 +288,9 @@ class Session:
             self._speak_up.instruct(settings.speak_up, self._role)
             self._applied = settings
 
-    def _state(self, frame: Audio) -> TurnState:
-        dialogue = self.dialogue
+    def _state(self, frame: Audio, words: list[int] | None = None) -> TurnState:
+        dialogue, listener = self.dialogue, self._checkpoint
+        has_asked = dialogue.has_asked
         # In a group, those who sit further off have as much right to speak.
         off_axis = None if self.settings.name else self._off_axis
         return TurnState(
@@ -290,6 +300,12 @@ class Session:
             was_interrupted=dialogue.was_interrupted,
             insists=self._insistence > 0,
             has_user_words=dialogue.has_words,
+            move=choose_move(listener.lm, listener.tokenizer, words) if words else None,
+            awaits_answer=dialogue.awaits_answer,
+            awaits_words=self.segmenter.awaits_words and (dialogue.answers_first or has_asked),
+            has_role=dialogue.answers_first
+            and bool(self._role or self.router.schemas or self.router.clients_tools),
+            has_asked=dialogue.answers_first and has_asked,
             owed=self.addressing.owed,
             is_invited=self.addressing.is_invited,
             user_is_busy=self.segmenter.busy,
@@ -297,20 +313,21 @@ class Session:
             utterance_is_far=self.segmenter.is_far,
         )
 
-    def _carry_out(self, command: Command, observation: Observation) -> Sound | None:
+    def _carry_out(self, command: Command, state: TurnState) -> Sound | None:
         """Returns the frame that fades out, if the command cuts the agent short."""
         dialogue = self.dialogue
         if command == Command.YIELD:
             return dialogue.yield_floor()
         if command == Command.START:
             self.segmenter.end_utterance()
-            dialogue.take_floor(words_are_late=self.segmenter.recognising)
+            is_late = self.segmenter.recognising and self.segmenter.words_are_overdue
+            opens = is_late or state.owed == Owed.A_NOD or not dialogue.answers_first
+            dialogue.take_floor(self.segmenter.recognising, opens)
         elif command == Command.BACKCHANNEL:
             dialogue.backchannel()
-        elif observation.words:
+        elif state.move is not None:
             self._event = replace(self._event, delegate=command == Command.DELEGATE)
-            move = choose_move(self._checkpoint.lm, self._checkpoint.tokenizer, observation.words)
-            return dialogue.respond(move, self._event.delegate)
+            return dialogue.respond(state.move, self._event.delegate)
         return None
 
     def _warn(self) -> Sound | None:
@@ -323,10 +340,11 @@ class Session:
 
     def _manage_requests(self) -> None:
         dialogue, segmenter = self.dialogue, self.segmenter
-        if not dialogue.has_floor and self.router.takes_guesses:
+        if not dialogue.has_floor and self._guesses and self.router.takes_guesses:
             turn, context = dialogue.turn_with(segmenter.guess.text if segmenter.guess else "")
             is_due = segmenter.last_words and self.settings.listening != "hold"
-            dialogue.requests.guess(turn if is_due and self._would_delegate(turn, context) else "")
+            is_due = is_due and (self._role or self._would_delegate(turn, context))
+            dialogue.requests.guess(turn if is_due else "")
         if self.idle and not dialogue.was_interrupted and dialogue.history.make_room():
             dialogue.requests.prime()  # now, while nobody is waiting
         dialogue.hurry()

@@ -80,6 +80,11 @@ class SynthesisedDialogue(Dialogue):
         )
 
     @property
+    def awaits_answer(self) -> bool:
+        reply = self._reply
+        return bool(reply.request) and not reply.finished and not reply.answer_has_begun
+
+    @property
     def jobs(self) -> list[Job]:
         return [*(phrase.job for phrase in self._phrases if phrase.requested), *super().jobs]
 
@@ -126,7 +131,8 @@ class SynthesisedDialogue(Dialogue):
                 self.history.add("assistant", words)
                 self._silent, self._has_led_in, self._last_said = 0, True, reply
                 return sound
-            self._interjection = self._something_to_fill_the_wait(at_once=held)
+            if self._due or not user_has_more:
+                self._interjection = self._something_to_fill_the_wait()
         if not self._interjection:
             self._silent += 1
             return Sound()
@@ -149,15 +155,13 @@ class SynthesisedDialogue(Dialogue):
         return bool(self._interjection) or self._has_reply
 
     def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None:
-        # "Thanks" or "hello?" before an answer has begun is more of the turn that was delegated.
-        waiting = self._reply.request and not self._reply.finished
-        adds_to_request = move == Move.REPLY and waiting and not self._reply.answer_has_begun
-        if delegate or adds_to_request or (move == Move.RESUME and not self._set_aside):
+        is_asking = self._reply.request and not self._reply.finished
+        if delegate or (move == Move.RESUME and not self._set_aside):
             self._replace_reply(self.requests.ask())
             self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
         elif move == Move.RESUME and self._set_aside:
             self._reply, self._set_aside = self._set_aside, None
-        elif move == Move.REPEAT and (again := self._reply if waiting else self._last_said):
+        elif move == Move.REPEAT and (again := self._reply if is_asking else self._last_said):
             self._put_aside()
             self._reply, self._set_aside = again, None
             again.rewind()
@@ -184,9 +188,8 @@ class SynthesisedDialogue(Dialogue):
             self._set_aside = self._reply
         self._reply = self._new_reply()
 
-    def _begin_turn(self, resumes: bool) -> None:
-        """An opener sounds at once, unless it is only going on after a stop for nothing."""
-        if not resumes and not self._interjection:
+    def _begin_turn(self, resumes: bool, opens: bool) -> None:
+        if opens and not resumes and not self._interjection:
             self._interjection = self._prepared.take("opener")
 
     def _say_orders(self) -> None:
@@ -205,16 +208,18 @@ class SynthesisedDialogue(Dialogue):
             return interjection.interrupt()
         return self._reply.interrupt() if self.is_replying else Sound()
 
-    def _something_to_fill_the_wait(self, at_once: bool) -> Phrase | None:
-        if self.requests.tools_are_running and not self.talks_during_tools:
+    def _something_to_fill_the_wait(self) -> Phrase | None:
+        if self._stays_silent or (self.requests.tools_are_running and not self.talks_during_tools):
             return None
-        reply = self._reply
-        awaits_answer = self.is_replying and reply.request is not None
-        if awaits_answer and not self._has_led_in and (not reply.has_words or at_once):
-            self._has_led_in = True
-            return self._prepared.take("lead-in")
-        is_due = self._silent >= ticks(self._config.filler_after_s) or (at_once and reply.ready)
-        if is_due and (awaits_answer or self._due) and not self._stays_silent:
+        reply, config = self._reply, self._config
+        is_asking = self.is_replying and reply.request is not None
+        if is_asking and not self._has_led_in and not reply.is_about_to_speak:
+            wait = ticks(config.answer_wait_s) * self.answers_first
+            if max(self._silent, self.requests.expected_wait) >= wait:
+                self._has_led_in = True
+                return self._prepared.take("lead-in")
+        is_stalled = self._due or (is_asking and not reply.is_about_to_speak)
+        if is_stalled and self._silent >= ticks(config.filler_after_s):
             filler = self._prepared.take("filler")
             self._prepared.refill("filler")
             return filler

@@ -23,13 +23,18 @@ class PolicyConfig(Checked):
     long_turn_s: float = 7  # The transformer's window cannot tell it that a turn is this long.
     backchannel_after_s: float = 17  # of speech with no sound from the agent
     insist_s: float = 8  # After this the user can stop an urgent warning.
+    words_wait_s: float = 0.72  # of quiet, after which it decides without the words
+    answer_wait_s: float = 0.8  # An answer that will take longer gets a lead-in.
+    dictation_hold: float = 0.5  # how much a half-dictated number is read as a request for time
     filler_after_s: float = 0.88  # Each phrase also ends in up to 0.35 s of silence.
     hold_answer_s: float = 2.4  # at most, for words that may correct the request
 
     # Cutting the user's audio into utterances
     pre_roll_s: float = 0.64  # The speech head fires after a word has begun.
     shortest_speech_s: float = 0.24  # Whisper invents words for anything briefer.
-    likely_end_s: float = 0.24  # of quiet, at which recognition starts
+    recognise_after_s: float = 0.08  # of quiet. If the user goes on, the words are a partial.
+    partial_every_s: float = 0.8  # of speech without a pause
+    likely_end_s: float = 0.24  # of quiet, before which no utterance ends
     eager_end_s: float = 0.48  # of quiet, which ends an utterance if the next step needs its words
     sure_end_s: float = 1.6  # of quiet, which ends any utterance and lets tools run
     long_utterance_s: float = 10  # From here on any pause ends it.

@@ -45,6 +45,10 @@ class Mailbox:
         self._open: dict[Job, _Ticket] = {}
         self._started = WeakSet[Job]()
 
+    @property
+    def is_simulated(self) -> bool:
+        return self._llm_delay is not None
+
     def send(self, job: Job, now: float) -> None:
         self._open[job] = _Ticket(job, self._submit, now)
         self._started.add(job)

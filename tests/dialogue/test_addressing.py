@@ -14,6 +14,7 @@ from duplexlm.jobs import Ask, Classify, Prime, Result, Transcribe
 from duplexlm.model.drafts import Move
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.runtime.backend import Prediction
+from duplexlm.worker.mailbox import Mailbox
 from tests.dialogue.rig import Rig, contents
 
 FRAME = np.zeros(1920, np.float32)
@@ -37,10 +38,12 @@ class Room(Rig):
         super().__init__(tokenizer)
         policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
         services = SimpleNamespace(can_judge=True, worker=SimpleNamespace(crashes=0))
-        router = SimpleNamespace(takes_guesses=True, services=services)
+        router = SimpleNamespace(
+            takes_guesses=True, schemas=(), clients_tools={}, services=services
+        )
         off_axis = SimpleNamespace(add_turn=lambda _: None, is_far=lambda _: False)
         parts = policy, self.dialogue, off_axis, router
-        self.session = Session(None, *parts, None, TurnSettings(**settings))
+        self.session = Session(None, *parts, Mailbox(None, False, 0), TurnSettings(**settings))
         self.segmenter, self._reported = self.session.segmenter, self.session.settings
         self.session.instruct(None)
 
@@ -158,7 +161,9 @@ def test_the_reason_for_an_order_is_remembered_and_not_answered(tokenizer):
     room = Room(tokenizer)
     room.hear(order(Order.PATIENT), talk("I need to think."))
     assert not room.may_start
-    assert [each["content"] for each in room.dialogue.history.messages] == ["I need to think."]
+    assert [each["content"] for each in room.dialogue.history.transcript()] == [
+        "An order. I need to think."
+    ]
 
 
 def test_it_watches_what_is_said_during_a_hold(tokenizer):

@@ -37,13 +37,6 @@ def test_the_same_words_stop_it_from_close_by_and_not_from_afar(model, question)
     assert (stops(question), stops(afar)) == (True, False)
 
 
-def test_a_spoken_order_changes_a_setting_and_reaches_no_llm(play, server, question):
-    audio, events = play(clip("patient-0"), 2, question[: len(question) // 2], 2.5)
-    assert [event.settings for event in events if event.settings] == [{"listening": "patient"}]
-    assert not audio[-96_000:].any()
-    assert not any(event.delegate for event in events)
-
-
 def test_the_llm_can_make_it_cut_in_and_it_talks_through_the_user(play, server, question):
     server.body = stream_of("Wait, that is not safe at all.")
     _, events = play(question, question, speak_up="Warn me.")
@@ -52,7 +45,8 @@ def test_the_llm_can_make_it_cut_in_and_it_talks_through_the_user(play, server, 
 
 
 def test_settings_that_cannot_work_are_refused(model, piper_model):
-    for bad in ({"name": "?"}, {"name": 3}, {"listening": "slow"}, {"speak_up": "x" * 3000}):
+    bad_names = [{"name": "?"}, {"name": 3}, {"listening": "slow"}, {"speak_up": "x" * 3000}]
+    for bad in (*bad_names, {"patience": 1.5}, {"backchannels": "off"}):
         with pytest.raises(ValueError, match=next(iter(bad))):
             model.conversation(**bad)
     with piper_model.conversation() as conversation:

@@ -30,7 +30,7 @@ def test_silence_and_blips_are_never_recognised():
 
 def test_an_utterance_includes_its_surroundings():
     segmenter, (job,) = listen("." * 20 + "#####......")
-    assert frames_of(job) == list(range(12, 28))
+    assert frames_of(job) == list(range(12, 26))
     segmenter.receive(job, Result(text="Hello."))
     assert words(segmenter) == [], "the user may yet go on"
     segmenter.end_utterance()
@@ -42,7 +42,7 @@ def test_an_utterance_includes_its_surroundings():
 def test_going_on_replaces_the_guess():
     segmenter, (first, second) = listen("####....####" + "." * 20)
     assert segmenter.jobs == [second]
-    assert frames_of(second) == list(range(15))
+    assert frames_of(second) == list(range(13))
     segmenter.receive(first, Result(text="My."))
     assert segmenter.recognising
     segmenter.receive(second, Result(text="My card."))
@@ -50,9 +50,9 @@ def test_going_on_replaces_the_guess():
 
 
 def test_endless_speech_is_heard_whole_in_pieces_that_fit_whisper():
-    _, jobs = listen("#" * 1200 + "...")
+    _, jobs = listen("#" * 1200 + ".")
     assert all(isinstance(job, Transcribe) and len(job.audio) <= 30 * 24_000 for job in jobs)
-    assert [n for job in jobs for n in frames_of(job)] == list(range(1203))
+    assert [n for job in jobs for n in frames_of(job)] == list(range(1201))
 
 
 def test_the_last_words_stand_through_a_breath_but_not_through_speech():

@@ -16,18 +16,15 @@ def clauses(rig):
     return [(job.before, job.text, job.after) for job in jobs]
 
 
-def test_it_starts_on_the_first_few_words_and_joins_the_rest_on(rig):
+def test_it_starts_on_the_first_word_and_joins_the_rest_on(rig):
     job = rig.turn("tell me")
-    rig.answer(job, "Old trees grow ", done=False)
+    rig.answer(job, "Old tre", done=False)
     assert rig.play(1) == ""
-    rig.answer(job, "very ", done=False)
+    rig.answer(job, "es ", done=False)
     assert rig.play(1) == "Old"
-    rig.answer(job, "slowly here.")
+    rig.answer(job, "grow very slowly here.")
     assert rig.play(12) == "trees grow very slowly here."
-    assert clauses(rig) == [
-        ("", "Old trees grow", "very"),
-        ("Old trees grow", "very slowly here.", ""),
-    ]
+    assert clauses(rig) == [("", "Old", "trees"), ("Old", "trees grow very slowly here.", "")]
 
 
 def test_when_the_words_run_dry_it_says_them_all_and_pauses(rig):
