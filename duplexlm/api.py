@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from duplexlm._echo import EchoCanceller
 from duplexlm._errors import DuplexError
 from duplexlm.dialogue.event import Event
 from duplexlm.dialogue.settings import Listening, TurnSettings
+from duplexlm.tts.speech import checked_speed
 from duplexlm.worker.process import WorkerProcess
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ def load(
     precision: Literal["fast", "exact", "int8"] = _defaults.PRECISION,
     floor: str | os.PathLike[str] | None = None,
     temperature: float | None = None,
+    pronunciations: str | os.PathLike[str] | None = None,
 ) -> "Model":
     """Load a model, downloading what is missing. The arguments are the command line's flags.
 
@@ -57,10 +60,12 @@ def load(
     worker = WorkerProcess("duplexlm.background")
     try:
         from duplexlm.loading import LoadOptions, assemble
+        from duplexlm.tts.pronunciation import read_pronunciations
 
         options = LoadOptions(
             model=os.fspath(model),
             voice=os.fspath(voice),
+            pronunciations=read_pronunciations(Path(pronunciations)) if pronunciations else {},
             asr=os.fspath(asr),
             llm=llm,
             llm_model=llm_model,
@@ -99,6 +104,7 @@ class Model:
         speak_up: str | None = None,
         guesses: bool = True,
         echo_cancellation: bool | None = None,
+        speed: float = 1.0,
     ) -> "Conversation":
         """Open a conversation.
 
@@ -112,7 +118,7 @@ class Model:
         backchannels: whether it may say "yeah" during a long turn.
         instructions: the LLM's role, and PersonaPlex's.
         tools: typed functions, plain or async, that the LLM may call. It reads their docstrings.
-        name, listening, speak_up: the first values of the conversation's settings.
+        name, listening, speak_up, speed: the first values of the conversation's settings.
         guesses: whether a request may go to the LLM before the turn is surely over.
         echo_cancellation: by default it comes on once the model hears its own voice come back.
         """
@@ -130,6 +136,7 @@ class Model:
         session.echo = (
             None if echo_cancellation is False else EchoCanceller(bool(echo_cancellation))
         )
+        session.dialogue.set_speed(checked_speed(speed))
         self._backend.admit(session.slot, seed)
         try:
             self._backend.prompt(session.slot, role=role)
@@ -245,6 +252,16 @@ class Conversation:
     @speak_up.setter
     def speak_up(self, instruction: str | None) -> None:
         self._change(speak_up=instruction)
+
+    @property
+    def speed(self) -> float:
+        """The speaking rate, from 0.5 to 2. Clauses that are already rendered keep their own."""
+        return self._session.dialogue.speed
+
+    @speed.setter
+    def speed(self, speed: float) -> None:
+        with self._session.changing:
+            self._session.dialogue.set_speed(checked_speed(speed))
 
     @property
     def history(self) -> list[dict[str, Any]]:

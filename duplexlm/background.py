@@ -42,7 +42,7 @@ class Background:
         if setup.checkpoint:
             self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
             # Openers and lead-ins come round again and again.
-            voice = open_voice(setup.voice, setup.checkpoint, threads)
+            voice = open_voice(setup.voice, setup.checkpoint, threads, setup.pronunciations)
             self._render = lru_cache(_REMEMBERED_CLAUSES)(voice.render)
             self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
             self._render("Ready in 1 second.")
@@ -60,7 +60,7 @@ class Background:
     def run(self, job: Job) -> Iterator[Result]:
         if isinstance(job, Render):
             text = job.text if isinstance(job.text, str) else self._worded(job.text)
-            yield Result(speech=self._render(text, job.seed, job.before, job.after))
+            yield Result(speech=self._render(text, job.seed, job.before, job.after, job.speed))
         elif isinstance(job, Transcribe):
             text = self._whisper.transcribe(job.audio, name=job.name.text if job.name else None)
             yield Result(text=text) if isinstance(job, Partial) else self._understood(text, job)

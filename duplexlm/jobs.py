@@ -21,7 +21,8 @@ Mode = Literal["answer", "group", "speak-up"]
 class Setup:
     checkpoint: Path | None  # None: the model needs no phrases or voice from here
     attention: Path | None  # the checkpoint whose sentence classifier is to be loaded
-    voice: str  # `native`, `piper` or a file
+    voice: str  # as `open_voice` takes it
+    pronunciations: dict[str, str]
     asr: str
     llm: str | None  # to embed
     language: str
@@ -53,7 +54,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Render(Job):
-    """A voice that streams is told the words around the text, so that it can join them up."""
+    """The words around the text decide how it is read. A voice that `streams` also joins them."""
 
     priority, simulated_s = 0, 0.16
 
@@ -61,14 +62,16 @@ class Render(Job):
     seed: int
     before: str = ""
     after: str = ""
+    speed: float = 1.0
+    streams: bool = False
 
     @property
     def joins_on(self) -> bool:
-        return bool(self.before) and gap_after(self.before) == NO_PAUSE
+        return self.streams and bool(self.before) and gap_after(self.before) == NO_PAUSE
 
     @property
     def runs_on(self) -> bool:
-        return bool(self.after) and gap_after(str(self.text)) == NO_PAUSE
+        return self.streams and bool(self.after) and gap_after(str(self.text)) == NO_PAUSE
 
 
 @dataclass(frozen=True, eq=False)

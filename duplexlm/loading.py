@@ -47,6 +47,7 @@ class LoadOptions:
 
     model: str
     voice: str
+    pronunciations: dict[str, str]
     asr: str
     llm: str | AnswerFunction
     llm_model: str | None
@@ -149,6 +150,8 @@ def _assemble_moshi(
         raise DuplexError(
             f"{options.model}: has its own voice only. Leave out --voice, or use personaplex."
         )
+    if options.pronunciations:
+        raise DuplexError(f"{options.model}: pronounces words itself. Leave out --pronunciations.")
     is_steered = bool(options.floor) or config.side_heads
     if not is_steered:
         if options.llm not in ("auto", "none", "story") or options.mcp:
@@ -217,6 +220,7 @@ def _services(
         checkpoint=checkpoint,
         attention=attention,
         voice=voice,
+        pronunciations=options.pronunciations,
         asr=options.asr,
         llm=str(llm) if is_embedded(llm) else None,
         language=language,

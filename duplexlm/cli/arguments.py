@@ -13,9 +13,10 @@ def _add_network_flags(add: Callable[..., object]) -> None:
     add(
         "--voice",
         default=_defaults.VOICE,
-        help="`native`, `piper`, or the .onnx file of any Piper voice; for PersonaPlex, a "
-        "recording or one of its voices; default: `native` if the model has a voice",
+        help="`native`, `piper`, `piper:NAME`, `kokoro:NAME` or a Piper .onnx file; for "
+        "PersonaPlex, a recording or one of its voices; default: `native` if the model has a voice",
     )
+    add("--pronunciations", metavar="FILE", help="a TOML file of words and how to say them")
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     add(
         "--precision",
@@ -81,6 +82,7 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
         metavar="0..1",
         help="lower answers sooner, higher cuts in less; default: %(default)s",
     )
+    add("--speed", type=values.speed, metavar="0.5..2", help="the speaking rate; default: 1")
     add(
         "--backchannels",
         choices=["on", "off"],

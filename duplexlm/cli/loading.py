@@ -11,8 +11,9 @@ from duplexlm.cli.terminal import errors
 def parts(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `load`."""
     names = ("voice", "asr", "llm", "llm_model", "device", "precision")
-    # Results that were stored without these two stay valid.
-    given = (name for name in ("floor", "temperature") if getattr(args, name) is not None)
+    # Results that were stored without these stay valid.
+    later = ("floor", "temperature", "pronunciations")
+    given = (name for name in later if getattr(args, name) is not None)
     return {name: getattr(args, name) for name in (*names, *given)}
 
 
@@ -23,8 +24,8 @@ def manner(args: Namespace) -> dict[str, Any]:
         "patience": args.patience,
         "backchannels": args.backchannels == "on",
     }
-    given = {name: getattr(args, name, None) for name in ("name", "listening", "speak_up")}
     always |= {"guesses": False} if getattr(args, "guesses", None) == "off" else {}
+    given = {name: getattr(args, name, None) for name in ("name", "listening", "speak_up", "speed")}
     return always | {name: value for name, value in given.items() if value}
 
 

@@ -9,13 +9,13 @@ from duplexlm._defaults import NAME_LETTERS, SPEAK_UP_LETTERS
 _LONGEST_S = 86_400  # A 16-bit WAV file holds a little more.
 
 
-def _number(most: float, what: str, text: str) -> float:
+def _number(most: float, what: str, text: str, least: float = 0) -> float:
     try:
         number = float(text)
     except ValueError:
         number = math.nan
-    if not 0 <= number <= most:
-        raise argparse.ArgumentTypeError(f"'{text}' is not {what}, 0 to {most}")
+    if not least <= number <= most:
+        raise argparse.ArgumentTypeError(f"'{text}' is not {what}, {least} to {most}")
     return number
 
 
@@ -40,6 +40,7 @@ def limit(text: str) -> int | None:
 seconds = partial(_number, _LONGEST_S, "a number of seconds")
 wait = partial(_number, 25, "a number of seconds")  # A request stalls after 30.
 patience = partial(_number, 1, "a number")
+speed = partial(_number, 2, "a speed", least=0.5)
 temperature = partial(_number, 5, "a temperature")
 port = partial(_count, 0, 65_535)
 conversations = partial(_count, 1, 256)

@@ -13,6 +13,7 @@ _JOINTS = {"and", "but", "or", "because", "which", "that", "who", "when", "while
            "on", "to", "for", "by", "from", "as", "is", "are", "was", "were"}  # fmt: skip
 _ABBREVIATION = re.compile(
     r"\W*([^\W\d]\.(\w\.)*|(Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Gen|Sgt|Capt|Lt|Rev|vs|approx|Ave|Ph\.D"
+    r"|Apt|Ste|Rd|Blvd|Tel|[Ee]xt|[Ee]xp|[Rr]ef|pp|[Vv]ol|Mon|Tues?|Wed|Thu|Thurs|Fri"
     r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\.)"
 )
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from enum import Enum, auto
 
 from duplexlm._clock import ticks
+from duplexlm._errors import DuplexError
 from duplexlm.dialogue.clauses import ClauseSplitter
 from duplexlm.dialogue.event import Note
 from duplexlm.dialogue.phrase import Sound
@@ -37,13 +38,17 @@ class Dialogue(ABC):
         self.action, self.was_interrupted = Action.SILENCE, False
         self.requests, self.history, self.language = requests, requests.history, requests.language
         self.interruption: Note | None = None  # for the caller to take
-        self.talks_during_tools = True
         self.answers_first = False  # It says nothing of its own before an answer that is in time.
+        self.talks_during_tools, self.speed = True, 1.0
         self._config, self._held = config, 0
         self._turn: list[str] = []
         self._to_say: list[str] = []  # clauses
         self._due: _Response | None = None
         self._passed_over = False  # The latest words were not for it, or were only an order.
+
+    def set_speed(self, speed: float) -> None:
+        if speed != self.speed:
+            raise DuplexError("this model sets its own pace. Leave out the speed, or use `mini`.")
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from duplexlm._clock import FRAME_SAMPLES, Audio
+from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio
 from duplexlm.dialogue.event import Source
 from duplexlm.jobs import Draft, Render
 from duplexlm.model.monologue import PAD, frame_of, lay_out
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from duplexlm.runtime.generator import Cue
 
 FADE_OUT = np.linspace(1, -1, FRAME_SAMPLES, dtype=np.float32).clip(0) ** 2
-_FADE_IN = np.linspace(0, 8, FRAME_SAMPLES, dtype=np.float32).clip(max=1)
+_FADE_IN_SAMPLES = 240
 _LATE_FADE_OUT = np.linspace(2, 0, FRAME_SAMPLES, dtype=np.float32).clip(max=1) ** 2
 
 
@@ -48,6 +48,7 @@ class Phrase:
         self._source = source
         self.requested = False
         self._words = text.split() if isinstance(text, str) else []
+        self._starts: list[float] = []  # of the words, in seconds
         self._words_heard = 0
         self._sounds: list[Sound] | None = None
         self._next = 0
@@ -73,8 +74,11 @@ class Phrase:
     def words_to_come(self) -> list[str]:
         return self._words[self._words_heard :]
 
-    def request(self, before: str = "", after: str = "") -> None:
-        self.job, self.requested = replace(self.job, before=before, after=after), True
+    def request(
+        self, before: str = "", after: str = "", speed: float = 1.0, streams: bool = False
+    ) -> None:
+        self.job = replace(self.job, before=before, after=after, speed=speed, streams=streams)
+        self.requested = True
 
     def set_speech(
         self, speech: Speech | Planned | None, tokenizer: SentencePieceProcessor
@@ -83,6 +87,7 @@ class Phrase:
         if not speech:
             return
         self._words = [word for word, _ in speech.words]
+        self._starts = [start for _, start in speech.words]
         if isinstance(speech, Planned):
             frames = [Sound(plan=plan) for plan in speech.plan]
         else:
@@ -101,8 +106,14 @@ class Phrase:
         new_words = reached[self._words_heard :]
         self._words_heard += len(new_words)
         if self._resuming:
-            sound, self._resuming = replace(sound, gain=_FADE_IN), False
+            sound, self._resuming = replace(sound, gain=self._fade_in(self._next - 1)), False
         return sound, new_words
+
+    def _fade_in(self, frame: int) -> Audio:
+        # It ends where the frame's first word begins, so that nothing of the word before is heard.
+        start = next((s for s in self._starts if frame_of(s) == frame), 0)
+        silent = max(0, start * SAMPLE_RATE - frame * FRAME_SAMPLES - _FADE_IN_SAMPLES)
+        return ((np.arange(FRAME_SAMPLES, dtype=np.float32) - silent) / _FADE_IN_SAMPLES).clip(0, 1)
 
     def interrupt(self) -> Sound:
         """A frame that fades out. Playing on would start again from the word that was cut."""

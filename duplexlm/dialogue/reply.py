@@ -23,14 +23,16 @@ class Clause:
 
 
 class Reply:
-    def __init__(self, voice_seed: int, streams: bool, request: Request | None = None) -> None:
+    def __init__(
+        self, voice_seed: int, streams: bool, request: Request | None = None, speed: float = 1.0
+    ) -> None:
         """A voice that `streams` joins clauses up, so they can be as short as need be."""
         self._voice_seed, self._streams, self.request = voice_seed, streams, request
         self._last_job = Render("", voice_seed)
         self._clauses: list[Clause] = []
         self._queue: deque[tuple[Clause, Phrase]] = deque()
         self._heard: list[str] = []
-        self.answer_has_begun = False
+        self.answer_has_begun, self.speed = False, speed
 
     @property
     def finished(self) -> bool:
@@ -92,7 +94,7 @@ class Reply:
             self._queue.popleft()
         for n, phrase in enumerate(self.phrases):
             if not phrase.requested:
-                phrase.request(*self._around(n) if self._streams else ())
+                phrase.request(*self._around(n), self.speed, self._streams)
                 self._last_job = phrase.job
 
     def play(self) -> tuple[Sound, str]:
@@ -113,7 +115,7 @@ class Reply:
         """The words before and after the queue's nth clause."""
         last = self._last_job
         before = last.text if isinstance(last.text, str) else ""
-        if before and not last.runs_on and gap_after(before) == NO_PAUSE:
+        if before and self._streams and not last.runs_on and gap_after(before) == NO_PAUSE:
             before += COMMA
         if n + 1 == len(self._queue):
             return (

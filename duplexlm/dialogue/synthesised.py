@@ -26,7 +26,7 @@ class _PreparedPhrases:
     """The model's phrases that must sound at once, and so are worded and rendered beforehand."""
 
     def __init__(self, seeds: random.Random, voice_seed: int) -> None:
-        self._seeds, self._voice_seed = seeds, voice_seed
+        self._seeds, self._voice_seed, self._speed = seeds, voice_seed, 1.0
         self._phrases: dict[StockKind, Phrase] = {}
         self._lately = {kind: deque[str](maxlen=_REMEMBERED) for kind in get_args(StockKind)}
         self.refill()
@@ -41,7 +41,12 @@ class _PreparedPhrases:
                 seed, lately = self._seeds.getrandbits(32), tuple(self._lately[kind])
                 draft = Draft(*stock_prompt(kind), seed, lately)
                 self._phrases[kind] = Phrase(draft, self._voice_seed, "model")
-                self._phrases[kind].request()
+                self._phrases[kind].request(speed=self._speed)
+
+    def set_speed(self, speed: float) -> None:
+        if speed != self._speed:
+            self._speed, self._phrases = speed, {}
+            self.refill()
 
     def take(self, kind: StockKind) -> Phrase | None:
         if kind not in self._phrases or not self._phrases[kind].rendered:
@@ -91,6 +96,12 @@ class SynthesisedDialogue(Dialogue):
     def say(self, text: str) -> None:
         super().say(text)
         self._say_orders()
+
+    def set_speed(self, speed: float) -> None:
+        self.speed = speed
+        self._prepared.set_speed(speed)
+        for reply in filter(None, (self._reply, self._last_said, self._set_aside)):
+            reply.speed = speed
 
     def backchannel(self) -> None:
         self._interjection = self._prepared.take("backchannel")
@@ -177,7 +188,7 @@ class SynthesisedDialogue(Dialogue):
         self._reply.advance()
 
     def _new_reply(self, request: Request | None = None) -> Reply:
-        return Reply(self._voice_seed, self._streams, request)
+        return Reply(self._voice_seed, self._streams, request, self.speed)
 
     def _replace_reply(self, request: Request) -> None:
         self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None

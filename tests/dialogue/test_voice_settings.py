@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from duplexlm.dialogue.phrase import Phrase
+from duplexlm.jobs import Render
+from duplexlm.model.drafts import Move
+from duplexlm.tts.speech import Speech
+from tests.dialogue.rig import Rig
+
+
+def test_a_new_speed_reaches_the_prepared_phrases_and_what_is_said_again(tokenizer):
+    rig = Rig(tokenizer)
+    rig.answer(rig.turn("Where is it?"), "It is here.")
+    rig.play(20)
+    already = len(rig.sent(Render))
+    rig.dialogue.set_speed(0.8)
+    rig.turn("Say that again.", Move.REPEAT)
+    assert rig.play(20).endswith("It is here.")
+    later = rig.sent(Render)[already:]
+    assert len(later) > 4 and {job.speed for job in later} == {0.8}
+
+
+def test_a_voice_that_does_not_stream_is_told_the_words_before_a_clause(tokenizer):
+    rig = Rig(tokenizer)
+    rig.answer(rig.turn("When is it?"), "It will be on Friday, 4/5.")
+    rig.play(4)
+    job = next(job for job in rig.sent(Render) if job.text == "4/5.")
+    assert job.before.endswith("Friday,") and not job.joins_on
+
+
+@pytest.mark.parametrize("played", range(3, 8))
+def test_a_cut_phrase_fades_out_and_resumes_at_a_word(tokenizer, played):
+    starts = [0, 4300, 9500]
+    audio = np.repeat([1, 2, 3], np.diff([*starts, 9 * 1920])).astype(np.float32)  # its word
+    phrase = Phrase("a b c", 0, "llm")
+    words = [(word, start / 24_000) for word, start in zip("abc", starts, strict=True)]
+    phrase.set_speech(Speech(audio, words), tokenizer)
+    for _ in range(played):
+        phrase.play()
+    fading, (resumed, _) = phrase.interrupt(), phrase.play()
+    assert (fading.gain[0], fading.gain[-1], resumed.gain[0], resumed.gain[-1]) == (1, 0, 0, 1)
+    assert max(np.abs(np.diff(sound.gain)).max() for sound in (fading, resumed)) < 0.005
+    cut_word = audio[played * 1920 - 1]
+    assert set(resumed.audio[resumed.gain == 1]) == {cut_word}
