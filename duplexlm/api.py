@@ -36,6 +36,8 @@ def load(
     asr: str | os.PathLike[str] = "auto",
     llm: "str | os.PathLike[str] | AnswerFunction" = "auto",
     llm_model: str | None = None,
+    llm_options: Mapping[str, object] | None = None,
+    llm_reasoning: Literal["marked", "first"] = "marked",
     device: str = "auto",
     mcp: Sequence[str] = (),
     precision: Literal["fast", "exact", "int8"] = _defaults.PRECISION,
@@ -49,10 +51,13 @@ def load(
     """
     llm = llm if callable(llm) else os.fspath(llm)
     is_url = isinstance(llm, str) and "://" in llm
-    if is_url and not re.fullmatch(r"https?://.+/v1/*", str(llm)):
-        raise DuplexError(f"{llm}: an LLM's URL ends in /v1, as in http://localhost:11434/v1.")
-    if llm_model and not is_url:
-        raise DuplexError(f"--llm-model {llm_model} needs --llm to be that model's server URL.")
+    if is_url and not re.fullmatch(r"https?://.+", str(llm)):
+        raise DuplexError(f"{llm}: an LLM's URL begins with http, as in http://localhost:11434/v1.")
+    if (llm_model or llm_options) and not is_url:
+        flag = f"--llm-model {llm_model}" if llm_model else "--llm-options"
+        raise DuplexError(f"{flag} needs --llm to be that model's server URL.")
+    if llm_reasoning not in ("marked", "first"):
+        raise ValueError(f"llm_reasoning is 'marked' or 'first', not {llm_reasoning!r}")
     if precision not in ("fast", "exact", "int8"):
         raise ValueError(f"precision is 'fast', 'exact' or 'int8', not {precision!r}")
     if temperature is not None and not 0 <= temperature < float("inf"):
@@ -69,6 +74,8 @@ def load(
             asr=os.fspath(asr),
             llm=llm,
             llm_model=llm_model,
+            llm_options=llm_options,
+            llm_reasoning=llm_reasoning,
             mcp=[mcp] if isinstance(mcp, str) else mcp,
             device=device,
             precision=precision,

@@ -27,6 +27,7 @@ from duplexlm.dialogue.session import Session, tick
 from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Setup
+from duplexlm.llm.prose import Reasoning
 from duplexlm.llm.providers import AnswerFunction
 from duplexlm.llm.router import JobRouter, Services, is_embedded
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
@@ -51,6 +52,8 @@ class LoadOptions:
     asr: str
     llm: str | AnswerFunction
     llm_model: str | None
+    llm_options: Mapping[str, object] | None
+    llm_reasoning: Reasoning
     mcp: Sequence[str]
     device: str
     precision: str
@@ -228,7 +231,15 @@ def _services(
         fast=options.precision != "exact",
     )
     worker.load(setup)
-    services = Services(worker, llm, options.llm_model, options.mcp, language)
+    services = Services(
+        worker,
+        llm,
+        options.llm_model,
+        options.mcp,
+        language,
+        options.llm_options,
+        options.llm_reasoning,
+    )
     try:
         yield services
         services.worker.wait_until_loaded()

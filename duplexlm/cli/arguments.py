@@ -42,19 +42,30 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
     add(
         "--llm",
         default=None if bench else llm,
-        help="a hub name or folder, an OpenAI-compatible URL ending in /v1, `story` or `none`; "
+        help="a hub name or folder, an OpenAI-compatible base URL, `story` or `none`; "
         f"default: {'`story` for turns, else ' * bench}"
         + llm.replace("auto", "a small one that has the model's language"),
     )
     add("--llm-model", metavar="NAME", help="the model to ask for at that URL")
+    add(
+        "--llm-options",
+        type=values.json_object,
+        metavar="JSON",
+        help='more fields for each request to that URL, such as {"reasoning_effort": "low"}',
+    )
+    add(
+        "--llm-reasoning",
+        choices=["marked", "first"],
+        help="`first` if every reply begins with reasoning that has only a closing tag",
+    )
     if not bench:
         add("--instructions", metavar="TEXT", help="the LLM's role, and PersonaPlex's")
         add(
             "--mcp",
             action="append",
             default=[],
-            metavar="URL|COMMAND",
-            help="offer the LLM this MCP server's tools; may be repeated",
+            metavar="URL|COMMAND|FILE.json",
+            help="offer the LLM the tools of this MCP server, or of an `mcpServers` file; may be repeated",
         )
         add("--name", type=values.name, help="follow a group, and speak only when spoken to")
         add(

@@ -12,8 +12,8 @@ def parts(args: Namespace) -> dict[str, Any]:
     """The flags that every command passes to `load`."""
     names = ("voice", "asr", "llm", "llm_model", "device", "precision")
     # Results that were stored without these stay valid.
-    later = ("floor", "temperature", "pronunciations")
-    given = (name for name in later if getattr(args, name) is not None)
+    later = ("floor", "temperature", "pronunciations", "llm_options", "llm_reasoning")
+    given = (name for name in later if getattr(args, name, None) is not None)
     return {name: getattr(args, name) for name in (*names, *given)}
 
 
@@ -35,8 +35,9 @@ def described(args: Namespace) -> dict[str, Any]:
 
     others = {name: getattr(args, name) for name in ("say", "instructions", "llm_delay")}
     settings = SystemCatalog(parts(args), manner(args) | others).settings(args.model)
-    # These two may hold passwords.
-    private = json.dumps([settings.pop("llm"), args.mcp]).encode()
+    # These may hold passwords.
+    options = [settings.pop("llm_options")] if "llm_options" in settings else []
+    private = json.dumps([settings.pop("llm"), args.mcp, *options]).encode()
     return settings | {"llm": hashlib.sha256(private).hexdigest(), "version": version("duplexlm")}
 
 

@@ -1,7 +1,9 @@
 """The values that flags may have."""
 
 import argparse
+import json
 import math
+from contextlib import suppress
 from functools import partial
 
 from duplexlm._defaults import NAME_LETTERS, SPEAK_UP_LETTERS
@@ -29,6 +31,13 @@ def _words(most: int, text: str) -> str:
     if not any(map(str.isalpha, text)) or len(text) > most:
         raise argparse.ArgumentTypeError(f"give words, of at most {most} characters")
     return text.strip()
+
+
+def json_object(text: str) -> dict[str, object]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError("give a JSON object, in single quotes for the shell")
 
 
 def limit(text: str) -> int | None:

@@ -48,6 +48,7 @@ class History:
     def rewrite(self, messages: Sequence[Message]) -> None:
         """Replace all that was said. Tools' results stay the same objects, to be filled in."""
         self.messages, self._start, self._recall = [], 0, Recall()
+        deferred, self._deferred = self._deferred, []
         for message in messages:
             if "tool_calls" in message and self.latest_reply:
                 self.add("assistant", message["content"])
@@ -56,6 +57,7 @@ class History:
                 self.messages.append(message)
             else:
                 self.add(message["role"], message["content"])
+        self._deferred = deferred
 
     def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
         """Halving the window now and then lets the LLM reuse its cache on the turns in between.
@@ -102,8 +104,10 @@ class History:
         if not words and "tool_calls" not in reply:
             later, self.messages[at:] = self.messages[at + 1 :], []
             self._start = min(self._start, max(0, at - 1))
+            deferred, self._deferred = self._deferred, []
             for message in later:
                 self.add(message["role"], message["content"])
+            self._deferred = deferred
 
     def add_calls(self, calls: Sequence[Call]) -> list[Message]:
         """Returns the message for each call's result, whose content is to be filled in."""

@@ -84,7 +84,7 @@ class TurnPolicy:
         if has_floor or not self._may_start(state):
             return Command.GO_ON
         if self._starts(prediction, state):
-            return Command.START
+            return Command.GO_ON if state.awaits_words else Command.START
         is_due = state.action == Action.SILENCE and observation.status == Status.UNACKNOWLEDGED_TURN
         if is_due and prediction.backchannel > thresholds.backchannel:
             return Command.BACKCHANNEL
@@ -97,7 +97,7 @@ class TurnPolicy:
     def _may_start(self, state: TurnState) -> bool:
         if not (self.steers and self.takes_floor) or state.settings.listening == "hold":
             return False
-        if state.owed == Owed.THE_FLOOR or state.awaits_words:
+        if state.owed == Owed.THE_FLOOR:
             return False
         is_owed = state.has_user_words or state.was_interrupted or state.owed == Owed.A_NOD
         if state.settings.name:

@@ -176,6 +176,7 @@ class Session:
             sound = self._sound = dialogue.settle(sound)
         notes, crashes = dialogue.requests.take_notes(), self.router.services.worker.crashes
         errors = [*[CRASHED] * (crashes > self._crashes), *self._errors, *notes.errors]
+        errors += self.router.take_errors()
         if error := " ".join(dict.fromkeys(errors)):
             _log.warning("%s", error)
         interruption, dialogue.interruption = dialogue.interruption, None

@@ -62,7 +62,7 @@ def test_a_fixed_delay_repeats_exactly_and_holds_the_answer_back(play, question,
     (first, events), (second, again) = (play(question, 7, llm_delay=4) for _ in range(2))
     assert np.array_equal(first, second)
     assert events == again
-    asked = next(event.time for event in events if event.delegate)
+    asked = [e.time for e in events if any("messages" in note for note in e.requests)][0]
     assert 4 <= next(event.time for event in events if "Rice" in event.text) - asked < 4.5
 
 
@@ -86,7 +86,8 @@ def test_a_bad_frame_is_refused_and_costs_no_tick(model, frame):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"llm": "http://127.0.0.1:1"}, "ends in /v1"),
+        ({"llm": "ftp://127.0.0.1:1"}, "begins with http"),
+        ({"llm_options": {"seed": 1}}, "needs --llm"),
         ({"llm_model": "big"}, "needs --llm"),
         ({"device": "gpu"}, "unknown device"),
         ({"device": "cuda:99"}, "not available"),
