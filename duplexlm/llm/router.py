@@ -13,6 +13,7 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm._language import translated
 from duplexlm.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.llm import providers
+from duplexlm.llm.builtin import TIMER, Timers
 from duplexlm.llm.prose import Reasoning
 from duplexlm.llm.story import STORY
 from duplexlm.llm.tools import Tool, by_name, run_call, tool_of
@@ -88,7 +89,7 @@ class JobRouter:
         # The user's own function may do anything, so like a tool it never runs on a guess.
         self.llm, self.takes_guesses = services.llm, not services.is_function
         self.clients_tools: dict[str, Callable[[Call], Coroutine[Any, Any, Result]]] = {}
-        self._faults_told = len(services.faults)
+        self.timers, self._faults_told = Timers(), len(services.faults)
 
     def take_errors(self) -> list[str]:
         """What has gone wrong outside any job since the last call."""
@@ -103,6 +104,9 @@ class JobRouter:
         if isinstance(job, Ask):
             work = providers.answer(self.llm, job, deliver, services.reasoning)
             return self._start(work, services.is_function, deliver)
+        if isinstance(job, Call) and job.name == TIMER and services.is_embedded:
+            deliver(Result(text=self.timers.run(job.arguments)))
+            return lambda: None
         if isinstance(job, Call) and job.name in self.clients_tools:
             return self._start(self.clients_tools[job.name](job), False, deliver)
         if isinstance(job, Call):

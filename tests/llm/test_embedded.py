@@ -1,11 +1,20 @@
+import asyncio
+import json
+from typing import Literal
+
 import pytest
 import torch
 
 from duplexlm import DuplexError
 from duplexlm.addressee.sentence import Sentence
-from duplexlm.jobs import Ask, Watch
+from duplexlm.dialogue.history import History
+from duplexlm.jobs import Ask, Result, Watch
+from duplexlm.llm.builtin import Timers
+from duplexlm.llm.embedded.calls import native_call
 from duplexlm.llm.embedded.chat import EmbeddedLLM
+from duplexlm.llm.embedded.decoder import KVCache
 from duplexlm.llm.embedded.messages import for_template
+from duplexlm.llm.embedded.skills import HOW_LONG, REFUSALS
 from duplexlm.llm.prompt import speak_up_message, system_message
 from duplexlm.llm.tools import tool_of
 
@@ -41,11 +50,111 @@ def test_only_an_answer_that_was_cut_trails_off(heard):
     assert job.messages[2]["content"] == heard
 
 
-def test_a_model_that_cannot_call_tools_says_so(llm):
-    def clock() -> str: ...
+def book(day: Literal["Friday", "Saturday"], people: int, note: str = "") -> None:
+    """Book a table."""
 
-    with pytest.raises(DuplexError, match="cannot call tools"):
-        next(llm.run(ask("What time is it?", (tool_of(clock).schema,))))
+
+def finished(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def script(monkeypatch, llm, text):
+    """It writes `text` wherever a grammar lets it. Returns the prompts of its plain answers."""
+    decoder, write, prompts = llm._decoder, KVCache.write, []
+
+    def scripted(cache, prompt, grammar, most_tokens):
+        for tokens in map(decoder.encode, text):
+            matcher = decoder.matcher(grammar)
+            if matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting():
+                return tokens
+        return (yield from write(cache, prompt, grammar, most_tokens))
+
+    def answer(cache, prompt, *_):
+        prompts.append(decoder.decode(prompt))
+        yield Result(text="Plain.")
+
+    monkeypatch.setattr(KVCache, "write", scripted)
+    monkeypatch.setattr(llm, "_answer", answer)
+    return prompts
+
+
+def choose(monkeypatch, llm, skills):
+    def chosen(request):
+        yield from ()
+        return skills.get(request, "chat")
+
+    monkeypatch.setattr(llm._skills, "choose", chosen)
+
+
+def talk(*lines, role=None, **more):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(lines)]
+    return Ask([system_message(role), *turns], **more)
+
+
+def test_a_call_fits_its_schema_whatever_the_weights(llm):
+    prompt, tools = llm._decoder.encode("Nonsense <tool_call>"), [tool_of(book).schema]
+    del tools[0]["function"]["parameters"]["properties"]["note"]  # It could run on for ever.
+    tools[0]["function"]["parameters"]["properties"]["people"] |= {"minimum": 1, "maximum": 9}
+    call, _ = finished(native_call(llm._decoder, KVCache(llm._decoder), prompt, tools))
+    assert (call.name, asyncio.run(tool_of(book).run(call.arguments))) == ("book", "Done.")
+
+
+@pytest.mark.parametrize(
+    ("said", "arguments", "text"),
+    [
+        ("Four of us on Friday.", [{"day": "Friday", "people": 4}], ""),
+        ("A table on Friday.", [], "I still need to know: people."),
+    ],
+)
+def test_a_value_that_nobody_said_never_reaches_a_tool(llm, monkeypatch, said, arguments, text):
+    script(monkeypatch, llm, [' book {"', ' {"day": "Friday", "people": 4, "note": "vegan"}\n'])
+    *_, result = llm.run(talk(said, tools=(tool_of(book).schema,)))
+    assert ([json.loads(call.arguments) for call in result.calls], result.text) == (arguments, text)
+
+
+def test_a_timer_is_confirmed_only_by_its_result(llm, monkeypatch):
+    prompts = script(monkeypatch, llm, [" 1 hour 5 minutes\n"])
+    choose(monkeypatch, llm, {"Set a timer: Long.": "timer"})
+    job = talk("A timer.", HOW_LONG, "Long.")
+    *_, result = llm.run(job)
+    history = History(job.messages)
+    history.add_calls(result.calls)[0]["content"] = Timers().run(result.calls[0].arguments)
+    assert result.text == ""
+    assert text_of(llm.run(Ask(history.messages))) == "Timer set for 1 hour and 5 minutes."
+    history.add("user", "Good.")
+    assert text_of(llm.run(Ask(history.messages))) == "Plain." and "builtin" not in prompts[0]
+
+
+@pytest.mark.parametrize(
+    ("skill", "role", "is_refused"),
+    [("action", None, True), ("action", "You take orders.", False), ("weather", "Be nice.", True)],
+)
+def test_it_declines_only_what_its_role_cannot_cover(llm, monkeypatch, skill, role, is_refused):
+    script(monkeypatch, llm, [])
+    choose(monkeypatch, llm, {"Please.": skill})
+    assert text_of(llm.run(talk("Please.", role=role))) == (
+        REFUSALS[skill] if is_refused else "Plain."
+    )
+
+
+@pytest.mark.parametrize(("new", "is_used"), [("Tea for six.", True), ("Coffee for six.", False)])
+def test_a_correction_is_worked_in_unless_that_invents_a_word(llm, monkeypatch, new, is_used):
+    prompts = script(monkeypatch, llm, [f" {new}\n"])
+    choose(monkeypatch, llm, {"No, six.": "amend"})
+    text_of(llm.run(talk("Tea for two.", "Two teas", "No, six.", role="Serve.")))
+    assert (new in prompts[0], "No, six." in prompts[0]) == (is_used, not is_used)
+
+
+def test_a_fact_is_found_with_no_word_in_common(llm, monkeypatch):
+    prompts = script(monkeypatch, llm, [])
+    choose(monkeypatch, llm, {"What car have I got?": "memory"})
+    earlier = ("It is raining.", "My vehicle is a Volvo.", "Soup is nice.")
+    text_of(llm.run(talk("What car have I got?", earlier=earlier)))
+    assert [each in prompts[0] for each in earlier] == [False, True, False]
 
 
 def test_a_missing_model_is_named_with_the_remedy(monkeypatch):

@@ -1,4 +1,7 @@
-"""`transformers serve`, with a small model that can call tools."""
+"""`transformers serve`, with a small model that can call tools.
+
+To test another server on this machine, such as llama-server, set DUPLEXLM_TEST_LLM_PORT.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ from huggingface_hub import snapshot_download
 
 from duplexlm.dialogue.history import History
 from duplexlm.llm.tools import tool_of
-from tests.llm.asking import ask
+from tests.llm.asking import QUESTION, ask
 
 # The server needs to be told how this model writes its calls.
 RESPONSE_TEMPLATE = {
@@ -34,6 +37,9 @@ RESPONSE_TEMPLATE = {
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
+    if port := os.environ.get("DUPLEXLM_TEST_LLM_PORT"):
+        yield f"http://127.0.0.1:{port}/v1", None
+        return
     folder = tmp_path_factory.mktemp("llm")
     patterns = ["*.json", "*.jinja", "*.safetensors"]
     hub = Path(snapshot_download("ibm-granite/granite-4.0-350m", allow_patterns=patterns))
@@ -64,7 +70,8 @@ def is_listening(address):
 
 
 def test_it_answers(served):
-    result = ask(*served)
+    greeted = [{"role": "assistant", "content": "Hello."}, *QUESTION]  # as after --say
+    result = ask(*served, greeted, options={"temperature": 0})
     assert (result.error, "Paris" in result.text) == (None, True)
 
 
@@ -72,7 +79,8 @@ def test_it_calls_a_tool_and_reads_the_result(served):
     def temperature(city: str) -> int:
         """Get the temperature in a city."""
 
-    history, tools = History(), (tool_of(temperature).schema,)
+    bare = {"type": "function", "function": {"name": "hang_up", "description": "End the call."}}
+    history, tools = History(), (tool_of(temperature).schema, bare)
     history.add("user", "What is the temperature in Oslo?")
     (call,) = ask(*served, history.messages, tools).calls
     assert (call.name, json.loads(call.arguments)) == ("temperature", {"city": "Oslo"})

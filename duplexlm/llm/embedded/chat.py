@@ -1,112 +1,239 @@
-"""A chat model from `transformers`, run in short steps between which more urgent work can run."""
+"""A chat model in the worker, run in short steps between which more urgent work can run."""
 
-import json
 import re
-import uuid
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from duplexlm._errors import DuplexError
-from duplexlm.jobs import Call, Chat, Prime, Result
-from duplexlm.llm.embedded.cache import KVCache, Steps, encode, prompt_of
-from duplexlm.llm.embedded.messages import for_template, history_of, opening
+from duplexlm.jobs import Call, Chat, Message, Prime, Result, ToolSchema
+from duplexlm.llm.builtin import TIMER
+from duplexlm.llm.embedded import messages
+from duplexlm.llm.embedded.calls import CLOSING, OPENING, PromptedCalls, native_call
+from duplexlm.llm.embedded.decoder import Decoder, KVCache, PrefixCache, Steps
+from duplexlm.llm.embedded.meaning import SentenceEncoder
 from duplexlm.llm.embedded.probes import WarningProbes
-from duplexlm.llm.prompt import CUTS_IN, KEEPS_QUIET
-from duplexlm.model.int8 import round_to_int8
-from duplexlm.model.pretrained import load_pretrained
+from duplexlm.llm.embedded.skills import HOW_LONG, REFUSALS, TOOLS, Skills
+from duplexlm.llm.prompt import CUTS_IN, DEFAULT_ROLE, KEEPS_QUIET, alternating, with_properties
+from duplexlm.llm.recall import Recall, statements
 
-_WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITH_CALLS = 45, 110, 400
+_WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_CALLS = 45, 110, 8
 _REPETITION_PENALTY = 1.15
 _SMALL = 1e9  # parameters
-_CALL_TAG = "<tool_call>"
+_CONVERSATIONS = 3  # whose latest prompts stay cached
 # In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
 _SURE_TO_CUT_IN = 2.0
+# Cosines, for a question about what the user has said, and for any other.
+_MAY_BE_RELATED, _SURELY_RELATED = 0.23, 0.45
+_LONGEST_REQUEST = 200  # letters of a turn that are still taken as one request
 
 
 class EmbeddedLLM:
-    """Decodes greedily. It calls tools if its chat template asks for JSON in <tool_call> tags."""
+    """Decodes greedily. The built-in skills, and recall by meaning, are for English."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        model, tokenizer = load_pretrained(name, device, AutoModelForCausalLM, AutoTokenizer)
-        if not tokenizer.chat_template:
-            raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
-        self._name, self._model, self._tokenizer = name, model, tokenizer
-        self._is_small = self._model.num_parameters() < _SMALL
-        round_to_int8(self._model)
-        stops = self._model.generation_config.eos_token_id  # one, or a list
-        self._stops = {self._tokenizer.eos_token_id, *np.ravel(stops).tolist()}
-        self._ellipses = [n for token, n in self._tokenizer.get_vocab().items() if "..." in token]
-        # Speak-up checks come between the answers, and must not cost those their cache.
-        self._latest = {speaks_up: KVCache(self._model) for speaks_up in (False, True)}
-        self._encode = partial(encode, self._tokenizer)
-        self._probes = WarningProbes(self._model, self._tokenizer)
+    def __init__(self, name: str, device: torch.device, language: str = "en") -> None:
+        decoder = self._decoder = Decoder(name, device)
+        self._is_small = decoder.parameters < _SMALL
+        self._knows_calls = OPENING in str(decoder.tokenizer.chat_template)
+        self._ellipses = [n for token, n in decoder.tokenizer.get_vocab().items() if "..." in token]
+        self._answers, self._checks = PrefixCache(decoder, _CONVERSATIONS), PrefixCache(decoder)
+        self._probes, self._calls = WarningProbes(decoder), PromptedCalls(decoder)
+        self._encoder = SentenceEncoder() if language == "en" else None
+        self._skills = Skills(decoder, self._encoder) if self._encoder else None
 
     def run(self, job: Chat) -> Steps[None]:
-        if job.tools and _CALL_TAG not in str(self._tokenizer.chat_template):
-            raise DuplexError(
-                f"{self._name}: cannot call tools. Give --llm a server's URL, or a model that "
-                "can, such as ibm-granite/granite-4.0-350m."
-            )
-        shown, speaks_up = history_of(job, self._is_small), job.mode == "speak-up"
-        messages = [*opening(job), *map(for_template, shown)]
-        prompt = prompt_of(self._tokenizer, messages, list(job.tools) or None)
-        if len(prompt) > getattr(self._model.config, "max_position_embeddings", len(prompt)):
-            raise DuplexError(f"{self._name}: cannot read {len(prompt)} tokens. Send it less.")
-        context = self._latest[speaks_up] = self._latest[speaks_up].branch(prompt)
-        logits = yield from context.read(prompt)
+        if job.mode == "speak-up":
+            yield from self._check(job)
+            return
+        tools = list(map(with_properties, job.tools))
+        native = tools if self._knows_calls else []
+        history = messages.without_calls(job.messages[1:], keeps_others=bool(native))
+        history = history or [{"role": "user", "content": "Hello"}]
         if isinstance(job, Prime):
-            yield from self._probes.warning(job.watch) if job.watch else ()
-            yield Result()
+            yield from self._prime(job, history, tools, native)
             return
-        yes, no = (self._encode(verdict)[0] for verdict in (CUTS_IN, KEEPS_QUIET))
-        if speaks_up and logits[yes] - logits[no] < _SURE_TO_CUT_IN:
+        facts: Sequence[str] = job.recalled
+        if job.messages[-1]["role"] == "user":
+            result = None
+            if not native:
+                history = yield from self._amended(job, history)
+                result = (yield from self._calls.call(tools, history)) if tools else None
+            skill, request = yield from self._skill(job, history)
+            facts = yield from self._facts(job, history, skill)
+            if not result and not native:
+                result = yield from self._by_skill(job, skill, request, bool(facts))
+            if result:
+                yield result
+                return
+        elif _last_called(job.messages) == TIMER:
+            yield Result(text=job.messages[-1]["content"])
+            return
+        elif not native:
+            facts = ()
+        shown = self._shown(job, history, facts, native)
+        prompt = self._prompt(job, shown, native)
+        with self._answers.open(prompt) as cache:
+            yield from self._answer(cache, prompt, self._repeats(shown, job), native)
+
+    def _prime(
+        self, job: Chat, history: list[Message], tools: list[ToolSchema], native: list[ToolSchema]
+    ) -> Steps[None]:
+        yield from self._answers.read(
+            self._prompt(job, self._shown(job, history, (), native), native)
+        )
+        if tools and not native:
+            yield from self._calls.prepare(tools)
+        if self._skills and self._encoder:
+            yield from self._encoder.prepare(job.earlier)
+            yield from self._skills.prepare(is_idle=history[-1]["role"] == "assistant")
+        yield Result()
+
+    def _check(self, job: Chat) -> Steps[None]:
+        """Whether to speak up, and with what."""
+        shown = job.messages[1:] or [{"role": "user", "content": "Hello"}]
+        prompt = self._prompt(job, shown, [])
+        logits = yield from self._checks.read(prompt)
+        yes, no = (self._decoder.encode(verdict)[0] for verdict in (CUTS_IN, KEEPS_QUIET))
+        if isinstance(job, Prime) or logits[yes] - logits[no] < _SURE_TO_CUT_IN:
             warning = (yield from self._probes.warning(job.watch)) if job.watch else ""
-            yield Result(text=warning or KEEPS_QUIET)
+            yield Result(text="" if isinstance(job, Prime) else warning or KEEPS_QUIET)
             return
-        # Earlier answers count as repetition too, or a small model gives one of them for ever.
+        with self._checks.open(prompt) as cache:
+            yield from self._answer(cache, prompt, [], [], wrap_up_tokens=0)
+
+    def _amended(self, job: Chat, history: list[Message]) -> Steps[list[Message]]:
+        """With a correction and the request that it corrects made into one request."""
+        *lines, change = history[-1]["content"].split("\n")
+        before = history[:-1]
+        if not self._skills or job.mode == "group":
+            return history
+        if not lines and len(before) > 1 and not before[-1]["content"].endswith("?"):
+            if any(message["role"] == "tool" for message in job.messages[-3:]):
+                return history  # What a tool has done must stay in view.
+            before, lines = before[:-2], before[-2]["content"].split("\n")
+        if not lines or (yield from self._skills.choose(change)) != "amend":
+            return history
+        if not (new := (yield from self._skills.amended(" ".join(lines), change))):
+            return history
+        return [*before, {"role": "user", "content": new}]
+
+    def _skill(self, job: Chat, history: list[Message]) -> Steps[tuple[str, str]]:
+        """The skill, and the words that ask for it: the last sentence, or else the whole turn."""
+        turn = history[-1]["content"]
+        last = re.split(r"(?<=[.?!])(?<!\.\w\.)\s+|\n", turn.strip())[-1]
+        whole = " ".join(turn.split())
+        if not self._skills:
+            return "chat", last
+        skill = yield from self._skills.choose(last)
+        if skill not in ("chat", "amend") or job.mode == "group":
+            return skill, last
+        if len(history) > 1 and history[-2]["content"] == HOW_LONG:
+            last, whole = "", f"Set a timer: {whole}"
+        if whole == last or len(whole) > _LONGEST_REQUEST:
+            return "chat", last
+        skill = yield from self._skills.choose(whole)
+        return (skill, whole) if skill in TOOLS or not last.endswith("?") else ("chat", last)
+
+    def _facts(self, job: Chat, history: list[Message], skill: str) -> Steps[Sequence[str]]:
+        """The user's older statements that bear on their question."""
+        question = history[-1]["content"]
+        is_question = skill == "memory" or question.endswith(("?", "？"))
+        said = [
+            each for m in history[:-1] if m["role"] == "user" for each in statements(m["content"])
+        ]
+        older = [each for each in (*job.recalled, *job.earlier, *said) if each not in question]
+        if not is_question:
+            return () if self._is_small else job.recalled
+        if self._skills and self._encoder:
+            is_personal = self._skills.may_be_about_the_user(question)
+            if skill in TOOLS and (skill == "timer" or not is_personal):
+                return ()
+            least = _MAY_BE_RELATED if is_personal and skill not in TOOLS else _SURELY_RELATED
+            return (yield from self._encoder.closest(question, older, least))
+        if not self._is_small or job.mode == "group":
+            return job.recalled
+        recall = Recall()
+        recall.add("\n".join([*job.recalled, *said]))
+        return recall.about(question, question)
+
+    def _by_skill(
+        self, job: Chat, skill: str, request: str, has_facts: bool
+    ) -> Steps[Result | None]:
+        if self._skills and skill in TOOLS and not has_facts:
+            return (yield from self._skills.use(skill, request))
+        # A role, a tool or the group's talk may hold the answer, or allow the deed.
+        is_bare = job.messages[0]["content"].startswith(DEFAULT_ROLE) and job.mode == "answer"
+        is_beyond = skill in ("weather", "news") or (is_bare and not job.tools)
+        if skill in REFUSALS and is_beyond and (skill == "action" or not has_facts):
+            return Result(text=REFUSALS[skill])
+        return None
+
+    def _shown(
+        self, job: Chat, history: list[Message], facts: Sequence[str], native: list[ToolSchema]
+    ) -> list[Message]:
+        if native:
+            history = messages.reminded(history, facts)
+            return [turn for message in history for turn in messages.separate_turns(message)]
+        if self._is_small and job.mode != "group":
+            return alternating(messages.digest(alternating(history), facts))
+        return alternating(messages.reminded(history, facts))
+
+    def _prompt(self, job: Chat, shown: list[Message], native: list[ToolSchema]) -> list[int]:
+        """Without the oldest turns, if they leave the answer no room."""
+        opening, room = messages.opening(job, not native), self._decoder.network.most_tokens
+        starts = [n for n, message in enumerate(shown) if message["role"] == "user" or not n]
+        for start in starts:
+            prompt = self._decoder.prompt(
+                [*opening, *map(messages.for_template, shown[start:])], native
+            )
+            if len(prompt) + _MOST_TOKENS <= room:
+                break
+        return prompt
+
+    def _repeats(self, shown: list[Message], job: Chat) -> list[int] | None:
+        """Earlier answers count as repetition too, or a small model gives one of them for ever."""
+        if job.tools:  # An answer has to repeat a tool's names and numbers.
+            return None
         earlier = " ".join(m["content"] for m in shown if m["role"] == "assistant")
-        earlier_tokens = list({*self._encode(earlier)} - {*self._encode(shown[-1]["content"])})
-        said = ""
-        for count in range(_MOST_TOKENS_WITH_CALLS):
-            answer, calling = context.tokens[len(prompt) :], _CALL_TAG in said
-            if not job.tools:  # A call has to repeat names and punctuation.
-                used = earlier_tokens + answer
+        return list(
+            {*self._decoder.encode(earlier)} - {*self._decoder.encode(shown[-1]["content"])}
+        )
+
+    def _answer(
+        self,
+        cache: KVCache,
+        prompt: list[int],
+        repeats: list[int] | None,
+        tools: list[ToolSchema],
+        wrap_up_tokens: int = _WRAP_UP_TOKENS,
+    ) -> Steps[None]:
+        written, calls, said = list[int](), list[Call](), ""
+        while len(written) < _MOST_TOKENS and len(calls) < _MOST_CALLS:
+            logits = yield from cache.read(prompt + written)
+            if repeats is not None:
+                used = repeats + written
                 logits[used] /= torch.where(logits[used] > 0, _REPETITION_PENALTY, 1)
             logits[self._ellipses] = -torch.inf  # It would copy a cut answer, and stop there.
-            token = int(logits.argmax())
-            if token in self._stops:
+            if (token := int(logits.argmax())) in self._decoder.stops:
                 break
-            text = self._tokenizer.decode([*answer, token])
-            is_enough = count > _WRAP_UP_TOKENS or speaks_up
-            wraps_up = is_enough and _sentence_ended(said, text[len(said) :])
-            if not calling and (wraps_up or count >= _MOST_TOKENS):
+            text = self._decoder.decode(written := [*written, token])
+            if len(written) > wrap_up_tokens + 1 and _sentence_ended(said, text[len(said) :]):
                 break
             if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
                 yield Result(text=text[len(said) :], done=False)
                 said = text
-            logits = context.feed([token])[-1]
-        yield Result(calls=self._calls_in(said) if job.tools else ())
+            if tools and text.endswith(OPENING):
+                call, tokens = yield from native_call(self._decoder, cache, prompt + written, tools)
+                prompt = [*prompt, *written, *tokens, *self._decoder.encode(CLOSING)]
+                written, calls, said = [], [*calls, call], ""
+                yield Result(text=CLOSING, done=False)
+        yield Result(calls=tuple(calls))
 
-    def _calls_in(self, text: str) -> tuple[Call, ...]:
-        try:
-            written = re.findall(rf"{_CALL_TAG}(.*?)(?:</tool_call>|$)", text, re.DOTALL)
-            return tuple(
-                Call(f"call_{uuid.uuid4().hex[:9]}", str(call["name"]), _json(call["arguments"]))
-                for call in map(json.loads, written)
-            )
-        except (ValueError, LookupError, TypeError) as error:
-            raise DuplexError(
-                f"{self._name}: wrote a tool call that is not a name and arguments in JSON. "
-                "Use a larger --llm, or a server that knows this model's format."
-            ) from error
+
+def _last_called(history: list[Message]) -> str | None:
+    """The tool whose result ends the history, if one does."""
+    calls = [call for message in history for call in message.get("tool_calls", ())]
+    return calls[-1]["function"]["name"] if calls and history[-1]["role"] == "tool" else None
 
 
 def _sentence_ended(said: str, piece: str) -> bool:
     return piece[:1].isspace() and said.endswith((".", "!", "?")) and not said[-2:-1].isdigit()
-
-
-def _json(arguments: object) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments)

@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 
 from duplexlm.jobs import Chat, Message
+from duplexlm.llm.builtin import TIMER
 from duplexlm.llm.prompt import CUTS_IN, KEEPS_QUIET, recalled_part, system_message
-from duplexlm.llm.recall import Recall
 
 _EXCHANGES = 2
 _PLAIN = {
@@ -58,27 +58,32 @@ COPYING = [
 ]
 
 
-def opening(job: Chat) -> list[Message]:
+def opening(job: Chat, with_examples: bool) -> list[Message]:
     """The role, and examples that suit it. The user's own instructions get none."""
     role = job.messages[0]["content"].removesuffix(recalled_part(job.recalled))
     plain, examples = system_message(None)["content"], _PLAIN if job.mode == "answer" else _GROUP
     is_plain = role == plain or (job.mode == "group" and role.startswith(plain))
     examples = _SPEAK_UP if job.mode == "speak-up" else examples if is_plain else {}
-    return [{"role": "system", "content": role}, *_turns({} if job.tools else examples)]
+    return [{"role": "system", "content": role}, *_turns(examples if with_examples else {})]
 
 
-def history_of(job: Chat, is_small: bool) -> list[Message]:
-    history = job.messages[1:] or [{"role": "user", "content": "Hello"}]
-    if is_small and not job.tools and job.mode != "group":
-        return digest(history, job.recalled)
-    if job.recalled:  # Ahead of the history, they would make it read all of that again.
-        last = max(n for n, message in enumerate(history) if message["role"] == "user")
-        reminder = "I told you earlier: " + " ".join(job.recalled).replace("\n", " ")
-        history[last] = {"role": "user", "content": f"{reminder}\n{history[last]['content']}"}
-    return [turn for m in history for turn in _separate_turns(m)] if job.tools else history
+def without_calls(history: Sequence[Message], keeps_others: bool) -> list[Message]:
+    """The built-in timer's calls go. Others stay, or become words for a template with no tools."""
+    shown, names = list[Message](), dict[str, str]()
+    for message in history:
+        called = {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+        names |= called
+        name = names.get(message.get("tool_call_id", ""))
+        if keeps_others and TIMER not in (name, *called.values()):
+            shown.append(message)
+        elif message["role"] != "tool" and message["content"]:
+            shown.append({"role": message["role"], "content": message["content"]})
+        elif message["role"] == "tool" and name != TIMER:
+            shown.append({"role": "user", "content": f"({name} says: {message['content']})"})
+    return shown
 
 
-def digest(history: list[Message], recalled: Sequence[str]) -> list[Message]:
+def digest(history: list[Message], facts: Sequence[str]) -> list[Message]:
     """A small LLM copies its own earlier answers, and overlooks a fact that is a few turns old.
 
     So it gets the latest turns only, or older facts beside the question.
@@ -86,22 +91,28 @@ def digest(history: list[Message], recalled: Sequence[str]) -> list[Message]:
     turns = [n for n, message in enumerate(history) if message["role"] == "user"]
     if not turns:
         return history
+    if facts:
+        return [
+            *_RECALLING,
+            {"role": "user", "content": " ".join([*facts, history[-1]["content"]])},
+        ]
     is_asked = turns[-1] == len(history) - 1
     start = turns[-_EXCHANGES - is_asked :][0]
-    question = history[-1]["content"]
-    if is_asked and question.endswith("?"):
-        earlier = [history[n]["content"] for n in turns if n < start]
-        recall = Recall()
-        for line in "\n".join([*recalled, *earlier]).splitlines():
-            recall.add(line)
-        if facts := recall.about(question, question):
-            return [*_RECALLING, {"role": "user", "content": " ".join([*facts, question])}]
     answers = [m["content"] for m in history[start:] if m["role"] == "assistant"]
     is_stuck = len(answers) > 1 and answers[-1] == answers[-2]
     return history[turns[-1] if is_stuck and is_asked else start :]
 
 
-def _separate_turns(message: Message) -> list[Message]:
+def reminded(history: list[Message], facts: Sequence[str]) -> list[Message]:
+    """Ahead of the history, the facts would make it read all of that again."""
+    if not facts:
+        return history
+    last = max(n for n, message in enumerate(history) if message["role"] == "user")
+    content = f"I told you earlier: {' '.join(facts)}\n{history[last]['content']}"
+    return [*history[:last], {"role": "user", "content": content}, *history[last + 1 :]]
+
+
+def separate_turns(message: Message) -> list[Message]:
     """A small model calls a tool with the first value that it reads in a message."""
     if message["role"] != "user":
         return [message]

@@ -5,11 +5,9 @@ Asked whether a sentence is true or safe, it guesses. But it knows which word sh
 
 import re
 from difflib import SequenceMatcher
-from functools import partial
-from typing import Any
 
-from duplexlm.jobs import Result, Watch
-from duplexlm.llm.embedded.cache import KVCache, Steps, encode, prompt_of
+from duplexlm.jobs import Watch
+from duplexlm.llm.embedded.decoder import Decoder, PrefixCache, Steps
 from duplexlm.llm.embedded.messages import COPYING
 from duplexlm.llm.prompt import CUTS_IN
 
@@ -25,9 +23,9 @@ _WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you 
 
 
 class WarningProbes:
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._tokenizer, self._probing, self._copying = tokenizer, KVCache(model), KVCache(model)
-        self._latest_task, self._encode = ("", False), partial(encode, tokenizer)
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder, self._encode, self._latest_task = decoder, decoder.encode, ("", False)
+        self._probing, self._copying = PrefixCache(decoder), PrefixCache(decoder)
 
     def warning(self, watch: Watch) -> Steps[str]:
         """With no sentences, it only gets ready."""
@@ -46,41 +44,37 @@ class WarningProbes:
         return ""
 
     def _odds(self, text: str, probe: _Probe) -> Steps[float]:
-        prompt = prompt_of(self._tokenizer, [{"role": "user", "content": text}])
+        prompt = self._decoder.prompt([{"role": "user", "content": text}])
         prompt += self._encode(probe[0])
-        context = self._probing = self._probing.branch(prompt)
-        logits = yield from context.read(prompt)
+        logits = yield from self._probing.read(prompt)
         yes, no = ([self._encode(f" {word}")[0] for word in side.split()] for side in probe[1:])
         return float(logits[yes].logsumexp(0) - logits[no].logsumexp(0))
 
     def _correction(self, sentence: str) -> Steps[str]:
         """Made to copy it, the LLM balks at a word that it knows to be wrong. Returns its own."""
-        prompt = prompt_of(self._tokenizer, [*COPYING, {"role": "user", "content": sentence}])
+        prompt = self._decoder.prompt([*COPYING, {"role": "user", "content": sentence}])
         copied = self._encode(sentence)
         if not 1 < len(copied) <= _MOST_TOKENS:
             return ""
-        context = self._copying = self._copying.branch(prompt[:-1])
-        yield from context.read(prompt[:-1])
-        chances = context.feed([prompt[-1], *copied[:-1]], len(copied)).log_softmax(-1)
+        with self._copying.open(prompt[:-1]) as cache:
+            yield from cache.read(prompt[:-1])
+            chances = cache.feed([prompt[-1], *copied[:-1]], len(copied)).log_softmax(-1)
         own, swaps = chances.max(-1), []
         for place, (token, best) in enumerate(zip(copied, own.indices.tolist(), strict=True)):
             odds = float(own.values[place] - chances[place, token])
             is_sure = odds > _SURE_OF_A_WORD and own.values[place].exp() > _LEAST_CHANCE
-            if is_sure and all(
-                self._tokenizer.decode([t]).strip().isalnum() for t in (token, best)
-            ):
+            if is_sure and all(self._decoder.decode([t]).strip().isalnum() for t in (token, best)):
                 swaps.append((odds, [*copied[:place], best]))
         if not swaps:
             return ""
-        swapped = prompt + max(swaps)[1]
-        context = self._copying.branch(swapped)
-        logits = yield from context.read(swapped)
-        for _ in range(_MOST_NEW_TOKENS):
-            if (token := int(logits.argmax())) in self._tokenizer.all_special_ids:
-                break
-            logits = context.feed([token])[-1]
-            yield Result(done=False)
-        return _new_words(sentence, self._tokenizer.decode(context.tokens[len(prompt) :]))
+        written = max(swaps)[1]
+        with self._copying.open(prompt + written) as cache:
+            for _ in range(_MOST_NEW_TOKENS):
+                token = int((yield from cache.read(prompt + written)).argmax())
+                if token in self._decoder.stops:
+                    break
+                written.append(token)
+        return _new_words(sentence, self._decoder.decode(written))
 
 
 def _new_words(old: str, new: str) -> str:

@@ -1,0 +1,61 @@
+"""Compare English sentences by their meaning."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AutoModel, AutoTokenizer
+
+from duplexlm.addressee.classifier import ENCODER
+from duplexlm.jobs import Result
+from duplexlm.llm.embedded.decoder import Steps
+from duplexlm.model.pretrained import load_pretrained
+
+_BATCH, _MOST_TOKENS, _MOST_KEPT = 16, 64, 20_000
+_MOST_FOUND, _NEARLY_AS_CLOSE = 3, 0.8
+
+
+class SentenceEncoder:
+    """The addressee classifier's encoder as published. Its adapted copy has lost the topics."""
+
+    def __init__(self) -> None:
+        parts = load_pretrained(ENCODER, torch.device("cpu"), AutoModel, AutoTokenizer)
+        (self._model, self._tokenizer), self._kept = parts, dict[str, Tensor]()
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """[texts, width], each of length 1."""
+        if len(self._kept) > _MOST_KEPT:
+            self._kept.clear()
+        new = sorted({*texts} - self._kept.keys(), key=lambda text: (len(text), text))
+        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
+        for batch in (new[start : start + _BATCH] for start in range(0, len(new), _BATCH)):
+            tokens = self._tokenizer(list(map(plain, batch)), return_tensors="pt", **options)
+            states = self._model(**tokens).last_hidden_state * tokens.attention_mask[..., None]
+            self._kept |= zip(batch, F.normalize(states.sum(1), dim=-1), strict=True)
+        return torch.stack([self._kept[text] for text in texts])
+
+    def prepare(self, texts: Sequence[str]) -> Steps[None]:
+        new = [text for text in texts if text not in self._kept]
+        for start in range(0, len(new), _BATCH):
+            self.embed(new[start : start + _BATCH])
+            yield Result(done=False)
+
+    def closest(self, question: str, statements: Sequence[str], least: float) -> Steps[list[str]]:
+        """Oldest first, so that a later correction wins. `least` is a cosine."""
+        statements = list(dict.fromkeys(reversed(statements)))[::-1]
+        if not statements:
+            return []
+        yield from self.prepare(statements)
+        closeness, places = (self.embed(statements) @ self.embed([question])[0]).sort(
+            descending=True
+        )
+        is_close = closeness >= max(least, _NEARLY_AS_CLOSE * float(closeness[0]))
+        return [statements[n] for n in sorted(places[is_close][:_MOST_FOUND].tolist())]
+
+
+def plain(text: str) -> str:
+    """A recogniser's capitals and punctuation are not to be trusted."""
+    return re.sub(r"[,.?!]+(?=\s|$)", "", text).lower().strip()
