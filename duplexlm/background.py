@@ -53,7 +53,7 @@ class Background:
         if setup.llm:
             from duplexlm.llm.embedded.chat import EmbeddedLLM  # Slow, so only if it is needed.
 
-            self._llm = EmbeddedLLM(setup.llm, device)
+            self._llm = EmbeddedLLM(setup.llm, device, setup.language)
         # First calls are slow, and must not fall inside a conversation.
         self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
 

@@ -27,6 +27,7 @@ from duplexlm.dialogue.session import Session, tick
 from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Setup
+from duplexlm.llm.choice import choose_llm
 from duplexlm.llm.prose import Reasoning
 from duplexlm.llm.providers import AnswerFunction
 from duplexlm.llm.router import JobRouter, Services, is_embedded
@@ -212,7 +213,9 @@ def _services(
     device: torch.device,
 ) -> Iterator[Services]:
     """The background loads while the block runs. If either fails, it is closed."""
-    llm = default_llm(language) if options.llm == "auto" else options.llm
+    llm = options.llm
+    if llm == "auto":  # A Moshi-shaped model, which has no checkpoint here, needs the machine.
+        llm = choose_llm(language, device) if checkpoint else default_llm(language)
     if isinstance(llm, str) and llm_lacks(llm, language):
         _log.warning("%s lacks %s. Give --llm one that has it.", llm, name_of(language))
     if options.asr.endswith(".en") and language != "en":

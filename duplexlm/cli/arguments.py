@@ -65,7 +65,7 @@ def _model_flags(bench: bool = False, llm: str = "auto") -> argparse.ArgumentPar
             action="append",
             default=[],
             metavar="URL|COMMAND|FILE.json",
-            help="offer the LLM the tools of this MCP server, or of an `mcpServers` file; may be repeated",
+            help="offer the LLM this MCP server's tools, or an `mcpServers` file's; repeatable",
         )
         add("--name", type=values.name, help="follow a group, and speak only when spoken to")
         add(

@@ -130,6 +130,11 @@ class History:
             for m in ahead.messages[ahead._start :]
         ]
 
+    @property
+    def statements(self) -> tuple[str, ...]:
+        """The user's, of the last few hours."""
+        return self._recall.sentences
+
     def recalled(self, window: Sequence[Message]) -> list[str]:
         """The user's sentences from before the window that bear on its last turn."""
         said = [message["content"] for message in window if message["role"] == "user"]

@@ -102,7 +102,9 @@ class Requests:
         """So that an embedded LLM has only the newest words left to read when it is asked."""
         if not (self._current and self._current.open):
             messages = [self._system, *self.history.window(next_turn)]
-            self._priming = Prime(messages, self._tools, mode=self._mode)
+            self._priming = Prime(
+                messages, self._tools, mode=self._mode, earlier=self.history.statements
+            )
 
     def take_notes(self) -> Notes:
         notes, self._notes = self._notes, Notes()
@@ -211,7 +213,14 @@ class Requests:
 
     def _send(self, request: Request, state: str) -> None:
         self._priming = None
-        request.job = Ask(request.messages, self._tools, None, self._mode, request.recalled)
+        request.job = Ask(
+            request.messages,
+            self._tools,
+            None,
+            self._mode,
+            request.recalled,
+            self.history.statements,
+        )
         request.rounds += 1
         self._note(request, state, messages=request.messages)
 

@@ -161,6 +161,8 @@ class Session:
             overlapping = observation.action == Action.SPEAK
             segmenter.hear(observation.user, self.user_is_speaking, overlapping, state.frame_is_far)
             fadings += [self._carry_out(command, state), self._warn()]
+            if ended := self.router.timers.due(self._now):
+                dialogue.say(" ".join(ended))
             while self.orders:
                 fadings.append(self.orders.popleft()())
             user_has_more = segmenter.busy and not segmenter.is_far

@@ -35,7 +35,7 @@ class ScriptedCall:
         self._words, self._quiet, self._owes_a_turn = [""], 99, False
         worker = SimpleNamespace(crashes=0)
         router = mock.Mock(takes_guesses=True, schemas=(), clients_tools={})
-        router.take_errors = list
+        router.take_errors, router.timers.due = list, lambda _: []
         router.services = SimpleNamespace(can_judge=True, worker=worker)
         config, waits = PolicyConfig(), deque([ticks(llm_delay)], maxlen=3)
         dialogue = SynthesisedDialogue(Requests(waits=waits), config, tokenizer, 0, streams=False)

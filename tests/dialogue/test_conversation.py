@@ -62,7 +62,7 @@ def test_a_fixed_delay_repeats_exactly_and_holds_the_answer_back(play, question,
     (first, events), (second, again) = (play(question, 7, llm_delay=4) for _ in range(2))
     assert np.array_equal(first, second)
     assert events == again
-    asked = [e.time for e in events if any("messages" in note for note in e.requests)][0]
+    asked = next(e.time for e in events if any("messages" in note for note in e.requests))
     assert 4 <= next(event.time for event in events if "Rice" in event.text) - asked < 4.5
 
 
