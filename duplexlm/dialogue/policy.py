@@ -34,16 +34,16 @@ class TurnState:
     was_interrupted: bool
     insists: bool  # on an urgent warning
     has_user_words: bool  # that it has yet to respond to
-    move: Move | None  # the model's choice about those words, if it reads them on this tick
-    awaits_answer: bool  # from the LLM
-    awaits_words: bool  # which will tell whether the turn is over, and cost nothing to wait for
-    has_role: bool  # The LLM has instructions or tools, which the model knows nothing of.
-    has_asked: bool  # The agent's reply ended with a question, whose answer is for the LLM.
     owed: Owed
     is_invited: bool  # to answer, though it was told to be patient
     user_is_busy: bool  # speaking, or with words that are not yet recognised
     frame_is_far: bool
     utterance_is_far: bool
+    move: Move | None = None  # the model's choice about the user's words, if it reads any
+    awaits_answer: bool = False  # from the LLM
+    awaits_words: bool = False  # which will tell whether the turn is over
+    has_role: bool = False  # The LLM has instructions or tools, which the model knows nothing of.
+    has_asked: bool = False  # The agent's reply ended with a question.
 
 
 class TurnPolicy:
