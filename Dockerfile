@@ -1,11 +1,14 @@
 FROM python:3.11-slim
 
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends libportaudio2 \
-    && rm -rf /var/lib/apt/lists/*
-
 # For CUDA, build with --build-arg TORCH_INDEX=https://pypi.org/simple. Those wheels hold its libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+
+# On a GPU, torch.compile builds its kernels' launchers with a C compiler.
+RUN case "$TORCH_INDEX" in */cpu) compiler= ;; *) compiler=g++ ;; esac \
+    && apt-get update \
+    && apt-get install -y --no-install-recommends libportaudio2 $compiler \
+    && rm -rf /var/lib/apt/lists/*
+
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch==2.13.0
 
 COPY pyproject.toml README.md LICENSE /src/

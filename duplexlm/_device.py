@@ -1,18 +1,29 @@
+"""Which device runs the networks, and what it can do."""
+
+import logging
 import timeit
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import torch
 
-from duplexlm._errors import DuplexError
+from duplexlm._errors import DuplexError, gist
 
 _BANDWIDTH_BYTES = 1 << 29  # far more than any cache holds
+_CGROUP = Path("/sys/fs/cgroup")
+_log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:
-    """`cpu` never touches CUDA."""
+    """`cpu` never touches CUDA. `auto` never takes MPS, on which nothing has been timed."""
     if name == "auto":
-        mps = "mps" if torch.backends.mps.is_available() else "cpu"
-        name = "cuda" if torch.cuda.is_available() else mps
+        try:
+            return choose_device("cuda" if torch.cuda.is_available() else "cpu")
+        except DuplexError as error:
+            _log.warning("Going on with the CPU: %s", error)
+            return torch.device("cpu")
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
         raise DuplexError(f"unknown device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
@@ -20,19 +31,51 @@ def choose_device(name: str) -> torch.device:
         kind == "mps" and not torch.backends.mps.is_available()
     ):
         raise DuplexError(f"device '{name}' is not available to this PyTorch. Use --device cpu.")
+    if kind == "cuda":
+        try:  # A GPU that this build has no kernels for is listed all the same.
+            torch.ones(1, device=name).add(1).item()
+        except RuntimeError as error:
+            raise DuplexError(
+                f"PyTorch {torch.__version__} cannot run on '{name}' ({gist(error)}). "
+                "Install a build for that GPU from pytorch.org, or use --device cpu."
+            ) from error
     return torch.device(name)
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether it computes in bfloat16 itself. Emulated, that is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def free_bytes(device: torch.device) -> int:
-    is_cuda = device.type == "cuda"
-    return torch.cuda.mem_get_info(device)[0] if is_cuda else psutil.virtual_memory().available
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError, KeyError):  # That is the host's, even in a container.
+        used = dict(map(str.split, (_CGROUP / "memory.stat").read_text().splitlines()))
+        free = min(free, int((_CGROUP / "memory.max").read_text()) - int(used["anon"]))
+    return free
+
+
+@contextmanager
+def fitting_in_memory(name: str, needed: float, device: torch.device, fix: str) -> Iterator[None]:
+    """For a block that loads `needed` bytes. It checks first, since Linux kills without a word."""
+    free = free_bytes(device)
+    shortage = DuplexError(
+        f"{name}: out of memory. It needs at least {needed / 1e9:.1f} GB, and {device} has "
+        f"{free / 1e9:.1f} GB free. {fix}"
+    )
+    if needed > free:
+        raise shortage
+    try:
+        yield
+    except (MemoryError, RuntimeError, OSError) as error:
+        signs = ("out of memory", "allocate memory", "not enough memory")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+            raise shortage from error
+        raise
 
 
 def memory_bandwidth(device: torch.device) -> float:

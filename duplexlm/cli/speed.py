@@ -82,24 +82,27 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: SpeedReport)
 def _time_shape(args: Namespace, device: torch.device, report: SpeedReport) -> None:
     config, count = read_shape(args.model), max(1, ticks(args.seconds))
     shapes.check_shape(args.model, config)
-    dtype = torch.float32 if args.precision == "exact" else torch.bfloat16
-    args.int8 |= args.precision == "int8"
-    weights, each = needed_bytes(config, dtype, args.int8)
-    fix = "Try --int8, --precision fast or --model mini."
-    room = fitting(args.model, weights, each, device, fix)
-    sizes = sorted({min(size, room) for size in args.conversations})
-    if sizes[-1] < max(args.conversations):
-        errors.print(f"There is memory for {sizes[-1]} conversations.", style="yellow")
     report.bandwidth_gb_s = round(memory_bandwidth(device) / 1e9, 1)
-    report.compared = "The whole tick of one conversation"
-    if not args.no_peers:  # First, while the device's memory is free.
-        errors.print("Timing moshi ...", style="dim")
-        report.peers["moshi"] = peers.time_peer("moshi-lm", str(device), count, args.model)
+    sizes = sorted(set(args.conversations))
+    if config.is_moshi:
+        dtype = torch.float32 if args.precision == "exact" else torch.bfloat16
+        args.int8 |= args.precision == "int8"
+        fix = "Try --int8, --precision fast or --model mini."
+        room = fitting(args.model, *needed_bytes(config, dtype, args.int8), device, fix)
+        if room < sizes[-1]:
+            errors.print(f"There is memory for {room} conversations.", style="yellow")
+        sizes = sorted({min(size, room) for size in sizes})
+        report.compared = "The whole tick of one conversation"
+        if not args.no_peers:  # First, while the device's memory is free.
+            errors.print("Timing moshi ...", style="dim")
+            report.peers["moshi"] = peers.time_peer("moshi-lm", str(device), count, args.model)
+        tick = shapes.moshi_tick(shapes.random_lm(config, device, dtype, args.int8), sizes[-1])
+    else:
+        tick = shapes.mini_tick(config, device, args.precision != "exact", sizes[-1])
     errors.print("Timing random weights ...", style="dim")
-    lm = shapes.random_lm(config, device, dtype, args.int8)
-    for load in shapes.loads(lm, sizes, count, report.bandwidth_gb_s * 1e9):
-        report.loads.append(load)
-        if not load.tick.keeps_up:
+    for size in sizes:
+        report.loads.append(shapes.load(tick, device, size, count, report.bandwidth_gb_s * 1e9))
+        if not report.loads[-1].tick.keeps_up:
             break
     if report.peers and sizes[0] == 1:
         report.peers = {"duplexlm": report.loads[0].tick} | report.peers

@@ -1,6 +1,7 @@
 """Mimi's causal layers, channels last, so that every convolution is one matrix product.
 
-Any number of whole frames may go in at once.
+Any number of whole frames may go in at once. Sizes are constants wherever they can be, since an
+exported graph would work out any other on every step.
 """
 
 import torch
@@ -33,14 +34,14 @@ class Conv(nn.Module):
         return self.valid(carry.extend(x, self.kernel - self.stride))
 
     def valid(self, window: Tensor) -> Tensor:
-        blocks = window.reshape(window.shape[0], -1, self.stride * window.shape[2])
         taps = self.kernel // self.stride
-        steps = blocks.shape[1] - taps + 1
+        blocks = window.reshape(window.shape[0], -1, self.linear.in_features // taps)
+        shifts = [slice(i, i + 1 - taps or None) for i in range(taps)]
         if not self._narrows:
-            return self.linear(torch.cat([blocks[:, i : i + steps] for i in range(taps)], dim=-1))
+            return self.linear(torch.cat([blocks[:, shift] for shift in shifts], dim=-1))
         # The outputs are the smaller thing to shift, and copying is most of these layers' work.
-        weights = self.linear.weight.unflatten(1, (taps, -1))
-        terms = [F.linear(blocks, weights[:, i])[:, i : i + steps] for i in range(taps)]
+        weights = self.linear.weight.split(self.linear.in_features // taps, dim=1)
+        terms = [F.linear(blocks, w)[:, shift] for w, shift in zip(weights, shifts, strict=True)]
         return sum(terms[1:], terms[0]) + self.linear.bias
 
 
@@ -76,13 +77,15 @@ class TransformerLayer(nn.Module):
         self.fc2 = nn.Linear(4 * WIDTH, WIDTH, bias=False)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor, carry: Carry) -> Tensor:
-        qkv = self.qkv(self.norm1(x)).unflatten(-1, (3, HEADS, -1))
-        qk, v = qkv.flatten(2, 3).transpose(1, 2).split(2 * HEADS, dim=1)
-        q, k = (qk * cos + qk.roll(_HEAD // 2, -1) * sin).chunk(2, dim=1)  # [B, H, T, 64]
-        scores = torch.cat([_times_ring(q, carry.ring_for(k), transposed=True), q @ k.mT], dim=-1)
+        qkv = self.qkv(self.norm1(x)).reshape(x.shape[0], -1, 3 * HEADS, _HEAD)
+        qk, v = qkv.transpose(1, 2).split([2 * HEADS, HEADS], dim=1)
+        q, k = (qk * cos + qk.roll(_HEAD // 2, -1) * sin).split([HEADS, HEADS], 1)  # [B, H, T, 64]
+        scores = torch.cat(
+            [_times_ring(q, carry.ring_for(k), transposed=True), q @ k.transpose(2, 3)], dim=-1
+        )
         weights = (scores * _HEAD**-0.5 + mask).softmax(dim=-1)
         heard = _times_ring(weights[..., :CONTEXT], carry.ring_for(v)) + weights[..., CONTEXT:] @ v
-        x = x + self.out(heard.transpose(1, 2).flatten(2))
+        x = x + self.out(heard.transpose(1, 2).reshape(x.shape[0], -1, WIDTH))
         return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
 
@@ -111,8 +114,9 @@ class MimiTransformer(nn.Module):
 
 
 def _times_ring(x: Tensor, ring: Tensor, transposed: bool = False) -> Tensor:
-    if not torch.compiler.is_exporting() or x.shape[2] > 2:
+    if not torch.jit.is_tracing():
         return x @ (ring.mT if transposed else ring)
     # ONNX Runtime repacks the whole ring for a matrix, but reads it in place for a vector.
     ring = ring[:, :, None]
-    return (x[..., None, :] @ (ring.mT if transposed else ring)).squeeze(-2)
+    product = x[..., None, :] @ (ring.transpose(3, 4) if transposed else ring)
+    return product.reshape(x.shape[0], HEADS, -1, CONTEXT if transposed else _HEAD)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _VECTOR = 32  # The x86 kernel reads each row in whole vectors.
+_ROWS_AT_ONCE = 1024  # are rounded, so that no whole matrix is copied
 
 
 class Int8Linear(nn.Module):
@@ -13,22 +14,22 @@ class Int8Linear(nn.Module):
     steps: Tensor
     scales: Tensor
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, scales: Tensor | None = None) -> None:
+        """With `scales`, the weights are rounded already."""
         super().__init__()
-        weight, self.bias = linear.weight.detach().float(), linear.bias
-        self.register_buffer("scales", (weight.abs().amax(dim=1).clamp(min=1e-8) / 127).bfloat16())
-        steps = (weight / self.scales[:, None]).round_().clamp_(-127, 127)
-        self.register_buffer("steps", steps.to(torch.int8))
-        self._has_kernel = _has_x86_kernel(linear.weight)
-
-    @classmethod
-    def of(cls, steps: Tensor, scales: Tensor) -> "Int8Linear":
-        """From weights that are rounded already."""
-        layer = cls(nn.Linear(steps.shape[1], len(steps), bias=False, device="meta"))
+        self.bias, self._has_kernel = bias, has_x86_kernel(weight)
         # The kernel needs aligned memory, which a view into a file is not.
-        layer.steps, layer.scales = steps.clone(), scales.bfloat16()
-        layer._has_kernel = _has_x86_kernel(steps)
-        return layer
+        steps = torch.empty(weight.shape, dtype=torch.int8, device=weight.device)
+        if scales is None:
+            scales = torch.empty(len(weight), dtype=torch.bfloat16, device=weight.device)
+            pieces = (each.split(_ROWS_AT_ONCE) for each in (weight.detach(), steps, scales))
+            for rows, its_steps, its_scales in zip(*pieces, strict=True):
+                its_scales.copy_(rows.abs().amax(dim=1).float().clamp(min=1e-8) / 127)
+                its_steps.copy_((rows.float() / its_scales[:, None]).round_().clamp_(-127, 127))
+        else:
+            steps.copy_(weight)
+        self.register_buffer("scales", scales.bfloat16())
+        self.register_buffer("steps", steps)
 
     @property
     def weight(self) -> Tensor:
@@ -50,10 +51,10 @@ def round_to_int8(model: nn.Module, only_if_faster: bool = True) -> None:
     for name, child in model.named_children():
         if type(child) is not nn.Linear:
             round_to_int8(child, only_if_faster)
-        elif _has_x86_kernel(child.weight) or not only_if_faster:
-            setattr(model, name, Int8Linear(child))
+        elif has_x86_kernel(child.weight) or not only_if_faster:
+            setattr(model, name, Int8Linear(child.weight, child.bias))
 
 
-def _has_x86_kernel(matrix: Tensor) -> bool:
+def has_x86_kernel(matrix: Tensor) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return is_x86 and matrix.is_cpu and matrix.shape[1] % _VECTOR == 0

@@ -4,18 +4,19 @@ import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from duplexlm._errors import DuplexError, gist
-from duplexlm._files import hub_file, hub_has, shipped
+from duplexlm._files import cached_file, hub_file, hub_has, shipped
 from duplexlm.model import kyutai
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.stored import StoredFormat
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.model"
 MIMI, EXCHANGES = "mimi.safetensors", "exchanges.jsonl.gz"
+_WEIGHTS_FILES = (WEIGHTS, kyutai.Q8_WEIGHTS, "consolidated.safetensors")
 _FAULT = "not a whole duplexlm checkpoint ({}). Copy the folder again from where it was trained."
 CHECKPOINT = StoredFormat(CONFIG, WEIGHTS, 2, _FAULT)
 REPOSITORIES = {
@@ -40,7 +41,14 @@ class Source:
     folder: Path | None = None  # None: `name` is on the hub
 
     def has(self, file: str) -> bool:
-        return (self.folder / file).is_file() if self.folder else hub_has(self.name, file)
+        if self.folder:
+            return (self.folder / file).is_file()
+        # Another program may have filled the cache, and left no note of what the hub lacks.
+        needed = [kyutai.TOKENIZER, kyutai.MIMI] + [kyutai.VOICES] * ("personaplex" in self.name)
+        cached = partial(cached_file, self.name)
+        if all(map(cached, needed)) and any(map(cached, _WEIGHTS_FILES)):
+            return bool(cached(file))
+        return hub_has(self.name, file)
 
     def path(self, file: str) -> Path:
         if linked := re.fullmatch(r"hf://([^/]+/[^/]+)/(.+)", file):
@@ -83,7 +91,7 @@ class Source:
     def weights(self) -> Path:
         if named := self.saved.get("moshi_name"):
             return self.path(named)
-        for file in (WEIGHTS, kyutai.Q8_WEIGHTS, "consolidated.safetensors"):
+        for file in _WEIGHTS_FILES:
             if self.has(file):
                 return self.path(file)
         if self.lora:

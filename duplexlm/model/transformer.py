@@ -36,6 +36,8 @@ class RMSNorm(nn.Module):
         self.alpha = nn.Parameter(torch.ones(1, 1, dim))
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_tracing():  # The export has no such operator.
+            return x * (x.square().mean(-1, keepdim=True) + 1e-8).rsqrt() * self.alpha
         return F.rms_norm(x.float(), x.shape[-1:], self.alpha[0, 0].float(), 1e-8).to(x.dtype)
 
 

@@ -70,7 +70,7 @@ def load_lm(
             if tensor.dtype == torch.int8:
                 scales = stored[name + _SCALE].read(device) / 127
                 if rounds and owner + _LORA[0] not in stored:
-                    lm.set_submodule(owner, Int8Linear.of(tensor, scales))
+                    lm.set_submodule(owner, Int8Linear(tensor, None, scales))
                     continue
                 tensor = tensor * scales[:, None]
             if lora and owner + _LORA[0] in stored:
@@ -79,7 +79,7 @@ def load_lm(
             tensor = tensor.to(torch.float32 if is_side else dtype)
             setattr(module, kind, nn.Parameter(tensor, requires_grad=False))
             if rounds and isinstance(module, nn.Linear):
-                lm.set_submodule(owner, Int8Linear(module))
+                lm.set_submodule(owner, Int8Linear(module.weight, module.bias))
     return lm
 
 

@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-import onnxruntime
 import torch
 from filelock import FileLock
 from torch import Tensor
@@ -23,7 +22,7 @@ from duplexlm.codec.mimi import CODEBOOKS, Decoder, Encoder, Step, Streaming
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.codec.weights import load_decoder, load_encoder, weights_path
 from duplexlm.model.checkpoint import load_checkpoint
-from duplexlm.runtime import int8
+from duplexlm.model.products import cpu_session, largest_weight
 from duplexlm.runtime.temporal import Temporal
 from duplexlm.tts.native import voice
 from duplexlm.tts.native.depth import Depth
@@ -31,6 +30,7 @@ from duplexlm.tts.native.depth import Depth
 Part = Literal["encoder", "temporal", "depth", "decoder"]
 Network = Encoder | Temporal | Depth | Decoder
 
+_PACKAGE = Path(__file__).parents[1]
 _MIMI = ["codec/layers.py", "codec/mimi.py", "codec/state.py", "codec/weights.py"]
 _SOURCES = {
     "temporal": ["model/lm.py", "model/transformer.py", "model/endings.py", "runtime/temporal.py"],
@@ -57,7 +57,7 @@ def fingerprint(part: Part, checkpoint: Path) -> str:
     """Changes with the definition and the weights, so that a stale export is never used."""
     digest = hashlib.sha256(weights_path().parent.name.encode())
     for name in _SOURCES.get(part, _MIMI):
-        digest.update(_code_of(Path(__file__).parents[1] / name))
+        digest.update(_code_of(_PACKAGE / name))
     for name in _WEIGHTS.get(part, ()):
         digest.update((checkpoint / name).read_bytes())
     return digest.hexdigest()[:16]
@@ -72,10 +72,10 @@ def _code_of(source: Path) -> bytes:
 
 def graph_file(part: Part, fast: bool, checkpoint: Path) -> Path:
     """The temporal step takes the decisions and is small, so it is never rounded."""
-    path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-1.onnx"
+    path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-2.onnx"
     if fast and part != "temporal":
-        rounding = hashlib.sha256(_code_of(Path(int8.__file__))).hexdigest()[:8]
-        path = exact.with_stem(f"{exact.stem}-{rounding}-{int8.largest_weight()}")
+        rounding = hashlib.sha256(_code_of(_PACKAGE / "model/onnx_int8.py")).hexdigest()[:8]
+        path = exact.with_stem(f"{exact.stem}-{rounding}-{largest_weight()}")
     if not path.exists():
         with ExitStack() as stack:
             with suppress(OSError):  # The export names a folder that cannot be written to.
@@ -86,7 +86,7 @@ def graph_file(part: Part, fast: bool, checkpoint: Path) -> Path:
 
 
 def _export(part: Part, checkpoint: Path, exact: Path, path: Path) -> None:
-    _log.info("Preparing the %s step for this machine. This takes half a minute, once.", part)
+    _log.info("Preparing the %s step for this machine. This takes a few seconds, once.", part)
     # In a child, since the exporter keeps half a gigabyte after it has finished.
     arguments = map(str, (part, checkpoint, exact, path))
     command = python_command("duplexlm.runtime.export", "build", *arguments)
@@ -104,16 +104,16 @@ class Exported(Streaming):
 
     def __init__(self, part: Part, fast: bool = False, checkpoint: Path = Path()) -> None:
         path = graph_file(part, fast, checkpoint)
-        options = onnxruntime.SessionOptions()
-        # A second thread makes the tick wait for a core that the background work is using.
-        options.intra_op_num_threads = 1
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            # A second thread makes the tick wait for a core that the background work is using.
+            self._session = cpu_session(str(path), threads=1)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class.
             raise DuplexError(f"{path}: damaged. Delete it, and it is made again.") from error
         self.weight_bytes = int(self._session.get_modelmeta().description)
-        first, _, *past = inputs = self._session.get_inputs()
-        self._names, self._shapes = [i.name for i in inputs], [i.shape[1:] for i in past]
+        # The export leaves out the position, input 1, of a network that does not read it.
+        self._inputs = {int(i.name.removeprefix("input_")): i for i in self._session.get_inputs()}
+        first = self._inputs[0]
+        self._shapes = [i.shape[1:] for n, i in self._inputs.items() if n > 1]
         self._tails = sum(len(shape) == 2 for shape in self._shapes)
         self.ring_length = self._shapes[-1][1]  # Rings come last, if there are any.
         dtype = torch.long if "int64" in first.type else torch.float32
@@ -123,7 +123,8 @@ class Exported(Streaming):
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
         past = tails + rings or [torch.zeros(len(x), *shape) for shape in self._shapes]
-        feed = {name: t.numpy() for name, t in zip(self._names, [x, position, *past], strict=True)}
+        tensors = [x, position, *past]
+        feed = {each.name: tensors[n].numpy() for n, each in self._inputs.items()}
         results = [torch.from_numpy(array) for array in self._session.run(None, feed)]
         outputs, new = results[: -len(past)], results[-len(past) :]
         return outputs, new[: self._tails], new[self._tails :]

@@ -7,7 +7,7 @@ import torch
 
 from duplexlm import _defaults
 from duplexlm._clock import TICK_S
-from duplexlm._device import free_bytes, memory_bandwidth
+from duplexlm._device import fitting_in_memory, free_bytes, has_bfloat16, memory_bandwidth
 from duplexlm._errors import DuplexError
 from duplexlm._language import has_spaces
 from duplexlm.codec.weights import load_decoder, load_encoder
@@ -52,8 +52,7 @@ def fitting(name: str, weights: int, each: int, device: torch.device, fix: str) 
 def room_for(source: Source, device: torch.device, precision: str, warns: bool = True) -> int:
     """How many conversations fit. It needs the config only, and so no long download."""
     weights, each = needed_bytes(source.config, *_storage(source, precision))
-    fix = f"Use {'--precision int8, ' * (precision != 'int8')}a larger GPU, or --model mini."
-    room = fitting(source.name, weights, each, device, fix)
+    room = fitting(source.name, weights, each, device, _smaller(precision))
     floor_s = weights / memory_bandwidth(device) if warns and weights > _SURELY_FAST_BYTES else 0
     if floor_s > TICK_S:
         _log.warning(
@@ -61,6 +60,8 @@ def room_for(source: Source, device: torch.device, precision: str, warns: bool =
             "It can answer files; to talk, use a GPU or --model mini.",
             source.name, device, 1000 * floor_s,
         )  # fmt: skip
+    if warns and device.type == "cuda" and precision != "exact" and not has_bfloat16(device):
+        _log.warning("%s only emulates bfloat16, so %s may not keep up.", device, source.name)
     return room
 
 
@@ -76,7 +77,9 @@ def load_backend(
     voice = voice or (DEFAULT_VOICE if DEFAULT_VOICE in packaged else None)
     most = room_for(source, device, precision, warns=False)
     room = min(most, _defaults.SLOTS)
-    generator, checkpoint = load_generator(source, device, precision, room, temperature)
+    weights, each = needed_bytes(source.config, *_storage(source, precision))
+    with fitting_in_memory(source.name, weights + room * each, device, _smaller(precision)):
+        generator, checkpoint = load_generator(source, device, precision, room, temperature)
     while 3 * room <= most:  # The rows double as they fill, and old and new exist at once.
         room *= 2
     lm, encoder = generator.lm, generator.encoder
@@ -95,7 +98,9 @@ def load_generator(
 ) -> tuple[Generator, Checkpoint]:
     checkpoint = load_moshi(source, device, *_storage(source, precision))
     codec = load_encoder(source.mimi).to(device), load_decoder(path=source.mimi).to(device)
-    for half in codec if precision != "exact" and device.type == "cuda" else ():
+    for half in (
+        codec if precision != "exact" and device.type == "cuda" and has_bfloat16(device) else ()
+    ):
         to_bfloat16(half)
     config, tokenizer = checkpoint.lm.config, checkpoint.tokenizer
     starts_word = torch.ones(config.text_card, dtype=torch.bool)
@@ -107,6 +112,10 @@ def load_generator(
         sampling = replace(sampling, temp=temperature, temp_text=temperature)
     generator = Generator(checkpoint.lm, *codec, capacity, accelerator, sampling, starts_word)
     return generator, checkpoint
+
+
+def _smaller(precision: str) -> str:
+    return f"Use {'--precision int8, ' * (precision != 'int8')}a larger GPU, or --model mini."
 
 
 def _storage(source: Source, precision: str) -> tuple[torch.dtype, bool]:

@@ -78,7 +78,8 @@ class MiniBackend:
         voiced = {n: o for n, o in enumerate(observations) if not o.agent_codes and o.agent.any()}
         audio = np.stack([o.user for o in observations] + [o.agent for o in voiced.values()])
         known = torch.stack(list(map(self._known, observations)))
-        known = known.to(self._device, non_blocking=True)
+        # On MPS such a copy may read its source after that has been freed.
+        known = known.to(self._device, non_blocking=self._device.type == "cuda")
         with self._listening:
             for each in (o for n, o in enumerate(observations) if n not in voiced):
                 encoder.release(each.slot.agent)

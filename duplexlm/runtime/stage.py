@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from duplexlm._device import has_bfloat16
 from duplexlm._errors import gist
 from duplexlm.codec.mimi import SILENCE, Decoder, Encoder, Streaming
 from duplexlm.codec.state import StreamState
@@ -26,6 +27,9 @@ Recorder = Callable[[Callable[[], list[Tensor]]], Recorded]
 
 _FIRST_CAPACITY = 16
 _PRIMING_FRAMES = 3
+# A class's layers share their compiled code, which has a variant for each shape of weights and kind
+# of batch. Past its limit, which is 8 by default, PyTorch runs the rest uncompiled.
+_VARIANTS = 64
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +56,8 @@ class Accelerator:
         """Fuse the work inside these stateless layers. `trial` runs them, which compiles them."""
         try:
             for layer in layers:
-                vars(layer)["forward"] = torch.compile(layer.forward, dynamic=True)
+                fused = torch.compile(layer.forward, dynamic=True, recompile_limit=_VARIANTS)
+                vars(layer)["forward"] = fused
             trial()
         except Exception as error:  # A missing compiler or a broken Triton can raise anything.
             self.give_up("compilation", error)
@@ -138,7 +143,12 @@ def streaming_stage(
         example, weight_bytes = network.example, network.weight_bytes
     else:
         module, example = load_part(part, checkpoint)
-        if fast and device.type == "cuda" and isinstance(module, Encoder | Decoder):
+        if (
+            fast
+            and device.type == "cuda"
+            and has_bfloat16(device)
+            and isinstance(module, Encoder | Decoder)
+        ):
             to_bfloat16(module)
         network, weight_bytes = module.to(device), sum(w.nbytes for w in module.parameters())
     # A decoder that has never heard silence starts with a click, which can pass for a word.

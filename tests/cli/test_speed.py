@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from duplexlm._files import shipped
 from duplexlm.bench.speed import peers
 from duplexlm.bench.speed.report import Load, SpeedReport, Timing
 from duplexlm.cli.main import main
@@ -44,6 +45,11 @@ def test_a_config_is_timed_on_random_weights(speed, tmp_path):
     (tmp_path / "tiny.toml").write_text(TINY)
     report = speed("--model tiny.toml --int8 --precision exact --conversations 1 2 --seconds 0.2")
     assert [(x["conversations"], x["tick"]["ticks"]) for x in report["loads"]] == [(1, 2), (2, 2)]
+
+
+def test_so_is_that_of_mini(speed):
+    report = speed(f"--model {shipped('configs') / 'mini.toml'} --conversations 2 --seconds 0.1")
+    assert [(x["conversations"], x["tick"]["ticks"]) for x in report["loads"]] == [(2, 1)]
 
 
 def test_a_shape_that_cannot_fit_is_refused_at_once(tmp_path, capsys):

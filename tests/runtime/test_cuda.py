@@ -5,14 +5,10 @@ import pytest
 import torch
 
 from duplexlm.bench.speed import shapes
-from duplexlm.model.lm import DuplexLM
 from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, accelerator_for, streaming_step
-from duplexlm.runtime.temporal import Temporal
 from duplexlm.train.settings import read_shape
-from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.depth import Depth
 from tests.runtime.tiny import TINY_MOSHI
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
@@ -38,17 +34,13 @@ def assert_same(stage, other, make_inputs):
 
 @pytest.mark.parametrize("part", ["encoder", "temporal", "depth", "decoder"])
 def test_graphs_equal_plain_steps(part):
-    depth = Depth(VoiceConfig()).eval()
-    depth.use_codebooks(torch.randn(8, 2048, 256))
-    encoder, decoder = shapes.random_codec(CUDA, bfloat16=False)
-    temporal = Temporal(DuplexLM(read_shape("mini"), torch.randn(8, 2048, 512))).eval()
-    module, make = {
-        "temporal": (temporal.to(CUDA), lambda n: [3 * torch.rand(n, 1, sum(temporal.widths))]),
-        "encoder": (encoder, lambda n: [torch.randn(n, 1920)]),
-        "decoder": (decoder, lambda n: [torch.randint(2048, (n, 1, 8))]),
-        "depth": (depth.to(CUDA), lambda n: [torch.randn(n, 1, 384)]),
-    }[part]
-    step = streaming_step(module, make(1)[0].to(CUDA))
+    module, frame = shapes.random_parts(read_shape("mini"), CUDA, fast=False)[part]
+    step = streaming_step(module, frame.to(CUDA))
+
+    def make(size):
+        rows = torch.cat([frame] * size)
+        return [3 * torch.rand_like(rows) if rows.is_floating_point() else rows.random_(2048)]
+
     assert_same(Stage(*step, accelerator_for(CUDA)), Stage(*step), make)
 
 

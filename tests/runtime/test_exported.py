@@ -8,7 +8,8 @@ import duplexlm
 from duplexlm import DuplexError
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.lm import Inputs
-from duplexlm.runtime import int8
+from duplexlm.model.onnx_int8 import quantize
+from duplexlm.model.products import Int8Product, largest_weight
 from duplexlm.runtime.exported import Exported, _code_of, load_part
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import load_voice
@@ -77,11 +78,13 @@ def test_a_rounded_product_survives_zeros_and_an_outlier(length):
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
     graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(weight, "w")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
-    int8.quantize(model, int8.largest_weight())
+    quantize(model, largest_weight())
     assert "MatMulIntegerToFloat" in [node.op_type for node in model.graph.node]
     (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     assert not y[0, 0].any()
     assert min(decibels((x @ weight)[0, row], y[0, row]) for row in (1, 2)) > 31
+    layer = Int8Product(torch.tensor(weight.T), torch.ones(64))
+    np.testing.assert_allclose(layer(torch.tensor(x)), y + 1, atol=0.05)
 
 
 def test_if_the_export_fails_it_goes_on_in_pytorch_with_one_notice(tmp_path, monkeypatch, caplog):
@@ -95,8 +98,8 @@ def test_if_the_export_fails_it_goes_on_in_pytorch_with_one_notice(tmp_path, mon
 def test_a_damaged_export_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
     monkeypatch.setattr("duplexlm.runtime.exported.fingerprint", lambda *_: "0")
-    (tmp_path / "encoder-0-1.onnx").write_bytes(b"half a file")
-    with pytest.raises(DuplexError, match=r"encoder-0-1\.onnx: damaged"):
+    (tmp_path / "encoder-0-2.onnx").write_bytes(b"half a file")
+    with pytest.raises(DuplexError, match=r"encoder-0-2\.onnx: damaged"):
         Exported("encoder")
 
 

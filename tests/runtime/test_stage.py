@@ -4,6 +4,7 @@ import random
 import pytest
 import torch
 
+from duplexlm.model.transformer import Gating
 from duplexlm.runtime.pool import Pool, Stream
 from duplexlm.runtime.stage import Accelerator, Stage
 
@@ -65,3 +66,16 @@ def test_without_a_compiler_it_goes_on_with_one_notice(monkeypatch, caplog):
             accelerator.compile([layer], lambda: results.append(layer(torch.tensor(-1.0)).item()))
     assert results == [0, 0]
     assert ["without compilation" in record.message for record in caplog.records] == [True]
+
+
+def test_layers_of_many_shapes_are_all_compiled(monkeypatch):
+    """A 7B model with 8-bit weights has more kinds of matrix than PyTorch compiles by default."""
+    graphs, compile = [], torch.compile
+    backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
+    monkeypatch.setattr(
+        torch, "compile", lambda f, **options: compile(f, backend=backend, **options)
+    )
+    layers = [Gating(2, hidden) for hidden in range(2, 12)]
+    accelerator = Accelerator(CPU, record_on_cpu)
+    accelerator.compile(layers, lambda: [layer(torch.ones(1, 2)) for layer in layers])
+    assert (len(graphs), accelerator.failed) == (len(layers), set())

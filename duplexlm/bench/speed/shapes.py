@@ -1,31 +1,41 @@
-"""Time a Moshi-shaped config on random weights, which needs no download."""
+"""Time a config on random weights, which needs no download."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from duplexlm._clock import FRAME_SAMPLES
+from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm.bench.speed.report import Load, memory_mb, timing_of
 from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Decoder, Encoder
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.int8 import round_to_int8
-from duplexlm.model.lm import DuplexLM
+from duplexlm.model.lm import LATENT_WIDTH, DuplexLM
 from duplexlm.model.transformer import Layer
 from duplexlm.model.weights import empty_lm
+from duplexlm.runtime.exported import Network
 from duplexlm.runtime.generator import Generator, Talker
-from duplexlm.runtime.stage import accelerator_for, to_bfloat16
+from duplexlm.runtime.pool import Stream
+from duplexlm.runtime.stage import Stage, accelerator_for, streaming_step, to_bfloat16
+from duplexlm.runtime.temporal import Temporal
+from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.depth import HALF, Depth
 
 _WARM_UP = 5
+NetworkAndFrame = tuple[Network, Tensor]
+# A step of so many conversations, the bytes of its weights, and those of each one's state.
+RandomTick = tuple[Callable[[int], object], int, int]
 
 
 def check_shape(name: str, config: ModelConfig) -> None:
+    is_mini = config.duplex_heads and config.audio_input == "vectors"
     shape = config.card, config.codebooks, config.acoustic_delay
-    if not config.is_moshi or shape != (CARDINALITY, CODEBOOKS, 1):
-        raise DuplexError(f"{name}: not shaped like Moshi. Start from a copy of moshi-7b.toml.")
+    if not (config.is_moshi or is_mini) or shape != (CARDINALITY, CODEBOOKS, 1):
+        raise DuplexError(f"{name}: shaped like neither mini.toml nor moshi-7b.toml. Copy one.")
 
 
 def random_lm(
@@ -58,20 +68,59 @@ def _randomise(model: nn.Module, device: torch.device) -> None:
                 weight.normal_(std=weight.shape[-1] ** -0.5)
 
 
-def loads(lm: DuplexLM, sizes: list[int], count: int, bandwidth: float) -> Iterator[Load]:
-    device = lm.device
-    codec = random_codec(device, bfloat16=lm.text_emb.weight.dtype == torch.bfloat16)
-    generator = Generator(lm, *codec, max(sizes), accelerator_for(device))
+def random_parts(
+    config: ModelConfig, device: torch.device, fast: bool
+) -> dict[str, NetworkAndFrame]:
+    """The four networks of a `mini`, each with one frame of input."""
+    encoder, decoder = random_codec(device, fast and device.type == "cuda" and has_bfloat16(device))
+    temporal = Temporal(DuplexLM(config, torch.randn(CODEBOOKS, CARDINALITY, LATENT_WIDTH)))
+    depth = Depth(voice := VoiceConfig())
+    depth.use_codebooks(torch.randn(CODEBOOKS, CARDINALITY, HALF))
+    return {
+        "encoder": (encoder, torch.randn(1, FRAME_SAMPLES)),
+        "temporal": (temporal.to(device).eval(), torch.rand(1, 1, sum(temporal.widths))),
+        "depth": (depth.to(device).eval(), torch.randn(1, 1, voice.plan_width)),
+        "decoder": (decoder, torch.randint(CARDINALITY, (1, 1, CODEBOOKS))),
+    }
+
+
+@torch.inference_mode()
+def mini_tick(config: ModelConfig, device: torch.device, fast: bool, most: int) -> RandomTick:
+    """As a GPU runs it: in PyTorch, with a wait after listening and one after speaking."""
+    parts, streams = random_parts(config, device, fast), [Stream() for _ in range(most)]
+    stages = {
+        name: Stage(*streaming_step(network, frame.to(device)), accelerator_for(device), most)
+        for name, (network, frame) in parts.items()
+    }
+
+    @torch.inference_mode()
+    def step(size: int) -> None:
+        for name, (_, frame) in parts.items():
+            outputs = stages[name](streams[:size], torch.cat([frame] * size))
+            if name in ("temporal", "decoder"):
+                outputs[0].cpu()
+
+    weights = sum(weight.nbytes for network, _ in parts.values() for weight in network.parameters())
+    return step, weights, sum(stage.state_bytes for stage in stages.values())
+
+
+def moshi_tick(lm: DuplexLM, most: int) -> RandomTick:
+    codec = random_codec(lm.device, bfloat16=lm.text_emb.weight.dtype == torch.bfloat16)
+    generator = Generator(lm, *codec, most, accelerator_for(lm.device))
     read = (t for m in (lm, *codec) for k, t in m.state_dict().items() if "emb" not in k)
-    weights, talkers = sum(t.nbytes for t in read), [Talker(seed) for seed in range(max(sizes))]
-    for size in sizes:
-        frames = np.random.default_rng(0).normal(0, 0.05, (size, FRAME_SAMPLES)).astype(np.float32)
-        step = partial(generator.step, talkers[:size], frames)
-        yield Load(
-            conversations=size,
-            doing="speaking",
-            tick=timing_of(step, count, _WARM_UP),
-            stages={},
-            floor_ms=round(1000 * (weights + size * generator.stage.state_bytes) / bandwidth, 2),
-            memory_mb=memory_mb(device),
-        )
+    talkers = [Talker(seed) for seed in range(most)]
+    frames = np.random.default_rng(0).normal(0, 0.05, (most, FRAME_SAMPLES)).astype(np.float32)
+    weights, each = sum(t.nbytes for t in read), generator.stage.state_bytes
+    return lambda size: generator.step(talkers[:size], frames[:size]), weights, each
+
+
+def load(tick: RandomTick, device: torch.device, size: int, count: int, bandwidth: float) -> Load:
+    step, weights, each = tick
+    return Load(
+        conversations=size,
+        doing="speaking",
+        tick=timing_of(partial(step, size), count, _WARM_UP),
+        stages={},
+        floor_ms=round(1000 * (weights + size * each) / bandwidth, 2),
+        memory_mb=memory_mb(device),
+    )

@@ -1,29 +1,21 @@
-"""Rewrite an ONNX graph's large matrix products to 8 bits.
-
-Every row of the input has a scale of its own, and integers add up exactly in any order. So a
-stream's result does not depend on which others share its batch.
-"""
+"""Rewrite an ONNX graph's large matrix products to 8 bits, in the way of `products`."""
 
 from collections.abc import Iterator
-from functools import cache, reduce
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
+
+from duplexlm.model.products import BLOCK, HADAMARD, rotates
 
 _SMALLEST_MATRIX = 30_000  # Below this, rounding the input takes longer than it saves.
-# Long rows have a few large values that would leave the rest no bits. Rotating each block of a row
-# and of the weights alike spreads those out, and leaves the product as it was.
-_ROTATED_FROM, _BLOCK = 1024, 64
-_HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8
 _CONSTANTS = {
     "int8/last_axis": np.array([-1]),
     "int8/step": np.array(1 / 127, np.float32),
     "int8/zero": np.array(128, np.uint8),
     "int8/tiny": np.array(1e-12, np.float32),
-    "int8/blocks": np.array([0, -1, _BLOCK]),
-    "int8/hadamard": _HADAMARD,
+    "int8/blocks": np.array([0, -1, BLOCK]),
+    "int8/hadamard": HADAMARD,
 }
 
 
@@ -37,8 +29,8 @@ def quantize(model: onnx.ModelProto, largest_weight: int) -> None:
             nodes.append(node)
             continue
         matrix, x, out = numpy_helper.to_array(weight), node.input[0], node.output[0]
-        if len(matrix) >= _ROTATED_FROM and len(matrix) % _BLOCK == 0:
-            matrix = (_HADAMARD @ matrix.reshape(-1, _BLOCK, matrix.shape[1])).reshape(matrix.shape)
+        if rotates(len(matrix)):
+            matrix = (HADAMARD @ matrix.reshape(-1, BLOCK, matrix.shape[1])).reshape(matrix.shape)
             added[f"{out}/shape"] = np.array([0, -1, len(matrix)])
             nodes += _rotation(x, out)
             x = nodes[-1].output[0]
@@ -50,24 +42,21 @@ def quantize(model: onnx.ModelProto, largest_weight: int) -> None:
     tensors = [*stored.values(), *(numpy_helper.from_array(v, k) for k, v in added.items())]
     kept = [tensor for tensor in tensors if tensor.name in used]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, kept))
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
 
 
-@cache
-def largest_weight() -> int:
-    """An x86 processor without VNNI adds pairs of products in 16 bits, which 127 overflows."""
-    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [4, 256]) for n in "xy")
-    ones = numpy_helper.from_array(np.ones((256, 256), np.float32), "w")
-    product = helper.make_node("MatMul", ["x", "w"], ["y"])
-    graph = helper.make_graph([product], "g", [x], [y], [ones])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
-    quantize(model, 127)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
-    return 127 if np.allclose(session.run(None, {"x": np.ones((4, 256), "f")})[0], 256) else 63
+def product_graph() -> bytes:
+    """One such product, whose weights are inputs."""
+    value, real = helper.make_tensor_value_info, TensorProto.FLOAT
+    weights = [value("w/int8", TensorProto.INT8, ["in", "out"]), value("w/scales", real, ["out"])]
+    nodes = list(_product("x", "w", "y"))
+    used = {name for node in nodes for name in node.input}
+    constants = [numpy_helper.from_array(v, k) for k, v in _CONSTANTS.items() if k in used]
+    inputs, outputs = [value("x", real, ["rows", "in"]), *weights], [value("y", real, None)]
+    graph = helper.make_graph(nodes, "product", inputs, outputs, constants)
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 def _rotation(x: str, out: str) -> Iterator[onnx.NodeProto]:

@@ -1,0 +1,95 @@
+"""A BERT encoder such as MiniLM, which starts seconds sooner than that of `transformers`.
+
+Its modules have the same names as there, and it answers the same calls. It has no dropout.
+"""
+
+import json
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from duplexlm.model.pretrained import opening, read_tokenizer
+
+
+class Bert(nn.Module):
+    embeddings: Any
+    encoder: Any
+
+    def __init__(self, config: dict[str, Any], weights: dict[str, Tensor]) -> None:
+        """Its parameters are `weights` themselves, so rows that are never read take no memory."""
+        super().__init__()
+        if (config["model_type"], config["hidden_act"]) != ("bert", "gelu"):
+            raise ValueError(f"it is a {config['model_type']}, and not a BERT")
+        self.config = SimpleNamespace(**config)
+        for key in (key for key in weights if key.endswith(".weight") and "pooler" not in key):
+            name, parent = key.removesuffix(".weight"), self
+            *path, last = name.split(".")
+            for step in path:
+                if not hasattr(parent, step):
+                    parent.add_module(step, nn.Module())
+                parent = getattr(parent, step)
+            parent.add_module(last, self._layer(last, weights[key], weights.get(f"{name}.bias")))
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.embeddings.word_embeddings
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        depth: int | None = None,
+    ) -> SimpleNamespace:
+        """With `depth`, it stops after that many layers."""
+        tables, heads = self.embeddings, self.config.num_attention_heads
+        x = tables.word_embeddings(input_ids) if inputs_embeds is None else inputs_embeds
+        x = x + tables.token_type_embeddings.weight[0]
+        x = tables.LayerNorm(x + tables.position_embeddings.weight[: x.shape[1]])
+        visible = None if attention_mask is None else attention_mask[:, None, None].bool()
+        for n in range(self.config.num_hidden_layers)[:depth]:
+            layer = getattr(self.encoder.layer, str(n))
+            own, mixing = layer.attention.self, layer.attention.output
+            qkv = (f(x).unflatten(-1, (heads, -1)) for f in (own.query, own.key, own.value))
+            q, k, v = (each.transpose(1, 2) for each in qkv)
+            attended = F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2).flatten(2)
+            x = mixing.LayerNorm(x + mixing.dense(attended))
+            x = layer.output.LayerNorm(x + layer.output.dense(F.gelu(layer.intermediate.dense(x))))
+        return SimpleNamespace(last_hidden_state=x)
+
+    def _layer(self, name: str, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        if bias is None:
+            return nn.Embedding.from_pretrained(weight.float(), freeze=False)
+        if name == "LayerNorm":
+            layer: nn.Module = nn.LayerNorm(len(weight), self.config.layer_norm_eps)
+        else:
+            layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+        layer.load_state_dict({"weight": weight.float(), "bias": bias.float()}, assign=True)
+        return layer
+
+
+class BertTokenizer:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self.mask_token_id = tokenizer, tokenizer.token_to_id("[MASK]")
+        tokenizer.enable_padding(pad_id=tokenizer.token_to_id("[PAD]"))
+
+    def __call__(self, texts: list[str], max_length: int = 512, **_: object) -> SimpleNamespace:
+        """Always padded, truncated, with offsets, and as tensors."""
+        self._tokenizer.enable_truncation(max_length)
+        rows = self._tokenizer.encode_batch(texts)
+        return SimpleNamespace(
+            input_ids=torch.tensor([row.ids for row in rows]),
+            attention_mask=torch.tensor([row.attention_mask for row in rows]),
+            offset_mapping=torch.tensor([row.offsets for row in rows]),
+        )
+
+
+def load_bert(name: str) -> tuple[Bert, BertTokenizer]:
+    with opening(name, torch.device("cpu"), 4, "Close other programs.") as folder:
+        config = json.loads((folder / "config.json").read_bytes())
+        encoder = Bert(config, load_file(folder / "model.safetensors"))
+        return encoder.eval(), BertTokenizer(read_tokenizer(folder))
