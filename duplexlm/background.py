@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-import numpy as np
 import torch
-import transformers
 
-from duplexlm._clock import FRAME_SAMPLES
 from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.sentence import Name, Sentence
@@ -55,7 +52,7 @@ class Background:
 
             self._llm = EmbeddedLLM(setup.llm, device, setup.language)
         # First calls are slow, and must not fall inside a conversation.
-        self._whisper.transcribe(np.zeros(FRAME_SAMPLES, np.float32))
+        self._whisper.warm_up()
 
     def run(self, job: Job) -> Iterator[Result]:
         if isinstance(job, Render):
@@ -93,8 +90,4 @@ class Background:
 
 
 def main() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.set_tqdm_hook(
-        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-    )
     serve(lambda setup: Background(setup).run)

@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer
 
 from duplexlm.addressee.files import STORED, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
+from duplexlm.model.bert import load_bert
 from duplexlm.model.config import Thresholds
 from duplexlm.model.policy_config import PolicyConfig, read_policy
-from duplexlm.model.pretrained import load_pretrained
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
@@ -103,8 +102,7 @@ class SentenceClassifier(nn.Module):
 
 def load_classifier(folder: Path) -> SentenceClassifier:
     encoder, weights = read_part(folder, "reader")
-    parts = load_pretrained(encoder, torch.device("cpu"), AutoModel, AutoTokenizer)
-    classifier = SentenceClassifier(*parts)
+    classifier = SentenceClassifier(*load_bert(encoder))
     classifier.config = read_policy(folder, Thresholds())
     with STORED.checking(folder):
         classifier.adapt(weights)

@@ -1,83 +1,163 @@
 """Speech recognition with any Whisper checkpoint."""
 
+import json
 import re
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
+import numpy as np
 import soxr
 import torch
-import torch.nn.functional as F
-from torch import nn
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
-from transformers.modeling_outputs import BaseModelOutput
+from torch import Tensor
 
 from duplexlm import _defaults
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._errors import DuplexError
-from duplexlm.model.int8 import round_to_int8
-from duplexlm.model.pretrained import load_pretrained
+from duplexlm.asr.network import RATE, DecoderState, WhisperNetwork
+from duplexlm.model.pretrained import load_pretrained, opening, read_tokenizer
 
-_RATE = 16_000
+Outcome = TypeVar("Outcome")
 _FULL_S = 30
 _SHORTEST_S = 10
 _MARGIN_S = 4
 _TOKENS_PER_S = 7
+_MULTILINGUAL_TOKENS = 51_865  # or more
 # Commas are often all that tells a call from a mention, and Whisper is sparing with them.
 _HINT, _COMMA_BIAS = "We could ask {0}. {0}, explain that. What is it for, {0}?", 1.0
 
 
+@dataclass(frozen=True)
+class Recognition:
+    text: str
+    no_speech: float  # Whisper's own probability that there is none
+    mean_logprob: float  # of its tokens, and of the end
+    languages: dict[str, float]  # the probability of each; empty for an English-only model
+    is_cut_off: bool  # It had more tokens than speech of that length can hold.
+
+
+def hub_name(name: str) -> str:
+    is_size = name.split(".")[0].split("-")[0] in ("tiny", "base", "small", "medium", "large")
+    return f"openai/whisper-{name}" if is_size else name
+
+
 class Whisper:
+    @torch.inference_mode()
     def __init__(self, name: str, language: str, device: torch.device, fast: bool = False) -> None:
-        if name.split(".")[0].split("-")[0] in ("tiny", "base", "small", "medium", "large"):
-            name = f"openai/whisper-{name}"
-        self._model, self._processor = load_pretrained(
-            name, device, WhisperForConditionalGeneration, WhisperProcessor
-        )
-        if fast and device.type == "cpu":
-            self._round_decoder()
-        multilingual = getattr(self._model.generation_config, "is_multilingual", False)
-        self._options = {"task": "transcribe"} if multilingual else {}
-        if multilingual and f"<|{language}|>" in self._model.generation_config.lang_to_id:
-            self._options["language"] = language
+        self._name, self._device = hub_name(name), device
+        bytes_each = 2 if device.type != "cpu" else 1 if fast else 4
+        with opening(self._name, device, bytes_each, "Give a smaller --asr, such as tiny.") as at:
+            self._network, self._tokenizer = WhisperNetwork(at, device, fast), read_tokenizer(at)
+            config, later = self._network.config, at / "generation_config.json"
+            config = config | (json.loads(later.read_bytes()) if later.is_file() else {})
+            self._start, self._end = self._token("startoftranscript"), self._token("endoftext")
+            codes = range(self._start + 1, self._token("translate"))
+        is_multilingual = config["vocab_size"] >= _MULTILINGUAL_TOKENS
+        self._languages = {
+            self._tokenizer.id_to_token(n)[2:-2]: n for n in codes if is_multilingual
+        }
+        self._language = language if language in self._languages else None
+        self._not_first = config.get("begin_suppress_tokens") or []
+        self._bias = torch.zeros(config["vocab_size"])
+        self._bias[config.get("suppress_tokens") or []] = -torch.inf
+        self._bias[self._end + 1 :] = -torch.inf
 
     @torch.inference_mode()
-    def transcribe(self, audio: Audio, shorten: bool = True, name: str | None = None) -> str:
-        """At most 30 s. A shortened window is faster, and is redone in full if it loops.
+    def warm_up(self) -> None:
+        """Run each kind of layer once, on the shortest window."""
+        self._network.decode([self._start], _finished(self._network.encode(np.zeros(1, "f"), 1)))
 
-        A `name` is put before it as earlier speech, so that it is likelier to be spelled that way.
+    def transcribe(self, audio: Audio, shorten: bool = True, name: str | None = None) -> str:
+        return self.recognise(audio, shorten, name).text
+
+    def recognise(
+        self, audio: Audio, shorten: bool = True, name: str | None = None, draft: str = ""
+    ) -> Recognition:
+        return _finished(self.steps(audio, shorten, name, draft))
+
+    @torch.inference_mode()
+    def steps(
+        self, audio: Audio, shorten: bool = True, name: str | None = None, draft: str = ""
+    ) -> Generator[None, None, Recognition]:
+        """At most 30 s. It yields after each layer and token, so that it can be put off or dropped.
+
+        A shortened window is faster, and is redone in full if it loops. A `name` is put before it
+        as earlier speech, so that it is likelier to be spelled that way. A `draft`, such as the
+        transcript of its first part, is checked in one pass: that saves time, and changes nothing.
         """
         seconds = len(audio) / SAMPLE_RATE
-        samples = soxr.resample(audio, SAMPLE_RATE, _RATE)
-        features = self._processor(samples, sampling_rate=_RATE, return_tensors="pt").input_features
         window_s = min(_FULL_S, max(_SHORTEST_S, int(seconds) + _MARGIN_S)) if shorten else _FULL_S
-        most_tokens = 8 + int(_TOKENS_PER_S * seconds)
-        hint = self._hint(name) if name else {}
-        tokens = self._model.generate(
-            encoder_outputs=self._encode(features[..., : window_s * 100]),
-            max_new_tokens=most_tokens,
-            **self._options | hint,
-        )[0]
-        text = self._processor.decode(tokens, skip_special_tokens=True)
-        if window_s < _FULL_S and (len(tokens) >= most_tokens or _repeats(text)):
-            return self.transcribe(audio, shorten=False)
-        if name and text and _words(text) <= _words(_HINT.format(name)):
-            return self.transcribe(audio, shorten)  # A noise gets the hint back.
-        return " ".join(re.sub(r"\[.*?\]|\(.*?\)|♪", " ", text).split())  # "[MUSIC]" is not speech.
+        most_tokens = 8 + int(_TOKENS_PER_S * min(seconds, _FULL_S))
+        state = yield from self._network.encode(soxr.resample(audio, SAMPLE_RATE, RATE), window_s)
+        heard = yield from self._decode(state, name, draft, most_tokens)
+        loops = heard.is_cut_off or _repeats(heard.text)
+        if name and not loops and heard.text and _words(heard.text) <= _words(_HINT.format(name)):
+            heard = yield from self._decode(state, None, "", most_tokens)  # A noise gets the hint.
+            loops = heard.is_cut_off or _repeats(heard.text)
+        if window_s < _FULL_S and loops:
+            return (yield from self.steps(audio, shorten=False))
+        words = re.sub(r"\[.*?\]|\(.*?\)|♪", " ", heard.text).split()  # "[MUSIC]" is not speech.
+        return replace(heard, text=" ".join(words))
+
+    def _decode(
+        self, state: DecoderState, name: str | None, draft: str, most_tokens: int
+    ) -> Generator[None, None, Recognition]:
+        """Greedily."""
+        network, bias, state.length = self._network, self._bias.clone(), 0
+        # Before any hint, which would sway these.
+        first = network.logits(network.decode([self._start], state))[0]
+        no_speech = first.softmax(-1)[self._token("notimestamps") - 1].item()
+        chances = first[list(self._languages.values())].softmax(-1).tolist()
+        languages = dict(zip(self._languages, chances, strict=True))
+        prompt = [self._token("notimestamps")]
+        if languages:
+            language = self._language or max(languages, key=languages.__getitem__)
+            prompt = [self._languages[language], self._token("transcribe"), *prompt]
+        if name:
+            hint = self._encode(_HINT.format(" ".join(re.findall(r"[\w'-]+", name))))
+            prompt, state.length = [self._token("startofprev"), *hint, self._start, *prompt], 0
+            bias[self._tokenizer.token_to_id(",")] += _COMMA_BIAS
+        guesses = self._encode(draft)[:most_tokens] if draft else []
+        outputs = network.decode(prompt + guesses, state)[len(prompt) - 1 :]
+        ahead, start = list(network.logits(outputs)), state.length - len(guesses)
+        tokens, logprobs = list[int](), list[float]()
+        while len(tokens) < most_tokens:
+            logits: Tensor = ahead.pop(0) + bias
+            logits[[] if tokens else self._not_first] = -torch.inf
+            logprob, token = (each.item() for each in logits.log_softmax(-1).max(-1))
+            logprobs.append(logprob)
+            if token == self._end:
+                break
+            tokens.append(int(token))
+            if not ahead or token != guesses[len(tokens) - 1]:
+                yield
+                state.length = start + len(tokens) - 1
+                ahead = list(network.logits(network.decode(tokens[-1:], state)))
+        text, mean = self._tokenizer.decode(tokens), sum(logprobs) / len(logprobs)
+        return Recognition(text, no_speech, mean, languages, len(tokens) == most_tokens)
+
+    def _token(self, name: str) -> int:
+        if (token := self._tokenizer.token_to_id(f"<|{name}|>")) is None:
+            raise ValueError(f"its tokenizer lacks <|{name}|>")
+        return token
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
 
     def word_timer(self) -> Callable[[Audio], list[tuple[str, float, float]]]:
         """A function from at most 30 s at 16 kHz to its words, with their starts and ends."""
-        from transformers import pipeline
+        from transformers import WhisperForConditionalGeneration, WhisperProcessor, pipeline
 
-        parts = {
-            name: getattr(self._processor, name) for name in ("tokenizer", "feature_extractor")
-        }
-        model = self._model
+        classes = WhisperForConditionalGeneration, WhisperProcessor
+        model, processor = load_pretrained(self._name, self._device, *classes)
+        parts = {name: getattr(processor, name) for name in ("tokenizer", "feature_extractor")}
         listen = pipeline("automatic-speech-recognition", model, device=model.device, **parts)
+        task = {"task": "transcribe", "language": self._language} if self._languages else {}
 
         def timed(audio: Audio) -> list[tuple[str, float, float]]:
-            seconds = len(audio) / _RATE
-            options = {"num_beams": 1, "max_new_tokens": 16 + int(10 * seconds)} | self._options
+            seconds = len(audio) / RATE
+            options = {"num_beams": 1, "max_new_tokens": 16 + int(10 * seconds)} | task
             chunks = listen(audio, return_timestamps="word", generate_kwargs=options)["chunks"]
             words = ((chunk["text"].strip(), *chunk["timestamp"]) for chunk in chunks)
             return [
@@ -87,37 +167,6 @@ class Whisper:
             ]
 
         return timed
-
-    def _hint(self, name: str) -> dict[str, object]:
-        words = " ".join(re.findall(r"[\w'-]+", name))
-        prompt = self._processor.get_prompt_ids(_HINT.format(words), "pt").to(self._model.device)
-        comma = self._processor.tokenizer.encode(",", add_special_tokens=False)
-        return {"prompt_ids": prompt, "sequence_bias": [[comma, _COMMA_BIAS]]}
-
-    def _round_decoder(self) -> None:
-        """Only the matrices that take one token at a time, which 8 bits make faster."""
-        decoder = self._model.get_decoder()
-        for layer in decoder.layers:
-            on_audio = layer.encoder_attn.k_proj, layer.encoder_attn.v_proj
-            round_to_int8(layer)
-            layer.encoder_attn.k_proj, layer.encoder_attn.v_proj = on_audio
-        round_to_int8(head := nn.Sequential(self._model.proj_out))
-        self._model.proj_out = head[0]
-        if not isinstance(head[0], nn.Linear):  # It shared its weights with this table.
-            decoder.embed_tokens.half()
-        for weight in self._model.parameters():  # Any one of them would keep the whole file mapped.
-            weight.data = weight.data.clone()
-
-    def _encode(self, features: torch.Tensor) -> Any:
-        """Whisper's encoder, less its demand for exactly 30 s."""
-        encoder = self._model.get_encoder()
-        x = features.to(self._model.device, self._model.dtype)
-        x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(x)))).transpose(1, 2)
-        x = x + encoder.embed_positions.weight[: x.shape[1]]
-        for layer in encoder.layers:
-            output = layer(x, None)
-            x = output[0] if isinstance(output, tuple) else output
-        return BaseModelOutput(last_hidden_state=encoder.layer_norm(x))
 
 
 def load_recogniser(name: str, language: str, device: torch.device, fast: bool) -> Whisper:
@@ -131,6 +180,14 @@ def load_recogniser(name: str, language: str, device: torch.device, fast: bool) 
         whisper = Whisper(_defaults.ASR, language, device, fast)
         print(f"{_defaults.ENGLISH_ASR} is out of reach. Using {_defaults.ASR}.", file=sys.stderr)
         return whisper
+
+
+def _finished(steps: Generator[None, None, Outcome]) -> Outcome:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        return done.value
 
 
 def _words(text: str) -> set[str]:

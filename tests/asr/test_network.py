@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import soxr
+import torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+from duplexlm import DuplexError
+from duplexlm._files import hub_folder
+from duplexlm.asr.network import WhisperNetwork
+from duplexlm.asr.whisper import Whisper
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def whisper():
+    return Whisper("base", "xx", CPU, fast=True)
+
+
+def finish(steps):
+    """The result, and how often it yielded."""
+    count = 0
+    try:
+        while True:
+            next(steps)
+            count += 1
+    except StopIteration as done:
+        return done.value, count
+
+
+@pytest.mark.parametrize("shard", ["1GB", "200kB"])
+@torch.no_grad()
+def test_features_and_logits_equal_those_of_transformers(question, tmp_path, shard):
+    torch.manual_seed(0)
+    sizes = {"d_model": 32, "vocab_size": 99, "pad_token_id": 0, "init_std": 0.2}
+    for half in ("encoder", "decoder"):
+        sizes |= {f"{half}_layers": 2, f"{half}_attention_heads": 2, f"{half}_ffn_dim": 64}
+    theirs = WhisperForConditionalGeneration(WhisperForConditionalGeneration.config_class(**sizes))
+    theirs.eval().save_pretrained(tmp_path, max_shard_size=shard)
+    samples, tokens = soxr.resample(question, 24_000, 16_000), [5, 7, 11, 13, 17]
+    processor = WhisperProcessor.from_pretrained(hub_folder("openai/whisper-base"))
+    features = processor(samples, sampling_rate=16_000, return_tensors="pt").input_features
+    expected = theirs(features, decoder_input_ids=torch.tensor([tokens])).logits[0]
+
+    ours = WhisperNetwork(tmp_path, CPU, rounds=False)
+    state, _ = finish(ours.encode(samples, 30))
+    outputs = [ours.decode([*tokens[:2], 90, 91], state)[:2]]
+    state.length = 2
+    outputs += [ours.decode(tokens[2:3], state), ours.decode(tokens[3:], state)]
+    torch.testing.assert_close(ours.logits(torch.cat(outputs)), expected, atol=2e-4, rtol=0)
+
+
+def test_a_draft_saves_steps_and_changes_nothing(whisper, question):
+    plain, steps = finish(whisper.steps(question))
+    assert "money" in plain.text
+    assert plain.no_speech < 0.5
+    assert max(plain.languages, key=plain.languages.get) == "en"
+    half = " ".join(plain.text.split()[:4])
+    drafts = [plain.text, f"{half} zebra crossing", "Nothing of the kind."]
+    results, counts = zip(*(finish(whisper.steps(question, draft=d)) for d in drafts), strict=True)
+    assert [each.text for each in results] == [plain.text] * 3
+    assert counts[0] < counts[1] < counts[2] == steps
+
+
+def test_silence_is_probably_no_speech(whisper):
+    assert whisper.recognise(np.zeros(1, np.float32)).no_speech > 0.5
+
+
+def test_a_folder_with_another_model_is_named():
+    folder = hub_folder("sentence-transformers/all-MiniLM-L6-v2")
+    with pytest.raises(DuplexError, match=r"MiniLM.*could not be opened"):
+        Whisper(str(folder), "en", CPU)
