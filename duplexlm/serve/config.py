@@ -1,6 +1,7 @@
 """The operator's settings, the fixed limits, and the errors for breaking them."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from duplexlm import _defaults
@@ -10,14 +11,29 @@ BYTES_PER_S, BURST_BYTES = 400_000, 2 * MESSAGE_BYTES
 LEAST_MESSAGE_COST, COMMAND_COST = 1_000, 16_000  # in bytes
 BACKLOG_S, STALE_S = 30.0, 1.0
 UNSENT_BYTES = 2**21
-TEXT_CHARS, ALL_TEXT_CHARS = 8_000, 400_000
-TOOLS, TOOLS_CHARS = 64, 32_000
+TEXT_CHARS, ALL_TEXT_CHARS = 64_000, 400_000  # OpenAI takes 16,384 tokens of instructions
+TOOLS, TOOLS_CHARS = 128, 128_000
 LONGEST_CALL_S = 4 * 3600
-PING_S = 10.0
+SILENCE_S = 10.0
+PING_S = REQUEST_S = 10.0
+HEAD_BYTES = BODY_BYTES = 2**18  # of an HTTP request
+LONGEST_TURN_S = 5.0  # that a connection waits when its address is opening too many
 
 # WebSocket statuses
 NORMAL, GOING_AWAY, UNSUPPORTED, MALFORMED = 1000, 1001, 1003, 1007
 PAST_A_LIMIT, BROKEN = 1008, 1011
+
+
+@dataclass(frozen=True, kw_only=True)
+class TelephoneConfig:
+    url: str  # the webhook's, as Twilio is given it
+    auth_token: str = field(repr=False)
+    silence_s: float = SILENCE_S
+    offers_end_call: bool = False
+
+    @property
+    def stream_url(self) -> str:
+        return "ws" + self.url.removeprefix("http")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +45,11 @@ class ServerConfig:
     client_wait_s: float = _defaults.CLIENT_WAIT_S
     token: str | None = None
     origins: tuple[str, ...] = ()
+    telephone: TelephoneConfig | None = None
+    recordings: Path | None = None
+    calls_per_s: float = 2  # from one address, after two for each slot
+    connections_per_s: float = 25  # from one address, after a hundred
+    refuses_when_late: bool = True
 
     def patience_for(self, eagerness: str | None) -> float:
         usual = self.options.get("patience", _defaults.PATIENCE)

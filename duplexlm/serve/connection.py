@@ -1,20 +1,22 @@
-"""One WebSocket from start to end, within the limits. Each protocol is a subclass."""
+"""One call from start to end, within the limits. Each protocol is a subclass."""
 
 import asyncio
 import logging
+import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocketDisconnect
 
 from duplexlm._clock import TICK_S, Audio
 from duplexlm._errors import DuplexError
 from duplexlm.serve import config
 from duplexlm.serve.config import BROKEN, PAST_A_LIMIT, Hangup
+from duplexlm.serve.recording import CallRecord
 from duplexlm.serve.scheduler import ActiveCall, Control, Scheduler, Tick
 
 if TYPE_CHECKING:
@@ -24,21 +26,36 @@ _log = logging.getLogger(__name__)
 FAILED = "The language model, recognition or the voice failed. The server's log has the cause."
 _LAST_WORDS_S = 2
 _REASON_BYTES = 120
+_UNPACED_BYTES, _BURST_BYTES_PER_S = 200_000, 1_000_000
+
+
+class Socket(Protocol):
+    """As much of Starlette's WebSocket as a call needs."""
+
+    @property
+    def query_params(self) -> Mapping[str, str]: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    async def receive(self) -> MutableMapping[str, Any]: ...
+    async def send(self, message: Any) -> None: ...
+    async def close(self, code: int, reason: str) -> None: ...
 
 
 class Connection:
     fills_gaps: ClassVar[bool]
 
-    def __init__(self, socket: WebSocket, scheduler: Scheduler) -> None:
+    def __init__(self, socket: Socket, scheduler: Scheduler) -> None:
         self.socket, self.scheduler, self.config = socket, scheduler, scheduler.config
         self.loop = asyncio.get_running_loop()
         self.call: ActiveCall | None = None
+        self.record: CallRecord | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         wish = socket.query_params.get("events") or socket.headers.get("x-duplexlm-events")
         self._wants_events = wish == "1"
         self._outbox, self._unsent = asyncio.Queue[str | bytes](), 0
         self._ended: asyncio.Future[Hangup | None] = self.loop.create_future()
-        self._began = self._active_at = self._allowed_at = time.monotonic()
-        self._allowance, self._chars = float(config.BURST_BYTES), 0
+        self._began = self.active_at = self._allowed_at = time.monotonic()
+        self._allowance, self._spent, self._chars = float(config.BURST_BYTES), 0, 0
         self._joining: asyncio.Future[ActiveCall] | None = None
 
     async def start(self) -> None:
@@ -59,21 +76,29 @@ class Connection:
 
     async def run(self) -> None:
         """Frees the slot that was taken for it."""
-        tasks = [asyncio.create_task(self._guarded(job)) for job in (self._read, self._watch)]
+        self.spawn(self._read)
+        self.spawn(self._watch)
         writer = asyncio.create_task(self._guarded(self._write))
         try:
             try:
                 why = await self._ended
             finally:
-                await self._leave(tasks)
+                await self._leave()
             if why:
                 await self._say_goodbye(why)
         finally:
             writer.cancel()
 
-    async def join(self, seed: int | None = None) -> None:
+    def spawn(self, job: Callable[[], Any]) -> None:
+        """A task that ends with the call, and ends the call if it fails."""
+        self._tasks.append(asyncio.create_task(self._guarded(job)))
+
+    async def join(self, seed: int | None = None, name: str = "", caller: str = "") -> None:
+        """`name` and `caller` are for the call's record."""
+        if folder := self.config.recordings:
+            self.record = CallRecord(folder, name or secrets.token_hex(4), caller)
         opening = partial(self.scheduler.join, self, self.fills_gaps, seed)
-        self._joining = self.loop.run_in_executor(None, opening)
+        self._joining = self.loop.run_in_executor(self.scheduler.openers, opening)
         self.call = await asyncio.shield(self._joining)
 
     def hear(self, frames: Sequence[Audio], is_last: bool = False) -> None:
@@ -102,6 +127,7 @@ class Connection:
         now = time.monotonic()
         refilled = self._allowance + (now - self._allowed_at) * config.BYTES_PER_S
         self._allowance, self._allowed_at = min(refilled, config.BURST_BYTES) - cost, now
+        self._spent += cost
         if self._allowance < 0:
             raise Hangup(PAST_A_LIMIT, "rate_limit_exceeded", "Messages are coming too fast.")
 
@@ -119,9 +145,11 @@ class Connection:
 
     def on_tick(self, tick: Tick) -> None:
         if tick.event.action != "silence":
-            self._active_at = time.monotonic()
+            self.active_at = time.monotonic()
         if self._wants_events:
             self.send_notice({"type": "duplexlm.event", **_shareable(tick)})
+        if self.record:
+            self.record.add(tick)
         self.play(tick)
         self.scheduler.metrics.frame.observe(max(0, time.monotonic() - tick.frame.due))
 
@@ -156,10 +184,13 @@ class Connection:
         await self.start()
         while (message := await self.socket.receive())["type"] == "websocket.receive":
             data = message["bytes"] if message.get("text") is None else message["text"]
-            self._active_at = time.monotonic()
+            self.active_at = time.monotonic()
+            spent = self._spent
             self.spend(max(len(data), config.LEAST_MESSAGE_COST))
             await self.receive(data)
-            await asyncio.sleep(0)  # Queued messages would otherwise keep the loop to themselves.
+            # A burst would otherwise keep the loop, and Python's lock, from the other calls.
+            is_bursting = self._allowance < config.BURST_BYTES - _UNPACED_BYTES
+            await asyncio.sleep(is_bursting * (self._spent - spent) / _BURST_BYTES_PER_S)
         self.hang_up(None)
 
     async def _write(self) -> None:
@@ -174,14 +205,14 @@ class Connection:
 
     async def _watch(self) -> None:
         idle_s, over_at = self.config.idle_s, self._began + config.LONGEST_CALL_S
-        while (wait := min(self._active_at + idle_s, over_at) - time.monotonic()) > 0:
+        while (wait := min(self.active_at + idle_s, over_at) - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         if time.monotonic() >= over_at:
             raise Hangup(PAST_A_LIMIT, "session_expired", "The call is at its time limit.")
         raise Hangup(PAST_A_LIMIT, "idle_timeout", f"Nothing was sent for {idle_s:g} s.")
 
-    async def _leave(self, tasks: list[asyncio.Task[None]]) -> None:
-        for task in tasks:
+    async def _leave(self) -> None:
+        for task in self._tasks:
             task.cancel()
         try:
             if self._joining:
@@ -189,6 +220,8 @@ class Connection:
                     self.scheduler.leave(await self._joining)
         finally:
             self.call = self._joining = None
+            if self.record:
+                self.record.close()
             self.scheduler.free_slot()
 
     async def _say_goodbye(self, why: Hangup) -> None:

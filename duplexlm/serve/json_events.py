@@ -4,7 +4,8 @@ import base64
 import json
 import secrets
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, TypeVar, get_type_hints
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
 
 import pydantic
 import pydantic_core
@@ -82,9 +83,12 @@ class Instructions:
         while sum(len(each) + 1 for each in self._notes) > TEXT_CHARS + 1:
             del self._notes[0]
 
-    @property
-    def text(self) -> str:
-        return "\n".join(filter(None, [self.base, *self._notes]))
+    def remove(self, note: str) -> None:
+        with suppress(ValueError):  # Newer notes have pushed it out.
+            self._notes.remove(note[:TEXT_CHARS])
+
+    def text(self, other_base: str | None = None) -> str:
+        return "\n".join(filter(None, [other_base or self.base, *self._notes]))
 
 
 def handles(*types: str) -> Callable[[Handler], Handler]:
@@ -107,11 +111,11 @@ def encoded(audio: bytes) -> str:
 
 class JsonConnection(Connection):
     fills_gaps = True
-    _handlers: dict[str, tuple[Callable[..., Any], type[ClientEvent]]]
+    _handlers: ClassVar[dict[str, tuple[Callable[..., Any], type[ClientEvent]]]] = {}
 
     def __init_subclass__(cls) -> None:
         marked = (getattr(method, "handles", {}) for method in vars(cls).values())
-        cls._handlers = {kind: handler for each in marked for kind, handler in each.items()}
+        cls._handlers = cls._handlers | {k: v for each in marked for k, v in each.items()}
 
     async def start(self) -> None:
         self._instructions = Instructions(self.config.options.get("instructions"))
@@ -126,7 +130,7 @@ class JsonConnection(Connection):
     def instruct(self, note: str | None = None) -> None:
         if note:
             self._instructions.add(note)
-        text = self._instructions.text
+        text = self._instructions.text()
         self.steer(lambda steering: steering.instruct(text))
 
     def emit(self, type: str, **fields: object) -> None:
@@ -145,13 +149,13 @@ class JsonConnection(Connection):
     async def receive(self, message: str | bytes) -> None:
         command = None
         try:
-            command = _checked(ClientEvent, fields := _parsed(message))
+            command = checked(ClientEvent, fields := parsed(message))
             if command.type not in self._handlers:
                 raise Rejected("invalid_value", f"Unknown event type {command.type!r}.", "type")
             method, shape = self._handlers[command.type]
             self.spend(0 if shape is Append else COMMAND_COST)
             self.admit(command)
-            if waiting := method(self, _checked(shape, fields)):
+            if waiting := method(self, checked(shape, fields)):
                 await waiting
         except Rejected as why:
             self.spend(COMMAND_COST // 4)
@@ -166,7 +170,7 @@ class JsonConnection(Connection):
             self.emit_error({"type": kind, "code": why.code, "message": str(why)}, None)
 
 
-def _parsed(message: str | bytes) -> object:
+def parsed(message: str | bytes) -> object:
     try:
         return pydantic_core.from_json(message, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
@@ -176,7 +180,7 @@ def _parsed(message: str | bytes) -> object:
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
-def _checked(shape: type[Shape], fields: object) -> Shape:
+def checked(shape: type[Shape], fields: object) -> Shape:
     try:
         return shape.model_validate(fields)
     except pydantic.ValidationError as error:

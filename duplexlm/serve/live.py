@@ -26,6 +26,7 @@ from duplexlm.serve.json_events import (
     new_id,
 )
 from duplexlm.serve.scheduler import Tick
+from duplexlm.tts.speech import FASTEST, SLOWEST
 
 _UNASKED_WAIT_S = 1.0  # for a client that has shown no sign of answering delegations
 _AHEAD_S = 0.24
@@ -42,7 +43,13 @@ class _Delegation(BaseModel):
     responses: _Backend | None = None
 
 
-class _Session(BaseModel):
+class _OwnSettings(BaseModel):
+    patience: Annotated[float, Field(ge=0, le=1)] | None = None
+    rate: Annotated[float, Field(ge=SLOWEST, le=FASTEST)] | None = None
+
+
+class _LiveSession(BaseModel):
+    duplexlm: _OwnSettings | None = None
     model: Name | None = None
     instructions: Text | None = None
     audio: AudioSide | None = None
@@ -52,11 +59,11 @@ class _Session(BaseModel):
 
 
 class _Configure(ClientEvent):
-    session: _Session
+    session: _LiveSession
 
 
 class _Context(ClientEvent):
-    content: Text
+    content: Annotated[str, Field(max_length=8000)]
     delegation_id: Name | None = None
 
 
@@ -86,8 +93,9 @@ class LiveConnection(JsonConnection):
         )
         self._instructions.base = asked.instructions or self._instructions.base
         await self.join()
-        patience = config.patience_for(asked.speech_eagerness)
-        self.steer(lambda steering: steering.set_manner(patience))
+        own = {"patience": config.patience_for(asked.speech_eagerness)}
+        if self.call and self.call.steering.has_speed:
+            own["rate"] = self.call.steering.conversation.speed
         if self._to_client:
             self.steer(lambda steering: steering.ask_client_first(self._clients_answer))
         for message in asked.input or ():
@@ -102,7 +110,9 @@ class LiveConnection(JsonConnection):
             "audio": {"format": vars(wire)},
             "delegation": delegation.model_dump(exclude_none=True),
             "speech_eagerness": asked.speech_eagerness or "medium",
+            "duplexlm": own,
         }
+        self._apply_own(asked.duplexlm)
         self._started_at = time.monotonic()
         self._confirm("session.started", event, session=self._session)
 
@@ -113,6 +123,7 @@ class LiveConnection(JsonConnection):
                 message = "The kind of delegation is fixed at the start."
                 raise Rejected("invalid_value", message, "session.delegation.type")
             self.instruct(delegation.responses.instructions if delegation.responses else None)
+        self._apply_own(event.session.duplexlm)
         self._confirm("session.updated", event, session=self._session)
 
     @handles("session.input_audio.append")
@@ -182,6 +193,13 @@ class LiveConnection(JsonConnection):
         super().explain(why)
         if why.code and self._session:
             self._closed("expired" if why.code == "session_expired" else "connection_lost", None)
+
+    def _apply_own(self, asked: _OwnSettings | None) -> None:
+        own = self._session["duplexlm"]
+        own |= asked.model_dump(include=set(own), exclude_none=True) if asked else {}
+        patience, rate = own["patience"], own.get("rate", 1)
+        self.steer(lambda steering: steering.set_manner(patience))
+        self.steer(lambda steering: steering.set_speed(rate))
 
     def _was_sent_as_filler(self, tick: Tick) -> bool:
         """Audio that was only held up would otherwise leave the reply late for ever after."""

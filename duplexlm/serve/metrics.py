@@ -27,6 +27,9 @@ class Metrics:
         self.late = counter("late_ticks", "Steps that took over 80 ms")
         self.dropped = counter("dropped_frames", "Frames of input that were too stale to be heard")
         self.errors = counter("errors", "Failures of the LLM, recognition or the voice")
+        self.early = counter(
+            "early_requests", "LLM requests made before the user's turn had ended", "outcome"
+        )
         self.calls = counter("calls", "Connections that were let in", "route")
         self.refused = counter("refused", "Connections that were turned away", "reason")
         self.hangups = counter("hangups", "Calls that the server ended", "reason")

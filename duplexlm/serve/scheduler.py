@@ -3,13 +3,17 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from duplexlm._clock import TICK_S, Audio
+import numpy as np
+
+from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio
 from duplexlm._errors import DuplexError, PromptError
 from duplexlm.dialogue.event import Event
 from duplexlm.serve.config import BROKEN, GOING_AWAY, PAST_A_LIMIT, Hangup, ServerConfig
@@ -22,8 +26,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _LONGEST_SLEEP_S = 0.1
+_RECENT_STEPS, _MOSTLY_LATE = 40, 20
+_LATE_FOR_S, _ADVICE_GAP_S = 3, 60
 Control = Callable[["Steering"], object]
-Status = Literal["loading", "ready", "draining"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class ActiveCall:
     steering: "Steering"
     queue: InputQueue[Control]
     asked_at: dict[int, float] = field(default_factory=dict)
+    early_requests: set[int] = field(default_factory=set)
 
 
 class Scheduler:
@@ -60,18 +66,28 @@ class Scheduler:
         self._left: list[ActiveCall] = []
         self._slots = config.slots
         self._taken, self._closes_at = 0, float("inf")
+        self._step_times_s = deque[float](maxlen=_RECENT_STEPS)
+        self._late_until = self._advised_until = 0.0
+        self.openers = ThreadPoolExecutor(config.slots)  # for `join`
         self.metrics.open.set_function(lambda: self._taken)
         self.metrics.free.set_function(lambda: self.free_slots)
 
     @property
-    def status(self) -> Status:
+    def status(self) -> str:
+        """`loading`, `ready`, `restarting` or `draining`."""
         if self._closes_at < float("inf"):
             return "draining"
-        return "ready" if self._model else "loading"
+        return self._model._worker_state if self._model else "loading"
 
     @property
     def free_slots(self) -> int:
-        return self._slots - self._taken if self.status == "ready" else 0
+        return self._slots - self._taken if self.status == "ready" and not self.is_late else 0
+
+    @property
+    def is_late(self) -> bool:
+        """The machine cannot carry the callers that it has, so one more would harm them all."""
+        is_behind = bool(self._taken) and time.monotonic() < self._late_until
+        return is_behind and self.config.refuses_when_late
 
     def take_slot(self) -> bool:
         with self._changed:
@@ -109,14 +125,24 @@ class Scheduler:
         """Let nobody in, and end `run` when the callers have left. Safe in a signal handler."""
         self._closes_at = min(self._closes_at, time.monotonic() + seconds)
 
+    def warm_up(self, model: "Model") -> None:
+        """Speak at every batch size, since the first step of each allocates or records a graph."""
+        slots, silence = self._slots_of(model), np.zeros(FRAME_SAMPLES, np.float32)
+        with ExitStack() as stack:
+            opening = partial(model.conversation, live=True, say="One, two, three. " * 3)
+            conversations = [stack.enter_context(opening()) for _ in range(slots)]
+            for size in (slots, *range(slots, 0, -1)):
+                conversations[0].say("Four.")  # Enough to last, however many sizes there are.
+                model.step(dict.fromkeys(conversations[:size], silence))
+
     def run(self, model: "Model", on_ready: Callable[[], object]) -> None:
         """Raises DuplexError if the model can serve nobody any more."""
         self._open(model, None).conversation.close()  # Bad settings fail here, not at each caller.
-        self._slots = min(self._slots, getattr(model._backend, "room", self._slots))
+        self._slots = self._slots_of(model)
         self._model = model
         on_ready()
         try:
-            while time.monotonic() < self._closes_at and (self._taken or self.status == "ready"):
+            while time.monotonic() < self._closes_at and (self._taken or self.status != "draining"):
                 self._tick(model)
         finally:
             self.drain(0)
@@ -124,11 +150,14 @@ class Scheduler:
                 self._end(call, Hangup(GOING_AWAY, "server_shutdown", "The server is stopping."))
             self._close_left()
 
+    def _slots_of(self, model: "Model") -> int:
+        return min(self.config.slots, getattr(model._backend, "room", self.config.slots))
+
     def _open(self, model: "Model", seed: int | None) -> "Steering":
         from duplexlm.serve.steering import Steering
 
-        options = self.config.options | ({} if seed is None else {"seed": seed})
-        return Steering(model.conversation(live=True, **options))
+        own: dict[str, Any] = {} if seed is None else {"seed": seed}
+        return Steering(model.conversation(live=True, **self.config.options | own))
 
     def _tick(self, model: "Model") -> None:
         with self._changed:
@@ -145,6 +174,7 @@ class Scheduler:
         for call, controls, dropped, frame in work:
             if dropped:
                 self.metrics.dropped.inc(dropped)
+                self._fall_behind(now)
                 call.handler.post(partial(call.handler.on_drop, dropped))
             if all(self._guarded(partial(c, call.steering), [call]) for c in controls) and frame:
                 batch[call] = frame
@@ -162,12 +192,32 @@ class Scheduler:
             self._count(call, event, start)
         self.metrics.tick.observe(took)
         self.metrics.late.inc(took > TICK_S)
+        self._step_times_s.append(took)
+        if sum(each > TICK_S for each in self._step_times_s) >= _MOSTLY_LATE:
+            self._fall_behind(start + took)
+
+    def _fall_behind(self, now: float) -> None:
+        self._late_until = now + _LATE_FOR_S
+        if now >= self._advised_until:
+            self._advised_until = now + _ADVICE_GAP_S
+            _log.warning(
+                "The server is falling behind: with %d on the line, steps take up to %.0f ms, and "
+                "a frame lasts 80. Free the machine of other work, or lower --max-conversations "
+                "to what `duplexlm speed` finds.",
+                len(self._calls),
+                1000 * max(self._step_times_s, default=0),
+            )
 
     def _count(self, call: ActiveCall, event: Event, now: float) -> None:
         if event.error:
             self.metrics.errors.inc()
             _log.warning("%s", event.error)
         for note in event.requests:
+            if note["state"] == "guessed":
+                call.early_requests.add(note["id"])
+            elif note["id"] in call.early_requests:
+                call.early_requests.remove(note["id"])
+                self.metrics.early.labels("used" if note["state"] == "sent" else "dropped").inc()
             if note["state"] == "sent":
                 call.asked_at.setdefault(note["id"], now)
             elif (since := call.asked_at.pop(note["id"], None)) and note["state"] != "cancelled":
@@ -194,4 +244,6 @@ class Scheduler:
 
     def _close_left(self) -> None:
         while self._left:
-            self._left.pop().steering.conversation.close()
+            call = self._left.pop()
+            call.steering.conversation.close()
+            self.metrics.early.labels("dropped").inc(len(call.early_requests))

@@ -5,12 +5,14 @@ All of it runs between steps, on the thread that steps.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from duplexlm._errors import PromptError
 from duplexlm.api import Conversation
-from duplexlm.jobs import Ask, Call, Result, ToolSchema
+from duplexlm.dialogue.synthesised import SynthesisedDialogue
+from duplexlm.jobs import Ask, Call, Message, Result, ToolSchema
 from duplexlm.llm.providers import Results
 from duplexlm.llm.tools import NO_RESULT, RESULT_LETTERS, TOOL_TIMEOUT_S
 
@@ -27,6 +29,8 @@ class Steering:
         session = self._session = conversation._session
         self._dialogue, self._segmenter = session.dialogue, session.segmenter
         self._policy, self._router = session.policy, session.router
+        self.language = self._dialogue.language
+        self.has_speed = isinstance(self._dialogue, SynthesisedDialogue)  # Moshi sets its own pace.
         self._offered: tuple[ToolSchema, ...] = ()
 
     @property
@@ -37,9 +41,23 @@ class Steering:
         if (instructions or None) != self.conversation.instructions:
             self.conversation.instructions = instructions
 
+    def instruct_llm(self, instructions: str) -> None:
+        """For the LLM alone: orders in them about turn-taking are not looked for."""
+        instruct = self._dialogue.requests.instruct
+        self._session.orders.append(lambda: instruct(instructions, self.conversation.name))
+
     def choose_voice(self, name: str) -> None:
         """One that is packaged with the model, if it takes any; never a file."""
         self.conversation._backend.prompt(self._session.slot, voice=name)
+
+    def prefer_voice(self, name: str) -> None:
+        """Clients name one of OpenAI's by default, so one that it lacks is no error."""
+        with suppress(PromptError):
+            self.choose_voice(name)
+
+    def set_speed(self, speed: float) -> None:
+        if self.has_speed:
+            self.conversation.speed = speed
 
     def set_manner(self, patience: float, takes_floor: bool = True, yields: bool = True) -> None:
         self._policy.patience = patience
@@ -50,6 +68,23 @@ class Steering:
 
     def forget(self, unheard: Sequence[str]) -> None:
         self._dialogue.history.forget(unheard)
+
+    def edit_history(self, edit: Callable[[list[Message]], list[Message]]) -> None:
+        """The user's words that await a response count as its last message."""
+        dialogue, turn = self._dialogue, self._dialogue.turn_with("")[0]
+        edited = edit([*dialogue.history.messages, {"role": "user", "content": turn, "open": True}])
+        with self._session.changing:
+            dialogue.history.rewrite([message for message in edited if "open" not in message])
+        if (rest := next(m["content"] for m in edited if "open" in m)) != turn:
+            dialogue.drop_user_words()
+            if rest:
+                dialogue.add_user_words(rest)
+
+    def interject(self, text: str) -> None:
+        """As if the user had said this over any reply."""
+        self.conversation.stop()
+        self._session.orders.append(partial(self.remember, "user", text))
+        self.answer()
 
     def end_turn(self) -> None:
         self._segmenter.end_utterance()
@@ -64,7 +99,12 @@ class Steering:
         order = partial(self._dialogue.answer_on_order, self._segmenter.recognising)
         self._session.orders.append(order)
 
-    def offer(self, tools: Sequence[ToolSchema], output: Callable[[str], Awaitable[str]]) -> None:
+    def offer(
+        self,
+        tools: Sequence[ToolSchema],
+        output: Callable[[str], Awaitable[str]],
+        fills_waits: bool = False,
+    ) -> None:
         """Tools that the client runs. `output` waits for the result of a call with that id."""
 
         async def run(call: Call) -> Result:
@@ -76,7 +116,7 @@ class Steering:
 
         if tuple(tools) == self._offered:
             return
-        self._offered, self._dialogue.talks_during_tools = tuple(tools), not tools
+        self._offered, self._dialogue.talks_during_tools = tuple(tools), fills_waits or not tools
         names = self._router.clients_tools = {t["function"]["name"]: run for t in tools}
         own = [tool for tool in self._router.schemas if tool["function"]["name"] not in names]
         self._dialogue.requests.offer((*own, *tools))

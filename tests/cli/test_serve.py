@@ -39,10 +39,14 @@ def test_sigterm_lets_the_caller_finish(model):
         (["--token", " "], "token is empty"),
         (["--tls-cert", __file__], "both in PEM"),
         (["--tls-key", "key.pem"], "Give --tls-cert too"),
+        (["--twilio", "http://phone.example"], "such as https://"),
+        (["--twilio", "https://phone.example"], "Set TWILIO_AUTH_TOKEN"),
+        (["--record-calls", f"{__file__}/calls"], "Give --record-calls another"),
     ],
 )
 def test_bad_settings_are_refused_before_the_model_loads(flags, expected, capsys, monkeypatch):
     monkeypatch.setattr("duplexlm.load", None)
+    monkeypatch.delenv("TWILIO_AUTH_TOKEN", raising=False)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", "--port", str(taken.getsockname()[1]), *flags]) == 1
     assert expected in " ".join(capsys.readouterr().err.split())

@@ -6,7 +6,17 @@ from tests.serve.serving import serving
 
 
 @pytest.fixture
-def served(model, server):
+def unclocked(monkeypatch):
+    """Audio is heard as fast as the machine can, gaps pass at twice the pace, and none is stale."""
+    for module in ("input_queue", "live"):
+        monkeypatch.setattr(f"duplexlm.serve.{module}.TICK_S", 0.04)
+    monkeypatch.setattr("duplexlm.serve.input_queue._FASTEST_S", 0.01)
+    monkeypatch.setattr("duplexlm.serve.input_queue.STALE_S", 1e9)
+    monkeypatch.setattr("duplexlm.serve.connection._BURST_BYTES_PER_S", 1e12)
+
+
+@pytest.fixture
+def served(model, server, unclocked):
     with serving(model) as served:
         yield served
         served.wait_until_empty()

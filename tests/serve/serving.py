@@ -15,8 +15,10 @@ from duplexlm._wire import Format
 from duplexlm.serve.app import listening
 from duplexlm.serve.config import ServerConfig
 from duplexlm.serve.scheduler import Scheduler
+from tests.llm_server import chunk, stream_of
 
 PATIENCE_S = 60
+_UNPACED = {"calls_per_s": 1e9, "connections_per_s": 1e9, "refuses_when_late": False}
 CHAT, REALTIME, LIVE = ROUTES = "/api/chat", "/v1/realtime", "/v1/live/sessions"
 
 
@@ -48,7 +50,7 @@ class Served:
 
 @contextmanager
 def serving(model, tls=(), **settings):
-    scheduler, ready = Scheduler(ServerConfig(**settings)), threading.Event()
+    scheduler, ready = Scheduler(ServerConfig(**_UNPACED | settings)), threading.Event()
     with listening(scheduler, "127.0.0.1", 0, *tls) as url:
         thread = threading.Thread(target=scheduler.run, args=(model, ready.set))
         thread.start()
@@ -96,11 +98,31 @@ class Call:
         return b"".join(base64.b64decode(event["delta"]) for event in self.all(type))
 
 
-def get(url, **headers):
-    """The status and the body."""
+@dataclass
+class Answers:
+    """A body for the LLM server: the first whose key is in the last message, or is its role."""
+
+    server: object
+    bodies: dict
+
+    def __iter__(self):
+        last = self.server.requests[-1]["messages"][-1]
+        keys = (key for key in self.bodies if key == last["role"] or key in last["content"])
+        body = self.bodies[next(keys)]
+        yield body if body.startswith("data:") else stream_of(body)
+
+
+def calling(name, id="c1", **arguments):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    calls = [{"index": 0, "id": id, "type": "function", "function": function}]
+    return chunk(tool_calls=calls) + chunk("tool_calls") + "data: [DONE]\r\n\r\n"
+
+
+def get(url, data=None, **headers):
+    """The status and the body. With `data` it is a POST."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(urllib.request.Request(url, headers=headers)) as response:
+        with opener.open(urllib.request.Request(url, data, headers)) as response:
             return response.status, response.read().decode()
     except HTTPError as error:
         return error.code, error.read().decode()

@@ -54,5 +54,5 @@ def test_a_tone_survives_the_wire_without_seams(wire):
 def test_a_role_keeps_its_instructions_and_the_latest_notes():
     role = Instructions("Be kind.")
     for letter in "abc":
-        role.add(letter * 3000)
-    assert role.text.split("\n") == ["Be kind.", "b" * 3000, "c" * 3000]
+        role.add(letter * 30_000)
+    assert role.text().split("\n") == ["Be kind.", "b" * 30_000, "c" * 30_000]

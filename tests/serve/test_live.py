@@ -7,7 +7,7 @@ from openai.types.live import ServerEvent
 from pydantic import TypeAdapter
 
 from duplexlm._wire import Format
-from tests.serve.serving import LIVE, Call
+from tests.serve.serving import LIVE, Call, wait_for
 
 WORDS, SOUND = "session.output_transcript.delta", "session.output_audio.delta"
 
@@ -24,8 +24,7 @@ def test_the_sdk_answers_a_delegation(served, server, question):
         call.until(WORDS, "soup")
         call.send("session.close")
         seconds = call.until("session.closed")["usage"]["seconds"]
-    for event in call.events:
-        TypeAdapter(ServerEvent).validate_python(event)
+    TypeAdapter(list[ServerEvent]).validate_python(call.events)
     assert "money" in call.text("session.input_transcript.delta")
     assert call.text(WORDS).endswith("Try lentil soup.") and not server.requests
     audio = wire.decode(call.sound(SOUND))
@@ -50,3 +49,15 @@ def test_a_muted_caller_is_not_heard_and_can_be_spoken_to(served, question):
         call.until(WORDS, "Welcome")
     assert len(call.all("duplexlm.event")) > 40
     assert not any(event["user_is_speaking"] for event in call.all("duplexlm.event"))
+
+
+def test_patience_and_rate_can_be_changed_in_a_call(served):
+    with served.call(LIVE, speech_eagerness="low") as call:
+        assert call.all("session.started")[0]["session"]["duplexlm"] == {
+            "patience": 0.85,
+            "rate": 1,
+        }
+        call.send("session.update", session={"duplexlm": (own := {"patience": 0.25, "rate": 1.5})})
+        assert call.until("session.updated")["session"]["duplexlm"] == own
+        steering = served.scheduler._calls[0].steering
+        wait_for(lambda: (steering._policy.patience, steering.conversation.speed) == (0.25, 1.5))

@@ -1,4 +1,3 @@
-import asyncio
 import json
 from contextlib import contextmanager
 
@@ -11,8 +10,8 @@ from pydantic import TypeAdapter
 
 from duplexlm._wire import Format
 from duplexlm.llm.story import STORY
-from tests.llm_server import ANSWER, chunk, stream_of
-from tests.serve.serving import PATIENCE_S, REALTIME, Call
+from tests.llm_server import ANSWER, stream_of
+from tests.serve.serving import REALTIME, Call, calling, serving, wait_for
 
 WORDS, SOUND = "response.output_audio_transcript.delta", "response.output_audio.delta"
 HEARD = "conversation.item.input_audio_transcription.completed"
@@ -71,10 +70,18 @@ def test_without_turn_detection_it_waits_to_be_asked(sdk, question):
         call.until(WORDS, "Rice")
 
 
+def test_a_turn_that_is_deleted_before_its_response_never_reaches_the_llm(sdk, server, question):
+    with sdk(audio={"input": {"turn_detection": None}}) as call:
+        call.say(question)
+        call.send("input_audio_buffer.commit")
+        call.send("conversation.item.delete", item_id=call.until(HEARD, "money")["item_id"])
+        ask(call, "Why?")
+        call.until(WORDS, "Rice")
+    assert [message["content"] for message in server.requests[-1]["messages"][1:]] == ["Why?"]
+
+
 def test_the_client_runs_a_function(sdk, server):
-    function = {"name": "weather", "arguments": '{"city": "Oslo"}'}
-    calls = [{"index": 0, "id": "c1", "type": "function", "function": function}]
-    server.body = chunk(tool_calls=calls) + chunk("tool_calls") + "data: [DONE]\r\n\r\n"
+    server.body = calling("weather", city="Oslo")
     with sdk(tools=[{"type": "function", "name": "weather", "description": "Looks."}]) as call:
         ask(call, "Is it raining in Oslo?")
         *_, item = call.until("response.done", "function_call")["response"]["output"]
@@ -135,41 +142,45 @@ def test_a_failed_llm_fails_the_response_and_keeps_its_address(sdk, server):
     assert server.url not in json.dumps(call.events)
 
 
-def test_pipecat_holds_a_conversation(served, question):
-    from pipecat.frames import frames
-    from pipecat.pipeline.pipeline import Pipeline
-    from pipecat.pipeline.worker import PipelineWorker
-    from pipecat.processors.aggregators.llm_context import LLMContext
-    from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair
-    from pipecat.processors.frame_processor import FrameProcessor
-    from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
-    from pipecat.workers.runner import WorkerRunner
+def test_a_response_has_its_own_instructions_and_tools(sdk, server):
+    server.body = stream_of("Hello.")
+    with sdk(instructions="Be a cook.", tools=[{"type": "function", "name": "stir"}]) as call:
+        call.send("response.create", response={"instructions": "Greet.", "tool_choice": "none"})
+        call.until("response.done")
+        ask(call, "Go on.")
+        call.until("response.done")
+    first, second = server.requests
+    assert "Greet." in first["messages"][0]["content"] and not first.get("tools")
+    assert "cook" not in json.dumps(first) and "Greet." not in json.dumps(first["messages"][1:])
+    assert "Be a cook." in second["messages"][0]["content"] and "Greet." not in json.dumps(second)
+    assert second["tools"][0]["function"]["name"] == "stir"
 
-    seen = []
 
-    class Tap(FrameProcessor):
-        async def process_frame(self, frame, direction):
-            await super().process_frame(frame, direction)
-            seen.append(frame)
-            await self.push_frame(frame, direction)
+def test_the_llm_sees_items_deleted_and_inserted_without_a_wait(sdk, server):
+    said = {"a": "user", "b": "assistant", "c": "user", "d": "user", "e": "system"}
+    with sdk() as call:
+        for id, role in said.items():
+            content = [
+                {"type": f"{'out' if role == 'assistant' else 'in'}put_text", "text": id * 3}
+            ]
+            call.send("conversation.item.create", item={"id": id, "role": role, "content": content})
+        for id in "ace":
+            call.send("conversation.item.delete", item_id=id)
+        item = {"id": "f", "role": "user", "content": [{"type": "input_text", "text": "fff"}]}
+        call.send("conversation.item.create", item=item, previous_item_id="root")
+        call.send("response.create")
+        call.until(WORDS)
+        call.send("conversation.item.delete", item_id="a")
+        assert call.until("error")["error"]["code"] == "item_delete_invalid_item_id"
+    assert [event["item_id"] for event in call.all("conversation.item.deleted")] == list("ace")
+    system, *messages = (message["content"] for message in server.requests[-1]["messages"])
+    assert messages == ["fff", "bbb", "ddd"] and "eee" not in system
 
-    def text(kind):
-        return "".join(frame.text for frame in seen if isinstance(frame, kind))
 
-    async def talk():
-        llm = OpenAIRealtimeLLMService(api_key="unused", base_url=served.address(REALTIME))
-        pair = LLMContextAggregatorPair(LLMContext())
-        task = PipelineWorker(Pipeline([pair.user(), Tap(), llm, Tap(), pair.assistant()]))
-        await (runner := WorkerRunner(handle_sigint=False)).add_workers(task)
-        running = asyncio.create_task(runner.run())
-        await task.queue_frame(frames.InputAudioRawFrame(Format().encode(question), 24000, 1))
-        async with asyncio.timeout(PATIENCE_S):
-            while "help." not in text(frames.TTSTextFrame):
-                await asyncio.sleep(0.05)
-        await task.cancel()
-        await running
-
-    asyncio.run(talk())
-    assert "money" in text(frames.TranscriptionFrame)
-    assert any(isinstance(frame, frames.TTSAudioRawFrame) and any(frame.audio) for frame in seen)
-    assert not [frame for frame in seen if isinstance(frame, frames.ErrorFrame)]
+def test_speed_is_a_multiple_of_the_operators_within_what_the_voice_can_do(model):
+    with serving(model, options={"speed": 1.5}) as served, served.call(REALTIME) as call:
+        conversation = served.scheduler._calls[0].steering.conversation
+        for asked, expected in [(0.25, 0.5), (1, 1.5), (1.5, 2)]:
+            session = call.open(audio={"output": {"speed": asked, "voice": "marin"}})["session"]
+            assert session["audio"]["output"]["speed"] == asked
+            wait_for(lambda: conversation.speed == expected)  # noqa: B023

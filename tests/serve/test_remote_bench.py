@@ -3,7 +3,6 @@ import pytest
 
 from duplexlm import DuplexError
 from duplexlm.bench.remote import remote
-from duplexlm.cli.main import main
 from tests.serve.serving import ROUTES, serving
 
 
@@ -17,11 +16,10 @@ def test_the_bench_hears_a_reply_over_each_protocol(served, route, question):
     assert first * system.chunk > 0.8 * len(question)
 
 
-def test_a_refusal_names_the_server_but_not_the_token(model, tmp_path, capsys):
-    with serving(model, token="sesame") as served:
-        url = f"{served.url}/v1/realtime?token=wrong"
-        assert main(["bench", url, "--limit", "1", "--lines", "clean", "-o", str(tmp_path)]) == 1
-    message = " ".join(capsys.readouterr().err.split())
+def test_a_refusal_names_the_server_but_not_the_token(model):
+    with serving(model, token="sesame") as served, pytest.raises(DuplexError) as refusal:
+        remote(f"{served.url}/v1/realtime?token=wrong", 0).open().__enter__()
+    message = str(refusal.value)
     assert "401" in message and "DUPLEXLM_TOKEN" in message and "wrong" not in message
 
 

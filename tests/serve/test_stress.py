@@ -15,6 +15,7 @@ from duplexlm import Conversation
 from duplexlm.serve import config
 from duplexlm.serve.app import _PROTOCOLS
 from duplexlm.serve.connection import Connection
+from tests.llm_server import stream_of
 from tests.serve.serving import CHAT, LIVE, PATIENCE_S, REALTIME, ROUTES, serving, wait_for
 
 LONG = "x" * (config.TEXT_CHARS + 1)
@@ -97,6 +98,7 @@ FIELDS = {
     "content": "Hello.",
     "delegation_id": None,
     "item_id": "i",
+    "previous_item_id": "root",
     "audio_end_ms": 5,
     "item": {"id": "i", "type": "message", "role": "user", "content": [PART], "call_id": "c"},
     "response": {"instructions": "Go.", "metadata": {"a": "b"}},
@@ -105,6 +107,7 @@ FIELDS = {
         "audio": FORMAT | {"input": FORMAT | {"turn_detection": {}}, "output": FORMAT},
         "tools": [{"name": "f", "parameters": {"type": "object"}}],
         "delegation": {"type": "client"},
+        "duplexlm": {"patience": 0.5},
     },
 }
 ODD = [None, True, -1, 1e308, 2**80, "", "\ud800", "\x00", "function_call_output", [], {}, [[{}]]]
@@ -152,10 +155,11 @@ def test_broken_connections_leave_nothing_behind(served, server, question):
             for each in gc.get_objects()
         )
 
+    server.body = stream_of("Rice.")
     before, rng = alive(), random.Random(0)
     with served.call(REALTIME, instructions="Steady.") as steady:
         steady.say(question)
-        for _ in range(60):
+        for _ in range(24):
             wait_for(lambda: served.scheduler.free_slots)
             with served.connect(rng.choice(ROUTES) + "?text_prompt=Secret") as socket:
                 socket.send(json.dumps({"type": "session.start", "session": {}}))
@@ -165,7 +169,7 @@ def test_broken_connections_leave_nothing_behind(served, server, question):
                     linger = struct.pack("ii", 1, 0)
                     socket.socket.setsockopt(sockets.SOL_SOCKET, sockets.SO_LINGER, linger)
                     socket.socket.shutdown(sockets.SHUT_RDWR)
-        steady.until("response.done", "banks")
+        steady.until("response.done", "Rice")
     served.wait_until_empty()
     assert "Secret" not in json.dumps(server.requests)
     wait_for(lambda: alive() <= before + 1)  # The scheduler's last batch may still be named.

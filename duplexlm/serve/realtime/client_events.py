@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from duplexlm.serve.config import TOOLS, TOOLS_CHARS
-from duplexlm.serve.json_events import AudioSide, ClientEvent, Message, Name, Text
+from duplexlm.serve.json_events import AudioSide, ClientEvent, Message, Name, Text, checked, parsed
 
 Modalities = Annotated[list[Literal["audio", "text"]], Field(min_length=1, max_length=2)]
 
@@ -24,9 +24,14 @@ class AudioInput(AudioSide):
     turn_detection: TurnDetection | None = TurnDetection()
 
 
+class AudioOutput(AudioSide):
+    speed: Annotated[float, Field(gt=0)] | None = None
+    voice: Name | dict[str, Any] | None = None
+
+
 class AudioConfig(BaseModel):
     input: AudioInput | None = None
-    output: AudioSide | None = None
+    output: AudioOutput | None = None
 
 
 class FunctionTool(BaseModel):
@@ -42,11 +47,11 @@ class FunctionTool(BaseModel):
         return {"type": "function", "function": function | {"parameters": parameters}}
 
 
-class Session(BaseModel):
-    type: Literal["realtime"] = "realtime"
+class ResponseSettings(BaseModel):
+    """What a session sets for every response, and `response.create` for one."""
+
     instructions: Text | None = None
     output_modalities: Modalities | None = None
-    audio: AudioConfig | None = None
     tools: Annotated[list[FunctionTool], Field(max_length=TOOLS)] | None = None
     tool_choice: Name | dict[str, Any] | None = None
 
@@ -58,8 +63,13 @@ class Session(BaseModel):
         return tools
 
 
+class RealtimeSession(ResponseSettings):
+    type: Literal["realtime"] = "realtime"
+    audio: AudioConfig | None = None
+
+
 class Update(ClientEvent):
-    session: Session
+    session: RealtimeSession
 
 
 class Item(Message):
@@ -73,6 +83,7 @@ class Item(Message):
 
 class CreateItem(ClientEvent):
     item: Item
+    previous_item_id: Name | None = None
 
 
 class AboutItem(ClientEvent):
@@ -84,12 +95,17 @@ class Truncate(AboutItem):
     audio_end_ms: Annotated[int, Field(ge=0, le=2**31)]
 
 
-class ResponseOptions(BaseModel):
-    instructions: Text | None = None
-    output_modalities: Modalities | None = None
+class ResponseOptions(ResponseSettings):
     conversation: Literal["auto"] | None = None
     metadata: Annotated[dict[Name, Name], Field(max_length=16)] | None = None
 
 
 class CreateResponse(ClientEvent):
     response: ResponseOptions | None = None
+
+
+def first_event(session: str) -> str:
+    """The `session.update` for settings that came with a WebRTC offer. May raise Rejected."""
+    event = {"type": "session.update", "session": parsed(session)}
+    checked(Update, event)
+    return json.dumps(event)

@@ -8,42 +8,97 @@ from typing import Any
 from duplexlm._clock import TICK_S, ticks
 from duplexlm.dialogue.event import Note
 from duplexlm.serve.json_events import encoded, new_id
+from duplexlm.serve.realtime.edits import CONTEXT_WORDS, Passage
 from duplexlm.serve.scheduler import Tick
 
 Emit = Callable[..., None]
-_KEPT = 100
+_KEPT, _ANCHORS = 1000, 4  # items
+_SPEAKERS = ("user", "assistant")
 _SURELY_SPEECH = 2  # ticks
 _SURELY_OVER = ticks(6.4)  # The model has then chosen not to answer.
 _OVER_UNDER_MANUAL_RESPONSES = ticks(1.6)
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 
-@dataclass
+@dataclass(eq=False)
 class StoredItem:
     item: dict[str, Any]
-    previous: str | None
+    previous: str | None = None
     words: list[tuple[int, str]] = field(default_factory=list)  # with their times in ms
+    audio_ms: int = 0
+    note: str = ""  # what it added to the LLM's instructions
+    llm_call_id: str = ""
+
+    @property
+    def text(self) -> str:
+        parts = (p.get("text") or p.get("transcript") for p in self.item.get("content", ()))
+        return " ".join(filter(None, parts)) or " ".join(word for _, word in self.words)
 
 
 class ItemLog:
+    """A client's item can be named at once, but joins the chain after the audio before it."""
+
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self.latest: str | None = None
-        self.kept: dict[str, StoredItem] = {}
+        self.by_id: dict[str, StoredItem] = {}
+        self._chain: list[StoredItem] = []
 
-    def add(self, id: str | None = None, **fields: object) -> StoredItem:
+    @property
+    def latest(self) -> str | None:
+        return self._chain[-1].item["id"] if self._chain else None
+
+    def store(self, id: str | None = None, **fields: object) -> StoredItem:
         id = id or new_id("item")
         item = {"id": id, "object": "realtime.item", "status": "in_progress", **fields}
-        kept = self.kept[id] = StoredItem(item, self.latest)
-        self.latest = id
-        if len(self.kept) > _KEPT:
-            del self.kept[next(iter(self.kept))]
-        self._emit("conversation.item.added", previous_item_id=kept.previous, item=item)
-        return kept
+        stored = self.by_id[id] = StoredItem(item)
+        if len(self.by_id) > _KEPT:
+            del self.by_id[next(iter(self.by_id))]
+        return stored
 
-    def finish(self, kept: StoredItem, status: str = "completed") -> None:
-        kept.item["status"] = status
-        self._emit("conversation.item.done", previous_item_id=kept.previous, item=kept.item)
+    def add(self, stored: StoredItem, after: str | None = None) -> StoredItem:
+        at = _place_after(after, self._chain)
+        stored.previous = self._chain[at - 1].item["id"] if at else None
+        self._chain.insert(at, stored)
+        del self._chain[:-_KEPT]
+        self._emit("conversation.item.added", previous_item_id=stored.previous, item=stored.item)
+        return stored
+
+    def finish(self, stored: StoredItem, status: str = "completed") -> None:
+        stored.item["status"] = status
+        self._emit("conversation.item.done", previous_item_id=stored.previous, item=stored.item)
+
+    def remove(self, stored: StoredItem) -> None:
+        self._chain = [each for each in self._chain if each is not stored]
+        self._emit("conversation.item.deleted", item_id=stored.item["id"])
+
+    def passage(self, stored: StoredItem) -> Passage:
+        own = [each for each in self._all if each.item.get("role") == stored.item["role"]]
+        at = own.index(stored) if stored in own else len(own)
+        before = " ".join(each.text for each in own[:at][-CONTEXT_WORDS:]).split()
+        after = " ".join(each.text for each in own[at + 1 :][:CONTEXT_WORDS]).split()
+        words = stored.text.split()
+        return Passage(stored.item["role"], before[-CONTEXT_WORDS:], words, after[:CONTEXT_WORDS])
+
+    def passages_up_to(self, id: str | None) -> list[Passage] | None:
+        """The last few, or None if nothing was said after that item."""
+        items = self._all
+        at = _place_after(id, items)
+        if not any(each.item.get("role") in _SPEAKERS for each in items[at:]):
+            return None
+        earlier = [each for each in items[:at] if each.item.get("role") in _SPEAKERS]
+        return list(map(self.passage, earlier[-_ANCHORS:]))
+
+    @property
+    def _all(self) -> list[StoredItem]:
+        named = set(self.by_id.values())
+        return [
+            each for each in dict.fromkeys([*self._chain, *self.by_id.values()]) if each in named
+        ]
+
+
+def _place_after(id: str | None, items: list[StoredItem]) -> int:
+    places = (n + 1 for n, each in enumerate(items) if each.item["id"] == id)
+    return 0 if id == "root" else next(places, len(items))
 
 
 class Response:
@@ -51,7 +106,7 @@ class Response:
         self, emit: Emit, items: ItemLog, spoken: bool, metadata: dict[str, str] | None
     ) -> None:
         self._emit, self._items, self.spoken = emit, items, spoken
-        self._id, self._metadata, self._frames = new_id("resp"), metadata, 0
+        self.id, self._metadata = new_id("resp"), metadata
         self._output: list[dict[str, Any]] = []
         self.message: StoredItem | None = None
         self._place: dict[str, object] = {}
@@ -64,24 +119,24 @@ class Response:
         if not self.message and not text:
             return
         message = self.message or self._begin_message()
-        if self.spoken:
+        if self.spoken and audio:
             self._emit("response.output_audio.delta", delta=encoded(audio), **self._place)
         if text:
             stream = "audio_transcript" if self.spoken else "text"
             delta = text if message.words else text.lstrip()
             self._emit(f"response.output_{stream}.delta", delta=delta, **self._place)
-            message.words += [(round(self._frames * TICK_S * 1000), w) for w in text.split()]
-        self._frames += 1
+            message.words += [(message.audio_ms, word) for word in text.split()]
+        message.audio_ms += round(TICK_S * 1000)
 
-    def add_call(self, call: Note) -> None:
+    def add_call(self, call: Note, call_id: str) -> None:
         self.has_calls, arguments = True, json.dumps(call["arguments"])
-        named = {"call_id": call["id"], "name": call["name"]}
-        kept, place = self._add_item(type="function_call", arguments="", **named)
+        named = {"call_id": call_id, "name": call["name"]}
+        stored, place = self._add_item(type="function_call", arguments="", **named)
         stream = "response.function_call_arguments"
-        self._emit(f"{stream}.delta", delta=arguments, call_id=call["id"], **place)
+        self._emit(f"{stream}.delta", delta=arguments, call_id=call_id, **place)
         self._emit(f"{stream}.done", arguments=arguments, **named, **place)
-        kept.item["arguments"] = arguments
-        self._finish_item(kept, "completed")
+        stored.item["arguments"], stored.llm_call_id = arguments, call["id"]
+        self._finish_item(stored, "completed")
 
     def finish(self, cancelled_for: str | None = None) -> None:
         if self.message:
@@ -114,23 +169,23 @@ class Response:
         )
 
     def _add_item(self, **fields: Any) -> tuple[StoredItem, dict[str, object]]:
-        place = {"response_id": self._id, "output_index": len(self._output)}
-        kept = self._items.add(**fields)
-        self._output.append(kept.item)
-        self._emit("response.output_item.added", item=kept.item, **place)
-        return kept, place | {"item_id": kept.item["id"]}
+        place = {"response_id": self.id, "output_index": len(self._output)}
+        stored = self._items.add(self._items.store(**fields))
+        self._output.append(stored.item)
+        self._emit("response.output_item.added", item=stored.item, **place)
+        return stored, place | {"item_id": stored.item["id"]}
 
-    def _finish_item(self, kept: StoredItem, status: str) -> None:
-        self._items.finish(kept, status)
-        place = {"response_id": self._id, "output_index": self._output.index(kept.item)}
-        self._emit("response.output_item.done", item=kept.item, **place)
+    def _finish_item(self, stored: StoredItem, status: str) -> None:
+        self._items.finish(stored, status)
+        place = {"response_id": self.id, "output_index": self._output.index(stored.item)}
+        self._emit("response.output_item.done", item=stored.item, **place)
 
     def _described(self, status: str, details: dict[str, Any] | None) -> dict[str, object]:
         # There are no tokens to count, but some clients cannot do without the fields.
         usage = dict.fromkeys(["total_tokens", "input_tokens", "output_tokens"], 0)
         parts: dict[str, object] = {f"{side}_token_details": {} for side in ("input", "output")}
         return {
-            "id": self._id,
+            "id": self.id,
             "object": "realtime.response",
             "status": status,
             "status_details": details,
@@ -184,7 +239,8 @@ class UserTurns:
         id = self._stop() or new_id("item")
         self._emit("input_audio_buffer.committed", item_id=id, previous_item_id=self._items.latest)
         content = [{"type": "input_audio", "transcript": None}]
-        self._awaiting_words = self._items.add(id, type="message", role="user", content=content)
+        stored = self._items.store(id, type="message", role="user", content=content)
+        self._awaiting_words = self._items.add(stored)
         self._items.finish(self._awaiting_words)
 
     def clear(self) -> None:
@@ -199,11 +255,11 @@ class UserTurns:
         return id
 
     def _transcribe(self) -> None:
-        if not (kept := self._awaiting_words):
+        if not (stored := self._awaiting_words):
             return
         text, self._text, self._awaiting_words = self._text.strip(), "", None
-        kept.item["content"][0]["transcript"] = text
-        about = {"item_id": kept.item["id"], "content_index": 0}
+        stored.item["content"][0]["transcript"] = text
+        about = {"item_id": stored.item["id"], "content_index": 0}
         if text:
             self._emit(f"{_TRANSCRIPTION}.delta", delta=text, **about)
         usage = {"type": "duration", "seconds": 0}  # There is nothing to bill.
