@@ -30,7 +30,7 @@ from duplexlm.runtime.temporal import predictions_of
 _REMEMBERED_PREFIXES = 4
 
 
-class _Session(Talker):
+class _PromptedTalker(Talker):
     """One conversation: its prompts, what it has just heard, and its last step's output."""
 
     def __init__(self, seed: int, voice: VoicePrompt | None) -> None:
@@ -57,7 +57,7 @@ class MoshiBackend:
         self._generator, self.tokenizer, self._listener = generator, tokenizer, listener
         self.room, self._voice, self._packaged = room, voice, packaged
         lm, self.config = generator.lm, generator.lm.config
-        self._sessions, self._lock = WeakKeyDictionary[Slot, _Session](), threading.Lock()
+        self._talkers, self._lock = WeakKeyDictionary[Slot, _PromptedTalker](), threading.Lock()
         self._prefix = lru_cache(_REMEMBERED_PREFIXES)(partial(read_prefix, lm))
         self._named_voice = cache(lambda name: saved_voice(name, packaged[name], lm))
         self.stages: dict[str, Any] = listener.stages if listener else {}
@@ -65,31 +65,31 @@ class MoshiBackend:
 
     def admit(self, slot: Slot, seed: int) -> None:
         with self._lock:
-            if len(self._sessions) >= self.room:
+            if len(self._talkers) >= self.room:
                 raise DuplexError(f"there is memory for only {self.room} conversations. Close one.")
-            self._sessions[slot] = _Session(seed, self._voice)
+            self._talkers[slot] = _PromptedTalker(seed, self._voice)
 
     def prompt(self, slot: Slot, role: str | None = None, voice: str | None = None) -> None:
         """It holds if the model takes prompts, and has yet to step."""
-        session = self._sessions.get(slot)
-        if not session or not self.config.takes_prompts or session.has_begun:
+        talker = self._talkers.get(slot)
+        if not talker or not self.config.takes_prompts or talker.has_begun:
             return
         if voice and self._packaged and voice not in self._packaged:
             raise PromptError(f"no such voice. Choose one of {', '.join(sorted(self._packaged))}.")
-        chosen = self._named_voice(voice) if voice in self._packaged else session.voice
-        tokens = session.role if role is None else role_tokens(self.tokenizer, role)
+        chosen = self._named_voice(voice) if voice in self._packaged else talker.voice
+        tokens = talker.role if role is None else role_tokens(self.tokenizer, role)
         if (steps := steps_of(chosen, tokens)) > (most := self.config.temporal.context // 2):
             raise PromptError(
                 f"the role and the voice take {steps} frames, but only {most} fit. Shorten them."
             )
-        session.voice, session.role = chosen, tokens
+        talker.voice, talker.role = chosen, tokens
 
     @torch.inference_mode()
     def listen(self, observations: Sequence[Observation]) -> list[Prediction]:
-        if any(observation.slot not in self._sessions for observation in observations):
+        if any(observation.slot not in self._talkers for observation in observations):
             raise ValueError("the conversation is closed")
         for observation in observations:
-            self._sessions[observation.slot].heard = observation.user
+            self._talkers[observation.slot].heard = observation.user
         if self._listener:
             return self._listener.listen(observations)
         return list(map(self._side_prediction, observations))
@@ -98,17 +98,17 @@ class MoshiBackend:
     def speak(self, cues: Mapping[Slot, Any]) -> Voiced:
         if not cues:
             return {}
-        sessions = [self._sessions[slot] for slot in cues]
+        talkers = [self._talkers[slot] for slot in cues]
         with self._lock:
-            for session, cue in zip(sessions, cues.values(), strict=True):
-                if not session.has_begun:
-                    prefix = self._prefix(session.voice, tuple(session.role))
-                    self._generator.begin(session, prefix, cue)
-            heard = np.stack([session.heard for session in sessions])
-            frames = self._generator.step(sessions, heard, list(cues.values()))
+            for talker, cue in zip(talkers, cues.values(), strict=True):
+                if not talker.has_begun:
+                    prefix = self._prefix(talker.voice, tuple(talker.role))
+                    self._generator.begin(talker, prefix, cue)
+            heard = np.stack([talker.heard for talker in talkers])
+            frames = self._generator.step(talkers, heard, list(cues.values()))
         voiced: Voiced = {}
-        for slot, session, frame in zip(cues, sessions, frames, strict=True):
-            session.hidden = frame.hidden
+        for slot, talker, frame in zip(cues, talkers, frames, strict=True):
+            talker.hidden = frame.hidden
             voiced[slot] = frame.audio.clip(-1, 1), frame.codes, (frame.token, frame.next_token)
         return voiced
 
@@ -124,12 +124,12 @@ class MoshiBackend:
         if self._listener:
             self._listener.leave(slot)
         with self._lock:
-            if session := self._sessions.pop(slot, None):
-                self._generator.stage.release(session)
+            if talker := self._talkers.pop(slot, None):
+                self._generator.stage.release(talker)
 
     def _side_prediction(self, observation: Observation) -> Prediction:
         """From the last step's output, so that a tick still waits for the device only once."""
-        heads, hidden = self._generator.lm.side, self._sessions[observation.slot].hidden
+        heads, hidden = self._generator.lm.side, self._talkers[observation.slot].hidden
         assert heads
         inputs = Inputs(
             tokens=torch.empty(0),
