@@ -1,5 +1,6 @@
 """Which device runs the networks, and what it can do."""
 
+import ctypes
 import logging
 import timeit
 from collections.abc import Iterator
@@ -76,6 +77,12 @@ def fitting_in_memory(name: str, needed: float, device: torch.device, fix: str) 
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
             raise shortage from error
         raise
+
+
+def release_freed_memory() -> None:
+    """After loading, glibc holds on to the space of all that was converted and thrown away."""
+    with suppress(OSError, AttributeError):  # Any other C library.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def memory_bandwidth(device: torch.device) -> float:

@@ -13,7 +13,7 @@ import torch
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from duplexlm._device import fitting_in_memory
+from duplexlm._device import fitting_in_memory, release_freed_memory
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_folder, weight_files
 
@@ -45,6 +45,7 @@ def opening(name: str, device: torch.device, bytes_each: float, smaller: str) ->
         needed = bytes_each * sum(map(_values_in, weight_files(folder)))
         with fitting_in_memory(name, needed, device, smaller):
             yield folder
+        release_freed_memory()
     except DuplexError:
         raise
     except Exception as error:  # The libraries that read these files have errors of their own.

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from duplexlm._device import release_freed_memory
 from duplexlm._errors import DuplexError
 from duplexlm.codec.mimi import SILENCE
 from duplexlm.model.lm import DuplexLM
@@ -64,6 +65,7 @@ class MiniBackend:
             part: streaming_stage(part, spec.checkpoint, spec.device, spec.fast, exported)
             for part in spec.parts
         }
+        release_freed_memory()
 
     def admit(self, slot: Slot, seed: int) -> None:
         """A slot takes its rows when it first steps."""
