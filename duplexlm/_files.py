@@ -80,8 +80,9 @@ def downloading(model: str) -> Iterator[None]:
     except DuplexError:
         raise
     except Exception as error:  # The hub client passes on its HTTP library's errors as they are.
+        cause = gist(error.__cause__ or error)
         raise DuplexError(
-            f"{model}: could not be downloaded ({gist(error)}). Check the name "
+            f"{model}: could not be downloaded ({cause}). Check the name "
             "and your connection to huggingface.co; a gated model needs `hf auth login`. "
             "To work offline, copy the Hugging Face cache here and set HF_HUB_OFFLINE=1."
         ) from error
