@@ -8,7 +8,7 @@ import torch
 from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.sentence import Name, Sentence
-from duplexlm.asr.whisper import load_recogniser
+from duplexlm.asr.whisper import Recognition, load_recogniser
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.jobs import (
     Ask,
@@ -54,28 +54,35 @@ class Background:
         # First calls are slow, and must not fall inside a conversation.
         self._whisper.warm_up()
 
-    def run(self, job: Job) -> Iterator[Result]:
+    def run(self, job: Job) -> Iterator[Result | None]:
         if isinstance(job, Render):
             text = job.text if isinstance(job.text, str) else self._worded(job.text)
             yield Result(speech=self._render(text, job.seed, job.before, job.after, job.speed))
         elif isinstance(job, Transcribe):
-            text = self._whisper.transcribe(job.audio, name=job.name.text if job.name else None)
-            yield Result(text=text) if isinstance(job, Partial) else self._understood(text, job)
+            name = job.name.text if job.name else None
+            heard = yield from self._whisper.steps(job.audio, name=name, draft=job.draft)
+            yield self._understood(heard, job)
         elif isinstance(job, Classify):
             yield Result(sentences=self._classify(job.text, None))
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
 
-    def _understood(self, text: str, job: Transcribe) -> Result:
+    def _understood(self, heard: Recognition, job: Transcribe) -> Result:
+        text = "" if heard.is_no_speech else heard.text
+        if isinstance(job, Partial) or not text:
+            return Result(text=text)
         agent, earlier = job.exchange
         head, classifier = self._completion, self._classifier
         completion = (
-            head.chances(classifier, agent, f"{earlier} {text}")
-            if head and classifier and text
-            else ()
+            head.chances(classifier, agent, f"{earlier} {text}") if head and classifier else ()
         )
-        return Result(text=text, sentences=self._classify(text, job.name), completion=completion)
+        return Result(
+            text=text,
+            sentences=self._classify(text, job.name),
+            completion=completion,
+            may_be_foreign=heard.may_be_foreign,
+        )
 
     def _classify(self, text: str, name: Name | None) -> tuple[Sentence, ...]:
         return self._classifier.classify(text, name) if self._classifier else ()

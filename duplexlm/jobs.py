@@ -148,6 +148,7 @@ class Result:
     text: str = ""
     sentences: tuple[Sentence, ...] = ()
     completion: tuple[float, ...] = ()  # the probability of each `Completion` of the turn
+    may_be_foreign: bool = False
     speech: Speech | Planned | None = None
     calls: tuple[Call, ...] = ()
     done: bool = True

@@ -24,6 +24,8 @@ _SHORTEST_S = 10
 _MARGIN_S = 4
 _TOKENS_PER_S = 7
 _MULTILINGUAL_TOKENS = 51_865  # or more
+_LIKELY_TAG, _UNSURE, _MOST_MADE_UP_WORDS = 0.1, -0.55, 4
+_FOREIGN, _LEAST_FOREIGN_WORDS = -0.8, 6
 # Commas are often all that tells a call from a mention, and Whisper is sparing with them.
 _HINT, _COMMA_BIAS = "We could ask {0}. {0}, explain that. What is it for, {0}?", 1.0
 
@@ -35,6 +37,18 @@ class Recognition:
     mean_logprob: float  # of its tokens, and of the end
     languages: dict[str, float]  # the probability of each; empty for an English-only model
     is_cut_off: bool  # It had more tokens than speech of that length can hold.
+    sound_tag: float  # the probability that it would have begun with "[", as in "[MUSIC]"
+
+    @property
+    def is_no_speech(self) -> bool:
+        """Whisper may not write a tag, so for a sneeze or a tune it makes up a word or two."""
+        is_unsure = self.mean_logprob < _UNSURE and len(self.text.split()) <= _MOST_MADE_UP_WORDS
+        return is_unsure and self.sound_tag > _LIKELY_TAG
+
+    @property
+    def may_be_foreign(self) -> bool:
+        """No accent makes it this unsure of a whole sentence as often as another language does."""
+        return self.mean_logprob < _FOREIGN and len(self.text.split()) >= _LEAST_FOREIGN_WORDS
 
 
 def hub_name(name: str) -> str:
@@ -62,6 +76,8 @@ class Whisper:
         self._bias = torch.zeros(config["vocab_size"])
         self._bias[config.get("suppress_tokens") or []] = -torch.inf
         self._bias[self._end + 1 :] = -torch.inf
+        suppressed = config.get("suppress_tokens") or []
+        self._tags = [n for n in suppressed if self._tokenizer.decode([n]).strip()[:1] in {*"([*♪"}]
 
     @torch.inference_mode()
     def warm_up(self) -> None:
@@ -121,6 +137,7 @@ class Whisper:
         guesses = self._encode(draft)[:most_tokens] if draft else []
         outputs = network.decode(prompt + guesses, state)[len(prompt) - 1 :]
         ahead, start = list(network.logits(outputs)), state.length - len(guesses)
+        sound_tag = ahead[0].softmax(-1)[self._tags].sum().item()
         tokens, logprobs = list[int](), list[float]()
         while len(tokens) < most_tokens:
             logits: Tensor = ahead.pop(0) + bias
@@ -135,7 +152,7 @@ class Whisper:
                 state.length = start + len(tokens) - 1
                 ahead = list(network.logits(network.decode(tokens[-1:], state)))
         text, mean = self._tokenizer.decode(tokens), sum(logprobs) / len(logprobs)
-        return Recognition(text, no_speech, mean, languages, len(tokens) == most_tokens)
+        return Recognition(text, no_speech, mean, languages, len(tokens) == most_tokens, sound_tag)
 
     def _token(self, name: str) -> int:
         if (token := self._tokenizer.token_to_id(f"<|{name}|>")) is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duplexlm._clock import Audio, ticks
+from duplexlm._clock import TICK_S, Audio, ticks
 from duplexlm.addressee.sentence import Name, Sentence
 from duplexlm.jobs import Partial, Result, Transcribe
 from duplexlm.model.policy_config import PolicyConfig
@@ -20,6 +20,7 @@ class Utterance:
     sentences: tuple[Sentence, ...]
     audio: Audio
     is_far: bool
+    may_be_foreign: bool
 
 
 class UtteranceSegmenter:
@@ -57,6 +58,10 @@ class UtteranceSegmenter:
     def recognising(self) -> bool:
         """Words are on their way for an utterance that is over."""
         return any(job not in self._heard for job in self._certain)
+
+    @property
+    def quiet_s(self) -> float:
+        return self._quiet * TICK_S
 
     @property
     def last_words(self) -> str:
@@ -156,7 +161,11 @@ class UtteranceSegmenter:
         self._distant.discard(job)
         if job is self._guess or job in self._certain:
             self._heard[job] = Utterance(
-                text, result.sentences or (Sentence(text),), job.audio, is_distant
+                text,
+                result.sentences or (Sentence(text),),
+                job.audio,
+                is_distant,
+                result.may_be_foreign,
             )
         if job is self._latest:
             self.last = result

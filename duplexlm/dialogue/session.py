@@ -36,6 +36,10 @@ from duplexlm.worker.mailbox import Mailbox
 from duplexlm.worker.process import CRASHED
 
 _log = logging.getLogger(__name__)
+_FOREIGN = (
+    "That did not sound like English, so the words may be wrong. For German, use --model mini-de; "
+    "`duplexlm finetune` teaches other languages."
+)
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
 
 
@@ -95,6 +99,7 @@ class Session:
         self._would_delegate = lru_cache(1)(
             lambda *words: would_delegate(checkpoint.lm, word_features(*words))
         )
+        self._may_warn_of_language = dialogue.language == "en"
         self._role: str | None = None
         self._role_job: Classify | None = None
         self._applied = self._reported = settings
@@ -145,7 +150,9 @@ class Session:
             status=self.policy.status(dialogue.action, dialogue.status, self.settings),
             words=word_features(*pending) if pending else None,
             ending=ending_features(last.text if last and not last.completion else ""),
-            ending_chances=self.policy.ending_chances(last.completion) if last else (),
+            ending_chances=self.policy.ending_chances(last.completion, segmenter.quiet_s)
+            if last
+            else (),
         )
 
     def act(self, observation: Observation, prediction: Prediction) -> Sound:
@@ -270,6 +277,9 @@ class Session:
         for utterance in segmenter.take_utterances():
             its, others = addressing.take(utterance)
             said.append(utterance.text)
+            if utterance.may_be_foreign and self._may_warn_of_language:
+                self._may_warn_of_language = False
+                logging.getLogger("duplexlm").warning(_FOREIGN)
             overheard += [sentence.text for sentence in others]
             if its and not others and self._off_axis:
                 self._off_axis.add_turn(utterance.audio)

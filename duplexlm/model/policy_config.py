@@ -26,6 +26,7 @@ class PolicyConfig(Checked):
     words_wait_s: float = 0.72  # of quiet, after which it decides without the words
     answer_wait_s: float = 0.8  # An answer that will take longer gets a lead-in.
     dictation_hold: float = 0.5  # how much a half-dictated number is read as a request for time
+    dictation_pause_s: float = 1.6  # People who dictate seldom pause for longer.
     filler_after_s: float = 0.88  # Each phrase also ends in up to 0.35 s of silence.
     hold_answer_s: float = 2.4  # at most, for words that may correct the request
 

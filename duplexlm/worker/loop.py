@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from duplexlm._errors import DuplexError, gist
 from duplexlm.jobs import Job, Result
 
-Run = Callable[[Job], Iterator[Result]]
+Run = Callable[[Job], Iterator[Result | None]]  # None is a step with nothing to tell.
 Inbox = queue.SimpleQueue[tuple[int, Job | None]]
 
 
@@ -37,7 +37,7 @@ def serve(load: Callable[[Any], Run]) -> None:
 
 def _work(run: Run, inbox: Inbox, replies: BinaryIO) -> None:
     """One step of the most urgent job at a time, so that it needs only the spare cores."""
-    jobs: dict[int, tuple[int, Iterator[Result]]] = {}
+    jobs: dict[int, tuple[int, Iterator[Result | None]]] = {}
     while True:
         while not jobs or not inbox.empty():
             number, job = inbox.get()
@@ -46,14 +46,14 @@ def _work(run: Run, inbox: Inbox, replies: BinaryIO) -> None:
             else:
                 jobs.pop(number, None)
         number = min(jobs, key=lambda n: jobs[n][0])
-        priority, steps = jobs.pop(number)
-        result = _next_result(steps)
-        _send(replies, number, result)
-        if not result.done:
-            jobs[number] = priority, steps  # now behind its equals, so that they take turns
+        if result := _next_result(jobs[number][1]):
+            _send(replies, number, result)
+            entry = jobs.pop(number)
+            if not result.done:
+                jobs[number] = entry  # now behind its equals, so that they take turns
 
 
-def _next_result(steps: Iterator[Result]) -> Result:
+def _next_result(steps: Iterator[Result | None]) -> Result | None:
     try:
         return next(steps)
     except DuplexError as error:

@@ -77,3 +77,11 @@ def test_the_docs_give_the_numbers_that_mini_has():
     thresholds = json.loads((locate("mini") / "config.json").read_text())["model"]["thresholds"]
     numbers = asdict(read_policy(locate("mini"), Thresholds(**thresholds)))
     assert documented == numbers.pop("thresholds") | numbers
+
+
+def test_half_a_number_asks_for_time_but_not_for_ever():
+    policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
+    assert [policy.ending_chances((0, 0, 0, 1), s) for s in (1.5, 1.7)] == [
+        (0, 0.5, 0.5),
+        (1, 0, 0),
+    ]
