@@ -62,6 +62,7 @@ def test_version_1_has_no_completion_head_and_still_opens(tmp_path):
     save_file(old, tmp_path / WEIGHTS_FILE)
     (tmp_path / CONFIG_FILE).write_text(json.dumps({"format_version": 1, "encoder": ENCODER}))
     assert load_completion_head(tmp_path) is None and load_off_axis_detector(tmp_path)
+    assert load_completion_head(locate("mini"))
 
 
 def test_a_name_is_found_by_its_sound():
