@@ -1,12 +1,13 @@
 """A full-duplex speech model. The names here are the whole public API; the rest may change."""
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE
 from duplexlm._errors import DuplexError
-from duplexlm.api import Conversation, Event, Model, load
 
 if TYPE_CHECKING:
+    from duplexlm.api import Conversation, Event, Model, load
     from duplexlm.turn_detector import TurnDetector
 
 __all__ = [
@@ -21,10 +22,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
-    """`TurnDetector` imports PyTorch, which `load` puts off."""
-    if name != "TurnDetector":
+def __getattr__(name: str) -> Any:
+    """They are imported late, since `--help` and the worker should not wait for them."""
+    if name not in __all__:
         raise AttributeError(f"module 'duplexlm' has no attribute {name!r}")
-    from duplexlm.turn_detector import TurnDetector
-
-    return TurnDetector
+    module = "turn_detector" if name == "TurnDetector" else "api"
+    return getattr(import_module(f"duplexlm.{module}"), name)

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from duplexlm import _defaults
 from duplexlm._clock import Audio, ticks
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
+from duplexlm._files import download
 from duplexlm._language import default_llm, llm_lacks, name_of
 from duplexlm.addressee.files import has_attention
 from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
@@ -137,6 +138,9 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     attention = folder if has_attention(folder) else None
     off_axis = load_off_axis_detector(attention) if attention else None
     policy = read_policy(folder, checkpoint.lm.config.thresholds)
+    if options.llm == "auto":  # Beside a Moshi-shaped model it stays small.
+        options = replace(options, llm=choose_llm(language, device))
+    _download_together(options, language, bool(attention))
     # First exports come before the background loads, so that their memory does not add up.
     exported = spec.export()
     with _services(worker, options, folder, attention, voice, language, device) as services:
@@ -196,6 +200,17 @@ def _assemble_moshi(
         )
 
 
+def _download_together(options: LoadOptions, language: str, has_classifier: bool) -> None:
+    """Under one progress bar. Whatever loads a model reports a failure to get it."""
+    names = [_defaults.SENTENCE_ENCODER] * has_classifier
+    if options.asr == "auto":
+        names.append(_defaults.ENGLISH_ASR if language == "en" else _defaults.ASR)
+    if is_embedded(options.llm) and not Path(str(options.llm)).is_dir():
+        names.append(str(options.llm))
+    with suppress(DuplexError):
+        download([("kyutai/mimi", "model.safetensors"), *((name, None) for name in names)])
+
+
 def _listener(name: str, folder: Path) -> Checkpoint:
     if not find(folder.resolve()).config.duplex_heads:
         raise DuplexError(f"{name}: has no action head, so it cannot take turns. Use `mini`.")
@@ -213,9 +228,7 @@ def _services(
     device: torch.device,
 ) -> Iterator[Services]:
     """The background loads while the block runs. If either fails, it is closed."""
-    llm = options.llm
-    if llm == "auto":  # A Moshi-shaped model, which has no checkpoint here, needs the machine.
-        llm = choose_llm(language, device) if checkpoint else default_llm(language)
+    llm = default_llm(language) if options.llm == "auto" else options.llm
     if isinstance(llm, str) and llm_lacks(llm, language):
         _log.warning("%s lacks %s. Give --llm one that has it.", llm, name_of(language))
     if options.asr.endswith(".en") and language != "en":

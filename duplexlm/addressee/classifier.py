@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from duplexlm import _defaults
 from duplexlm.addressee.files import STORED, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
@@ -17,7 +18,7 @@ from duplexlm.model.bert import load_bert
 from duplexlm.model.config import Thresholds
 from duplexlm.model.policy_config import PolicyConfig, read_policy
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODER = _defaults.SENTENCE_ENCODER
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")

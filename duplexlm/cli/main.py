@@ -8,11 +8,12 @@ from importlib import import_module
 
 from duplexlm._errors import DuplexError
 from duplexlm.cli.arguments import make_parser
-from duplexlm.cli.terminal import Notices, complain
 
 
 def main(argv: list[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    from duplexlm.cli.terminal import Notices, complain  # `--help` does not wait for it.
+
     logger = logging.getLogger("duplexlm")
     logger.handlers, logger.propagate = [Notices()], False
     logger.setLevel(logging.INFO)
