@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from duplexlm.addressee.classifier import SentenceClassifier
 from duplexlm.addressee.files import STORED, read_part
 
-_DEPTH = 3  # of the encoder's layers. The upper ones keep a sentence's topic, and lose its grammar.
+DEPTH = 3  # of the encoder's layers. The upper ones keep a sentence's topic, and lose its grammar.
 _WIDTH = 128
 _USER_WORDS, _AGENT_WORDS = 14, 14
 _UNITS = "zero oh one two three four five six seven eight nine".split()  # noqa: SIM905
@@ -67,7 +67,7 @@ def load_completion_head(folder: Path) -> CompletionHead | None:
 
 def encoded(classifier: SentenceClassifier, texts: list[str]) -> tuple[Tensor, Tensor]:
     tokens = classifier.tokenize(texts)
-    output = classifier.encoder(tokens.input_ids, tokens.attention_mask, depth=_DEPTH)
+    output = classifier.encoder(tokens.input_ids, tokens.attention_mask, depth=DEPTH)
     return output.last_hidden_state, tokens.attention_mask.sum(1)
 
 

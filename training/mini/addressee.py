@@ -1,6 +1,7 @@
 """Train the addressee classifier, and write it into a checkpoint's folder."""
 
 import argparse
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,7 @@ from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
 from duplexlm.addressee.classifier import ENCODER, SentenceClassifier
+from duplexlm.addressee.completion import DEPTH
 from duplexlm.addressee.files import read_part, write_part
 from duplexlm.addressee.sentence import Order, Situation
 from duplexlm.model.pretrained import load_pretrained
@@ -98,6 +100,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--go-on", action="store_true", help="from the classifier that is there")
     parser.add_argument("--rate", type=float, default=1, help="of learning, relative to the usual")
+    about = "with --go-on: leave the layers that the completion head reads, and drill no mistakes"
+    parser.add_argument("--upper", action="store_true", help=about)
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -105,6 +109,8 @@ def main() -> None:
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     for name, weight in read_part(args.checkpoint, "reader")[1].items() if args.go_on else ():
         trained[name].data = weight / SCALING if name.endswith(".up") else weight
+    for name, weight in trained.items() if args.upper else ():
+        weight.requires_grad_(not re.match(rf"me$|encoder.encoder.layer.[0-{DEPTH - 1}]\.", name))
     groups = [
         [w for name, w in trained.items() if ("encoder" in name) == side] for side in (True, False)
     ]
@@ -117,7 +123,7 @@ def main() -> None:
         cycle_momentum=False,
     )
     sentences = Sentences(args.pack, "train")
-    if args.go_on:
+    if args.go_on and not args.upper:
         sentences.keep_mistaken(partial(chances_of_orders, model))
     drawn = batches(sentences)
     trainer = Trainer(model, [optimizer], lambda _: {"loss": loss_of(model, next(drawn))})

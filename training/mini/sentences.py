@@ -108,9 +108,7 @@ class Sentences:
         self._lines["mistaken"] = self._lines["statement"]
 
     def keep_mistaken(self, chances_of_orders: Callable[[list[str]], list[float]]) -> None:
-        lines = self._lines
-        asked = [*lines["question"], *lines["command"], *lines["task"]][::3]
-        everyday = sorted({*lines["statement"], *lines["meeting"][::6], *asked}, key=_by_length)
+        everyday = sorted({*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length)
         ranked = sorted(zip(chances_of_orders(everyday), everyday, strict=True), reverse=True)
         self._lines["mistaken"] = [text for _, text in ranked[: len(ranked) // 12]]
 
