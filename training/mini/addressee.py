@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--go-on", action="store_true", help="from the classifier that is there")
     parser.add_argument("--rate", type=float, default=1, help="of learning, relative to the usual")
-    about = "with --go-on: leave the layers that the completion head reads, and drill no mistakes"
+    about = "with --go-on: a short run, which leaves the layers that the completion head reads"
     parser.add_argument("--upper", action="store_true", help=about)
     args = parser.parse_args()
 
@@ -123,8 +123,8 @@ def main() -> None:
         cycle_momentum=False,
     )
     sentences = Sentences(args.pack, "train")
-    if args.go_on and not args.upper:
-        sentences.keep_mistaken(partial(chances_of_orders, model))
+    if args.go_on:
+        sentences.keep_mistaken(partial(chances_of_orders, model), step=3 if args.upper else 1)
     drawn = batches(sentences)
     trainer = Trainer(model, [optimizer], lambda _: {"loss": loss_of(model, next(drawn))})
     for losses in (bar := tqdm(trainer.train(args.steps), total=args.steps, mininterval=20)):

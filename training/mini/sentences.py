@@ -49,6 +49,7 @@ KINDS = {
     "handover":    (1,   "1111..111"),
     "back":        (1,   "1.1.0...."),
     "near_miss":   (9,   "1.1.0...."),
+    "caller":      (8,   "1.1......"),  # who gives their own name, or their firm's
     "about_talk":  (5,   "1.1......"),  # a request that names words or ways of answering
     "alarming":    (5,   "1...0...."),
     "calm":        (5,   "1...0...."),
@@ -75,6 +76,14 @@ _CALLS = ["{name}, {text}"] * 4 + [
 _CALLS += ["{bare}, {name}{mark}"] * 4
 _BARE_CALLS = ["{me}.", "{me}?", "Hey {me}.", "Hey, {me}!", "Okay, {me}.", "{me}, quick question."]
 _DEVICES = ["Siri", "Alexa", "Google", "Cortana", "Bixby"]
+_FIRMS = "Insurance|Motors|Clinic|Hotel|Council|School|Plumbing|Credit Union|Airlines".split("|")  # noqa: SIM905
+_GREETINGS = ["", "", "Hello", "Hi", "Good morning", "Hi there", "Yes hello", "Good afternoon"]
+_OF_ONESELF = [
+    "this is {firm}", "this is {who} from {firm}", "my name is {who}", "it's {who} here",
+    "this is {who} calling", "this is {who} speaking", "you're speaking with {who}", "I'm {who}",
+    "I'm calling from {firm}", "you've reached {firm}", "the name is {who}", "call me {who}",
+    "it's under {who}", "welcome to {firm}", "{who} speaking",
+]  # fmt: skip
 _NEVER_LAST = "the a an my your our if whether and or but because than".split()  # noqa: SIM905
 _SELDOM_LAST = "to of for with in from about is are was i".split()  # noqa: SIM905
 _FILLERS = ["Um,", "Okay,", "So", "Oh,", "Well,", "Right,", "Yeah,", "Actually,", "Wait,", "And"]
@@ -107,8 +116,12 @@ class Sentences:
         }
         self._lines["mistaken"] = self._lines["statement"]
 
-    def keep_mistaken(self, chances_of_orders: Callable[[list[str]], list[float]]) -> None:
-        everyday = sorted({*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length)
+    def keep_mistaken(
+        self, chances_of_orders: Callable[[list[str]], list[float]], step: int
+    ) -> None:
+        everyday = sorted(
+            {*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length
+        )[::step]
         ranked = sorted(zip(chances_of_orders(everyday), everyday, strict=True), reverse=True)
         self._lines["mistaken"] = [text for _, text in ranked[: len(ranked) // 12]]
 
@@ -159,6 +172,8 @@ class Sentences:
         if kind == "about_talk":
             topic = rng.choice(self._vocabulary[400:3000])
             return self._line(kind).replace("{topic}", topic)
+        if kind == "caller":
+            return self._caller()
         if kind == "garble":
             return " ".join(self._name(made_up=1) for _ in range(rng.randint(1, 2)))
         if kind == "fragment":
@@ -166,6 +181,17 @@ class Sentences:
             cut = rng.randint(1, min(3, len(words)))
             return " ".join(words[:cut]) + rng.choice([" um", "...", ", uh", ", let me check.", ""])
         return self._dangling() if kind == "dangling" else self._line(kind)
+
+    def _caller(self) -> str:
+        rng = self._rng
+        places = [word.capitalize() for word in rng.sample(self._vocabulary[800:], 2)]
+        firm = " ".join([*places[: rng.randint(1, 2)], rng.choice(_FIRMS)])
+        who = rng.choice(["{other}", "{other} {other}", "Mr. {other}", "Dr. {other}"])
+        parts = [rng.choice(_GREETINGS), *rng.sample(_OF_ONESELF, rng.choice([1, 1, 2]))]
+        parts += [self._line("question", "task", "command")] * (rng.random() < 0.5)
+        return _punctuated(
+            ", ".join(filter(None, parts)).replace("{firm}", firm).replace("{who}", who)
+        )
 
     def _dangling(self) -> str:
         """Whisper may end it with any mark, but "What is it for?" is whole."""
