@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,10 +55,10 @@ class Accelerator:
 
     def compile(self, layers: Sequence[nn.Module], trial: Callable[[], object]) -> None:
         """Fuse the work inside these stateless layers. `trial` runs them, which compiles them."""
+        options: dict[str, Any] = {"dynamic": True, "recompile_limit": _VARIANTS}
         try:
             for layer in layers:
-                fused = torch.compile(layer.forward, dynamic=True, recompile_limit=_VARIANTS)
-                vars(layer)["forward"] = fused
+                vars(layer)["forward"] = torch.compile(layer.forward, **options)
             trial()
         except Exception as error:  # A missing compiler or a broken Triton can raise anything.
             self.give_up("compilation", error)
