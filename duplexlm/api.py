@@ -1,12 +1,10 @@
 """The public surface. It imports PyTorch late, so that both processes import theirs at once."""
 
 import asyncio
-import gc
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -66,8 +64,7 @@ def load(
         raise ValueError(f"temperature is a number from 0 up, not {temperature}")
     worker = WorkerProcess("duplexlm.background")
     try:
-        with _without_collection():
-            from duplexlm.loading import LoadOptions, assemble
+        from duplexlm.loading import LoadOptions, assemble
         from duplexlm.tts.pronunciation import read_pronunciations
 
         options = LoadOptions(
@@ -304,18 +301,6 @@ class Conversation:
     def _step(self, frame: Audio, loop: asyncio.AbstractEventLoop | None) -> tuple[Audio, Event]:
         self._session.router.users_loop = loop
         return self._pipeline.tick({self._session: frame})[self._session]
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Collecting garbage among PyTorch's imports would only slow them down."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _checked_frame(frame: ArrayLike) -> Audio:
