@@ -70,7 +70,8 @@ class _MediaFile:
                     fix = "Export it with one, in stereo if it is a call."
                     raise DuplexError(f"{self._path}: has {count} audio tracks. {fix}")
                 stream, floats = container.streams.audio[0], av.AudioResampler("flt")
-                is_amr, done, origin = stream.codec_context.name.startswith("amr"), 0, None
+                is_amr, done = stream.codec_context.name.startswith("amr"), 0
+                origin: float | None = None
                 for packet in container.demux(stream):
                     if is_amr and 0 < packet.size <= _AMR_PAUSE_BYTES:
                         self.samplerate = stream.rate
@@ -79,7 +80,8 @@ class _MediaFile:
                         continue
                     for frame in (out for raw in packet.decode() for out in floats.resample(raw)):
                         self.samplerate, time = frame.sample_rate, frame.time or 0
-                        block = frame.to_ndarray().reshape(frame.samples, -1)
+                        block: Audio = np.asarray(frame.to_ndarray(), np.float32)
+                        block = block.reshape(frame.samples, -1)
                         origin = time if origin is None else origin
                         gap_s = time - origin - done / self.samplerate
                         if gap_s > _LONGEST_GAP_S:

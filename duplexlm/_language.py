@@ -1,6 +1,7 @@
 """What differs from one language to the next, outside the voices."""
 
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -51,13 +52,18 @@ def shipped_words(language: str) -> Path:
 
 def read_words(path: Path) -> OwnWords:
     try:
-        saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # Users' words are matched as the recogniser spells them.
+        content = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+        if not (saved := tomllib.loads(content.replace("\xa0", " "))):
+            raise ValueError("it is empty")
         if saved.pop("format_version", 1) != _FORMAT_VERSION:
-            raise ValueError("its format is newer than this duplexlm")
+            raise ValueError(f"this duplexlm reads only format_version = {_FORMAT_VERSION}")
         fixed, talk = saved.get("fixed", {}), saved.get("small_talk", {})
         lists = {k: v for k, v in saved.items() if k not in ("fixed", "small_talk")}
         unknown = lists.keys() - vars(OwnWords()).keys()
-        if unknown := unknown or (path != shipped_words("en") and fixed.keys() - _fixed("en")):
+        if path != shipped_words("en"):
+            unknown |= fixed.keys() - _fixed("en")
+        if unknown:
             raise ValueError(f"unknown key {min(unknown)!r}")
         lists |= {f"fixed.{key}": [text] for key, text in fixed.items()}
         for kind, sides in talk.items():

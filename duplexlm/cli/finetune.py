@@ -13,6 +13,16 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm.cli.terminal import complain, console, plain
 from duplexlm.train.corpus import list_corpus
 
+# Each one's label, what it is a share of, and the way in which it gets better.
+_FIGURES = {
+    "clean turns": ("Clean turns", "turns", 1),
+    "turns cut into": ("Turns cut into", "turns", -1),
+    "median gap, ms": ("Median gap (ms)", "", -1),
+    "barge-ins stopped for": ("Stops for a barge-in", "barge-ins", 1),
+    "backchannels talked through": ("Talks through a backchannel", "backchannels", 1),
+    "word errors": ("Voice word error", "words", -1),
+}
+
 
 def main(args: Namespace) -> int:
     is_main = os.environ.get("RANK", "0") == "0"
@@ -44,18 +54,35 @@ def main(args: Namespace) -> int:
         raise DuplexError(
             f"{args.output}: {gist(error)}. Check the disk's space, and run this again."
         ) from error
-    for stage, figures in stages.items():
-        before, after = figures["before"], figures["after"]
-        columns = (Column(heading, justify="right") for heading in ("Before", "After"))
-        table = Table(stage, *columns, box=box.SIMPLE_HEAD, pad_edge=False)
-        for name in after | before:
-            table.add_row(name, *(_cell(side.get(name)) for side in (before, after)))
-        console.print(table)
+    if stages:
+        _report(stages)
     if is_main:
         left_out = f" It skipped {len(skipped)} bad file(s), named above." * bool(skipped)
         console.print(plain(f"Wrote {args.output}.{left_out} Use it with --model {args.output}"))
     return 0
 
 
-def _cell(figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:.3f}" if isinstance(figure, float) else str(figure)
+def _report(stages: dict[str, dict[str, dict[str, float]]]) -> None:
+    """Losses are shown only for a stage that has no other figures."""
+    columns = (Column(heading, justify="right") for heading in ("Before", "After"))
+    table, worse = Table("On held-out calls", *columns, box=box.SIMPLE_HEAD, pad_edge=False), []
+    for figures in stages.values():
+        before, after = figures["before"], figures["after"]
+        names = [name for name in _FIGURES if name in before | after]
+        for name in names or after:
+            label, total, better = _FIGURES.get(name, (name.capitalize(), "", 0))
+            table.add_row(label, _cell(before, name, total), _cell(after, name, total))
+            if name in before and name in after and (after[name] - before[name]) * better < 0:
+                worse.append(label.lower())
+    console.print(table)
+    if worse:
+        advice = "Few cases say little: compare the two models with `duplexlm bench`."
+        console.print(plain(f"Worse than before: {', '.join(worse)}. {advice}"))
+
+
+def _cell(figures: dict[str, float], name: str, total: str) -> str:
+    if (figure := figures.get(name)) is None or figures.get(total) == 0:
+        return "-"
+    if total:
+        return f"{figure / figures[total]:.0%} ({figure}/{figures[total]})"
+    return f"{figure:.3f}" if isinstance(figure, float) else str(figure)

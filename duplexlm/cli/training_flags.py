@@ -39,7 +39,8 @@ def add_finetune_flags(add: Callable[..., object]) -> None:
         metavar="FILE.jsonl",
         help="text examples of small talk and of what to delegate",
     )
-    add("--asr", default=_defaults.ASR, help="makes missing transcripts; default: %(default)s")
+    add("--words", metavar="FILE.toml", help="its own phrases; default: those of the language")
+    add("--asr", help="makes missing transcripts; default: Whisper base for English, else small")
     add("--aligner", default=_defaults.ALIGNER, help="times transcripts; default: %(default)s")
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     add(

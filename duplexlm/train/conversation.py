@@ -1,7 +1,9 @@
 """The conversation stage: what the transformer is trained to predict, and on which batches."""
 
+import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from sentencepiece import SentencePieceProcessor
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from duplexlm._clock import TICK_S
 from duplexlm.model.checkpoint import save_checkpoint
 from duplexlm.model.drafts import CONTROL_MOVES, Move, draft_inputs, draft_tokens
 from duplexlm.model.endings import EndingReader
@@ -28,9 +31,11 @@ from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import ConversationSettings
 from duplexlm.train.trainer import Trainer
 
+_log = logging.getLogger(__name__)
 WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1}  # Losses that are not named weigh 1.
 WEIGHTS |= dict.fromkeys(("draft", "draft_delegate", "ending"), 0.2)  # on text alone
 _PADDING_WEIGHT, _SEMANTIC_WEIGHT = 0.5, 100  # moshi-finetune's
+_AUTOCAST_DIM = 256  # Narrower models stay in float32.
 STAGE = "Conversation"
 _WHOLE_DRAFTS, _ENDINGS_PER_STEP, _WARM_UP_STEPS = 32, 256, 60
 _VALIDATION_WINDOWS, _VALIDATION_TURNS = 48, 100
@@ -142,8 +147,29 @@ def _side_losses(
     }
 
 
+@torch.no_grad()
+def toward_base(batch: Batch, lm: DuplexLM, base: DuplexLM, share: float) -> Batch:
+    """That share of each turn-taking target becomes what the base model does on the same input."""
+    assert lm.heads and base.heads
+    inputs = batch.inputs.to(lm.device)
+    # The text may be in another tokenizer's pieces, and the base has learned to do without it.
+    inputs = replace(inputs, tokens=F.pad(inputs.tokens[..., 1:], (1, 0), value=NOTHING))
+    base.heads.ending.table.copy_(lm.heads.ending.table)  # It cannot read new words' endings.
+    its = base(inputs)
+    assert its.action is not None and its.activity is not None
+    is_real = ~batch.activity[..., :1].isnan()
+    patient = batch.if_patient if its.patient is None else its.patient.float().sigmoid().cpu()
+    return replace(
+        batch,
+        action=batch.action.lerp(its.action.float().softmax(-1).cpu() * is_real, share),
+        activity=batch.activity.lerp(its.activity.float().sigmoid().cpu(), share),
+        if_patient=batch.if_patient.lerp(patient, share),
+    )
+
+
 def train_conversation(
     lm: DuplexLM,
+    base: DuplexLM | None,
     tokenizer: SentencePieceProcessor,
     data: Dataset,
     held_out: Dataset,
@@ -158,7 +184,13 @@ def train_conversation(
     for module in lm.modules():
         if isinstance(module, Transformer):
             module.recomputes = settings.activation_checkpointing
-    model = ParallelModel(lm, world, shards, bfloat16 and lm.config.temporal.dim >= 256)
+    model = ParallelModel(lm, world, shards, bfloat16 and lm.config.temporal.dim >= _AUTOCAST_DIM)
+
+    minutes = sum(each.prepared.frames for each in data.recordings) * TICK_S / 60
+    base_share = settings.base_minutes / (settings.base_minutes + minutes)
+    if base:
+        base.to(world.device)
+        _log.info("The base model's decisions make up %.0f%% of each target.", 100 * base_share)
 
     def losses_on(data: Dataset, seed: tuple[int, int], lm: DuplexLM) -> dict[str, Tensor]:
         """All processes draw the same batch, and each takes its share."""
@@ -168,7 +200,10 @@ def train_conversation(
             losses |= speech_losses(lm, *data.recorded(rngs, length))
         if lm.config.is_moshi and not lm.side:
             return losses
-        losses |= conversation_losses(lm, data.simulated(rngs, length, noise, masks=not lm.side))
+        batch = data.simulated(rngs, length, noise, masks=not lm.side)
+        if base and data is not held_out:
+            batch = toward_base(batch, lm, base, base_share)
+        losses |= conversation_losses(lm, batch)
         if (heads := lm.deciding_heads) and data.texts.exchanges:
             exchanges = data.texts.sample(settings.exchanges_per_step, rng)
             exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))

@@ -94,7 +94,7 @@ class AgentStreams:
                 f"{recordings[0].prepared.path.parent}: the agent never takes a turn, or never "
                 f"stops. Mark its words, and only those, as {AGENT}."
             )
-        self._speech, self.silence = np.concatenate(speech), np.concatenate(silence)
+        self.speech, self.silence = np.concatenate(speech), np.concatenate(silence)
 
     def recorded(self, recording: Encoded, frames: Frames) -> NDArray[np.int64]:
         assert recording.agent
@@ -106,8 +106,8 @@ class AgentStreams:
         sounding = did != Action.SILENCE
         for start in rng.integers(len(did), size=3):  # It holds the floor while it waits, too.
             sounding[start : start + rng.integers(25)] = False
-        stream = np.empty((len(did), self._speech.shape[1]), np.int64)
-        for bank, where in ((self._speech, sounding), (self.silence, ~sounding)):
+        stream = np.empty((len(did), self.speech.shape[1]), np.int64)
+        for bank, where in ((self.speech, sounding), (self.silence, ~sounding)):
             stream[where] = bank[(rng.integers(len(bank)) + np.arange(where.sum())) % len(bank)]
         return stream
 

@@ -4,54 +4,90 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import jiwer
 import numpy as np
 import torch
+from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio, ticks
 from duplexlm.codec.mimi import SILENCE
 from duplexlm.codec.weights import load_decoder
-from duplexlm.model.lm import Action, DuplexLM, Inputs
+from duplexlm.model.lm import Action, DuplexLM, Inputs, Status
 from duplexlm.model.source import Source, find
+from duplexlm.model.words import split_words
 from duplexlm.runtime.generator import Talker
 from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo
 from duplexlm.train.dataset import Dataset, Encoded
 from duplexlm.train.prepared import Prepared
-from duplexlm.train.rollout import Frames
+from duplexlm.train.rollout import Flags, Frames
 from duplexlm.train.transcripts import AGENT
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import VoiceModel, has_voice, load_voice
 
 _BEFORE, _LONGEST, _WAIT = 10, 150, ticks(2)  # frames
+_LEAD, _BARGE_IN = 24, 12
 _OWN_SILENCE = (5, 12)
 _REPLY_FRAMES = 100
 _SAMPLES, _SAMPLE_WORDS = 3, 20
 
 
 def turn_figures(lm: DuplexLM, data: Dataset, most: int) -> dict[str, float]:
-    """When a model that keeps silent would have taken the floor, by sound alone."""
+    """The transformer's own decisions on the users' speech, by sound alone."""
+    thresholds, gaps = lm.config.thresholds, []
     turns = ((recording, *turn) for recording in data.recordings for turn in _turns(recording))
-    gaps = []
     for recording, frames, start, end in islice(turns, most):
-        codes, latents = recording.heard(frames)
-        silence = torch.from_numpy(data.agent.silence.take(range(len(frames)), 0, mode="wrap"))
-        idle = torch.zeros(1, len(frames), dtype=torch.long)
-        tokens = torch.cat([silence, codes], dim=1)[None]
-        inputs = Inputs(tokens=tokens, user_latent=latents[None], last_action=idle, status=idle)
-        chances = lm(inputs.to(lm.device)).action[0, start:].float().softmax(-1)[:, Action.SPEAK]
-        starts = (chances > lm.config.thresholds.start).nonzero()
+        starts = (_speaks(lm, data, recording, frames, False)[start:] > thresholds.start).nonzero()
         gaps.append((start + int(starts[0]) + 1 - end) * TICK_S if len(starts) else np.inf)
-    clean = [gap for gap in gaps if 0 <= gap < np.inf]
-    early = sum(gap < 0 for gap in gaps)
-    figures = {"turns": len(gaps), "clean turns": len(clean), "turns cut into": early}
-    return figures | ({"median gap, ms": round(1000 * float(np.median(clean)))} if clean else {})
+    clean, early = [gap for gap in gaps if 0 <= gap < np.inf], sum(gap < 0 for gap in gaps)
+    figures: dict[str, float] = {"turns": len(gaps), "clean turns": len(clean)}
+    figures["turns cut into"] = early
+    if clean:
+        figures["median gap, ms"] = round(1000 * float(np.median(clean)))
+    for kind, outcome in (("barge-ins", "stopped for"), ("backchannels", "talked through")):
+        is_barge_in = kind == "barge-ins"
+        cases = ((each, f) for each in data.recordings for f in _overlaps(each, is_barge_in))
+        stops = [
+            bool(_speaks(lm, data, *case, True)[_LEAD:].min() <= 1 - thresholds.stop)
+            for case in islice(cases, most)
+        ]
+        figures |= {kind: len(stops), f"{kind} {outcome}": stops.count(is_barge_in)}
+    return figures
+
+
+def _speaks(lm: DuplexLM, data: Dataset, heard: Encoded, frames: Frames, replies: bool) -> Tensor:
+    """The chance of speaking after each frame, if it replies or keeps silent throughout."""
+    codes, latents = heard.heard(frames)
+    bank = data.agent.speech if replies else data.agent.silence
+    own = bank[np.arange(len(frames)) % len(bank)]
+    inputs = Inputs(
+        tokens=torch.cat([torch.from_numpy(own), codes], dim=1)[None],
+        user_latent=latents[None],
+        last_action=torch.full((1, len(frames)), Action.SPEAK if replies else Action.SILENCE),
+        status=torch.full((1, len(frames)), Status.REPLYING if replies else Status.NO_REPLY),
+    )
+    return lm(inputs.to(lm.device)).action[0].float().softmax(-1)[:, Action.SPEAK]
+
+
+def _overlaps(recording: Encoded, barge_ins: bool) -> Iterator[Frames]:
+    """`_LEAD` quiet frames, and then a backchannel, or the first second of a longer turn."""
+    side = recording.prepared.user_side()
+    for start, end in _spans(side.in_turn if barge_ins else side.acknowledging):
+        is_clear = start >= 5 and not side.sounding[start - 5 : start].any()
+        if is_clear and (not barge_ins or end - start >= _BARGE_IN):
+            quiet = np.resize([start - 4, start - 3, start - 2, start - 3], _LEAD - 1)
+            last = start + _BARGE_IN if barge_ins else min(end + 3, len(side.sounding))
+            yield np.r_[quiet, start - 1 : last]
+
+
+def _spans(flags: Flags) -> list[list[int]]:
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def _turns(recording: Encoded) -> list[tuple[Frames, int, int]]:
     """Each one's frames, with its silence drawn out, and where it starts and ends among them."""
     side, turns = recording.prepared.user_side(), []
-    edges = np.flatnonzero(np.diff(side.in_turn, prepend=False, append=False)).reshape(-1, 2)
-    for start, end in edges.tolist():
+    for start, end in _spans(side.in_turn):
         quiet = np.logical_and.accumulate(~side.sounding[end : end + _OWN_SILENCE[1]]).sum() - 1
         if quiet >= _OWN_SILENCE[0] and not side.unanswered[end]:
             first, last = max(0, start - _BEFORE, end - _LONGEST), end + quiet
@@ -68,13 +104,25 @@ def samples(
     if source.config.is_moshi:
         user = read_stereo(recordings[0].path, recordings[0].agent_channel)[1]
         yield "after-1", _conversed(source, user, device)
-    every = (recording.labels() for recording in recordings)
-    turns = (labels.said(AGENT, span) for labels in every for span in labels.floor.agent_turns)
-    texts = [" ".join(w.text for w in words[:_SAMPLE_WORDS]) for words in islice(turns, _SAMPLES)]
+    texts = agents_texts(recordings, _SAMPLES)
     for when, folder in {"before": parent, "after": out}.items():
         if folder and has_voice(folder):
             voice = load_voice(folder)
             yield from ((f"{when}-{n}", said(voice, text)) for n, text in enumerate(texts, start=1))
+
+
+def agents_texts(recordings: list[Prepared], most: int) -> list[str]:
+    every = (recording.labels() for recording in recordings)
+    turns = (labels.said(AGENT, span) for labels in every for span in labels.floor.agent_turns)
+    texts = (" ".join(word.text for word in words[:_SAMPLE_WORDS]) for words in turns)
+    return list(islice(filter(split_words, texts), most))
+
+
+def word_errors(texts: list[str], heard: list[str]) -> dict[str, float]:
+    wanted, got = ([" ".join(split_words(text)) for text in some] for some in (texts, heard))
+    edits = jiwer.process_words(wanted, got)
+    wrong = edits.substitutions + edits.deletions
+    return {"words": edits.hits + wrong, "word errors": wrong + edits.insertions}
 
 
 @torch.inference_mode()

@@ -9,12 +9,14 @@ import random
 import string
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
-from duplexlm.model.drafts import StockKind, stock_prompt
+from duplexlm._language import OwnWords
+from duplexlm.model.drafts import CONTROL_MOVES, Move, StockKind, stock_prompt
 from duplexlm.model.endings import Ending
 from duplexlm.model.lm import Status
 from duplexlm.model.words import Context, word_features
@@ -91,20 +93,74 @@ def phrases(exchanges: list[Exchange], kind: str) -> list[str]:
     return list(dict.fromkeys(each.agent for each in exchanges if each.kind == kind))
 
 
+def stock_phrases(*sources: list[Exchange]) -> dict[str, list[str]]:
+    """Of each kind, those of the first source that has any, or else those of a similar kind."""
+    found = {k: next(filter(None, (phrases(each, k) for each in sources)), []) for k in _STOCK}
+    return {k: next(filter(None, map(found.get, [k, *_STAND_INS[k]])), []) for k in _STOCK}
+
+
+def exchanges_of(words: OwnWords) -> list[Exchange]:
+    rng, stock = (
+        random.Random(0),
+        (words.openers, words.backchannels, words.lead_ins, words.fillers),
+    )
+    kinds = zip(("opener", "backchannel", "lead-in", "filler"), stock, strict=True)
+    made = [Exchange(kind=kind, agent=text) for kind, texts in kinds for text in texts]
+    for talk in words.small_talk.values():
+        for user, agent in product(talk["user"], talk["agent"]):
+            made += [Exchange(user=user, agent=agent, context=c) for c in ("turn", "interruption")]
+            # While it talks on, only an order to stop ends the reply.
+            made.append(Exchange(user=user, agent=agent * (agent == Move.STOP), context="overlap"))
+            made.append(Exchange(user=f"{user} {_nonsense(rng)}", delegate=True))
+    for user in words.acknowledgements:
+        made += [Exchange(user=user, context=c) for c in ("interruption", "overlap")]
+    if not_heard := words.fixed.get("not_heard"):
+        made += [Exchange(agent=not_heard)] * 10
+    for kind, texts in (("hold", words.holds), ("unfinished", words.trailing_words)):
+        for text in texts:
+            made += [Exchange(kind=kind, user=f"{_nonsense(rng)} {text}") for _ in range(3)]
+            made += [Exchange(kind=kind, user=text), Exchange(kind="finished", user=_nonsense(rng))]
+            made.append(Exchange(kind="finished", user=f"{text} {_nonsense(rng)}"))
+    return made + without(_basics([]), [each for each in made if each.kind == "reply"])
+
+
+def replayable(exchanges: list[Exchange]) -> list[Exchange]:
+    """Those that suit a model of any language, since they put no words in its mouth."""
+    return [each for each in exchanges if each.agent in ("", *CONTROL_MOVES)]
+
+
+def with_replay(own: list[Exchange], others: list[Exchange]) -> list[Exchange]:
+    """`own` ones win, and are repeated until they are about as many."""
+    others, pool = without(others, own), []
+    for is_ending in (False, True):
+        old, new = ([e for e in x if (e.ending is not None) == is_ending] for x in (others, own))
+        pool += _repeated(new, len(old)) + old
+    return pool if others else own
+
+
 def mix(
-    inherited: list[Exchange], derived: list[Exchange], given: list[Exchange], a_word: str
+    inherited: list[Exchange],
+    derived: list[Exchange],
+    given: list[Exchange],
+    from_words: list[Exchange],
+    stock: dict[str, list[str]],
 ) -> list[Exchange]:
-    """Given ones win over the corpus's. `a_word` is the agent's, for want of any stock phrase."""
-    stock = {k: phrases(given, k) or phrases(derived, k) or phrases(inherited, k) for k in _STOCK}
+    """Given ones win over those of the words file, and both over the corpus's."""
+    has_basics = any(each.kind not in stock for each in inherited + given)
     given = [each for each in given if each.kind not in stock]
+    given += without([each for each in from_words if each.kind not in stock], given)
     inherited = without([each for each in inherited if each.kind not in stock], given)
     derived = without([each for each in derived if each.kind not in stock], given + inherited)
     pool = [*inherited, *_repeated(derived + given, int(_LEAST_NEW_SHARE * len(inherited)))]
-    if not inherited and not given:
-        pool += _basics(derived)
+    if not has_basics:
+        pool += without(_basics(derived), given)
+    # Small talk in front of a request leaves it a request.
+    rng, chat = random.Random(0), [e.user for e in from_words if e.kind == "reply" and e.agent]
+    for each in derived if chat else ():
+        if each.delegate:
+            pool.append(replace(each, user=f"{rng.choice(chat)} {each.user}".strip()))
     size = max(100, sum(each.ending is None for each in pool))
     for kind, texts in stock.items():
-        texts = texts or next(filter(None, map(stock.get, _STAND_INS[kind])), [a_word])
         examples = [Exchange(kind=kind, agent=text) for text in texts]
         pool += _repeated(examples, int(_STOCK_SHARE * size))
     return pool
@@ -136,23 +192,24 @@ def _repeated(exchanges: list[Exchange], least: int) -> list[Exchange]:
     return exchanges * min(50, max(1, least // max(1, len(exchanges))))
 
 
+def _nonsense(rng: random.Random) -> str:
+    count = rng.randint(1, 9)
+    return " ".join("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(count))
+
+
 def _basics(derived: list[Exchange]) -> list[Exchange]:
     """What no corpus shows: that silence is no request, and that words never seen are one."""
     rng = random.Random(0)
     turns = [each for each in derived if each.kind == "reply" and each.context == "turn"]
     count = max(20, int(_SILENCE_SHARE * len(turns)))
 
-    def unknown() -> str:
-        lengths = [6] * rng.randint(1, 9)
-        return " ".join("".join(rng.choices(string.ascii_lowercase, k=k)) for k in lengths)
-
-    nonsense = [Exchange(user=unknown(), delegate=True) for _ in range(10 * count)]
+    nonsense = [Exchange(user=_nonsense(rng), delegate=True) for _ in range(10 * count)]
     requests = [each for each in turns if each.delegate] + nonsense
     long = [each for each in requests if len(each.features) > 8]
     return [
         *nonsense,
         *(replace(e, context="interruption") for e in rng.sample(requests, len(requests) // 3)),
         *(replace(each, context="overlap") for each in rng.sample(long, len(long) // 6)),
-        *(Exchange(user=unknown().split()[0], context="overlap") for _ in range(count)),
+        *(Exchange(user=_nonsense(rng).split()[0], context="overlap") for _ in range(count)),
         *[Exchange(context="interruption"), Exchange(), Exchange(context="overlap")] * count,
     ]

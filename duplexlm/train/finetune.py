@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from duplexlm._audio import sample_rate
 from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file
-from duplexlm._language import name_of
+from duplexlm._language import WORDS_FILE, name_of, shipped_words
 from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
 from duplexlm.model.checkpoint import read_tokenizer
 from duplexlm.model.drafts import CONTROL_MOVES
@@ -26,9 +27,18 @@ from duplexlm.train import conversation
 from duplexlm.train.dataset import AgentStreams, Dataset, Encoded, TextDataset
 from duplexlm.train.derivation import derive
 from duplexlm.train.distributed import World
-from duplexlm.train.evaluation import samples
-from duplexlm.train.exchanges import Exchange, mix, phrases, to_pass_on, without, write_exchanges
-from duplexlm.train.initialization import fit_tokenizer, starting_model, take_tokenizer
+from duplexlm.train.evaluation import agents_texts, said, samples, word_errors
+from duplexlm.train.exchanges import (
+    Exchange,
+    mix,
+    phrases,
+    stock_phrases,
+    to_pass_on,
+    with_replay,
+    without,
+    write_exchanges,
+)
+from duplexlm.train.initialization import base_model, fit_tokenizer, starting_model, take_tokenizer
 from duplexlm.train.plan import Options, Plan, make_plan
 from duplexlm.train.preparation import PreparationConfig, Preparer, PreparerPool
 from duplexlm.train.prepared import Prepared, Selection, select
@@ -45,6 +55,7 @@ Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 _FEWEST_STEPS = 100
 _TOKENIZER_WORDS = 2_000_000
+_JUDGED_TEXTS = 20
 
 
 def finetune(
@@ -79,12 +90,13 @@ class _Finetuning:
         self._bfloat16 = options.precision == "fast" and has_bfloat16(run.world.device)
         config = PreparationConfig(
             language=plan.model.language,
-            asr=options.asr,
+            asr=plan.asr,
             aligner=options.aligner,
             agent_channel=int(options.agent_channel == "right"),
             needs_users_words=plan.has_heads,
             mimi=plan.parent.mimi if plan.inherits else None,
             bfloat16=self._bfloat16,
+            takes_earlier_labels=not options.asr,
         )
         self._preparers = PreparerPool(config, run.world.devices)
 
@@ -104,11 +116,17 @@ class _Finetuning:
                 f"{options.corpus}: has no turn of the user's that the agent answered. Check "
                 "--agent-channel; to learn a voice from readings, add --speaker all."
             )
-        run.begin(plan.identity(options, [each.key for each in chosen.training + chosen.held_out]))
+        keys = [each.key for each in chosen.training + chosen.held_out]
+        identity = plan.identity(options, keys)
+        is_other = run.identity not in (None, identity)
+        if is_older := is_other and run.identity == plan.format_1_identity(options, keys):
+            self._plan = plan = plan.as_format_1()
+        exchanges = self._exchanges(chosen, is_older) if converses and plan.has_heads else []
+        run.begin(str(run.identity) if is_older else identity)
         if self._world.is_main and not run.is_done(conversation.STAGE):
             self._copy_from_parent(keeps_model=not converses, keeps_voice=not learns_voice)
         if converses and not run.is_done(conversation.STAGE):
-            self._train_conversation(chosen)
+            self._train_conversation(chosen, exchanges)
         self._world.close()  # The rest is the main process's alone.
         if not self._world.is_main:
             return
@@ -116,6 +134,8 @@ class _Finetuning:
             self._train_voice(chosen)
         old_voice = plan.parent.folder if learns_voice else None
         unseen = chosen.held_out or chosen.training
+        if learns_voice and plan.asr and "words" not in run.figures[voice.STAGE]["after"]:
+            self._judge_voice(agents_texts(unseen, _JUDGED_TEXTS))
         for name, audio in samples(run.folder, old_voice, unseen, self._world.device):
             run.save_sample(name, audio)
 
@@ -131,6 +151,8 @@ class _Finetuning:
         model, parent, out = self._plan.model, self._plan.parent, self._run.folder
         if self._plan.inherits and parent.mimi:
             copy_file(parent.mimi, out / MIMI)
+        if self._plan.words and self._plan.words != shipped_words(model.language):
+            copy_file(self._plan.words, out / WORDS_FILE)
         names = [POLICY_FILE] + [VOICES] * model.takes_prompts
         names += [TOKENIZER, WEIGHTS, EXCHANGES, CONFIG] * keeps_model
         if not model.is_moshi and model.language == parent.config.language:
@@ -147,12 +169,16 @@ class _Finetuning:
             lack = f"it speaks {name_of(spoken)} and lacks {name_of(model.language)}"
             _log.warning("The voice is kept, but %s. --speaker learns one from the corpus.", lack)
 
-    def _train_conversation(self, chosen: Selection) -> None:
+    def _train_conversation(self, chosen: Selection, exchanges: list[Exchange]) -> None:
         plan, settings = self._plan, self._plan.settings
-        exchanges = self._exchanges(chosen.training) if plan.has_heads else []
+        if self._world.is_main and exchanges and (plan.inherited or plan.given or plan.from_words):
+            taught = plan.given + without(plan.from_words, plan.given)
+            kept = to_pass_on(plan.inherited, with_replay(taught, plan.other_language), exchanges)
+            write_exchanges(kept, self._run.folder / EXCHANGES)
         tokenizer = self._tokenizer(chosen.training, exchanges)
         training, held_out = self._encode(chosen)
-        agent, texts = AgentStreams(training, tokenizer), TextDataset(exchanges)
+        agent = AgentStreams(training, tokenizer)
+        texts = TextDataset(with_replay(exchanges, plan.other_language))
         derived = derive((each.labels() for each in chosen.held_out), ["known"])
         unseen = without(derived, exchanges) if exchanges else []
         data = Dataset(training, agent, texts)
@@ -161,22 +187,30 @@ class _Finetuning:
             frames = settings.passes * sum(each.frames for each in chosen.training)
             enough = max(_FEWEST_STEPS, frames // (settings.batch * settings.window_frames))
             settings = replace(settings, steps=min(settings.steps, enough))
+        base, run, shards = base_model(plan), self._run, self._options.fsdp
         lm = starting_model(plan, tokenizer, training, self._bfloat16)
         conversation.train_conversation(
-            lm, tokenizer, data, validation, settings, self._run, self._bfloat16, self._options.fsdp
+            lm, base, tokenizer, data, validation, settings, run, self._bfloat16, shards
         )
 
-    def _exchanges(self, recordings: list[Prepared]) -> list[Exchange]:
-        inherited, given = self._plan.inherited, self._plan.given
-        openers = phrases(given + inherited, "opener")
-        derived = derive((each.labels() for each in recordings), openers)
-        words = (word.text for each in recordings for word in each.labels().said(AGENT))
-        pool = mix(inherited, derived, given, next(filter(None, words), ""))
-        for kind in ("opener", "backchannel", "lead-in") if self._plan.model.duplex_heads else ():
-            _log.info("Its %ss: %s", kind, " | ".join(phrases(pool, kind)))
-        if self._world.is_main and (inherited or given):
-            write_exchanges(to_pass_on(inherited, given, pool), self._run.folder / EXCHANGES)
-        return pool
+    def _exchanges(self, chosen: Selection, is_older: bool) -> list[Exchange]:
+        plan, words = self._plan, self._plan.from_words
+        openers = phrases(plan.given + plan.inherited + words, "opener")
+        derived = derive((each.labels() for each in chosen.training), openers)
+        asked_for = words if self._options.words else []
+        stock = stock_phrases(plan.given, asked_for, derived, plan.inherited, words)
+        lacking = [kind for kind, texts in stock.items() if not texts]
+        if lacking and plan.model.duplex_heads and not is_older:
+            raise DuplexError(
+                f"{self._options.corpus}: no {name_of(plan.model.language)} {lacking[0]} recurs in "
+                f"it. Translate a copy of {shipped_words('en')}, and give it as --words."
+            )
+        spoken = (word.text for each in chosen.training for word in each.labels().said(AGENT))
+        any_word = next(filter(None, spoken), "")  # Side heads need one, and never say it.
+        stock |= {kind: [any_word] for kind in lacking}
+        for kind in ("opener", "backchannel", "lead-in") if plan.model.duplex_heads else ():
+            _log.info("Its %ss: %s", kind, " | ".join(stock[kind]))
+        return mix(plan.inherited, derived, plan.given, words, stock)
 
     def _tokenizer(
         self, recordings: list[Prepared], exchanges: list[Exchange]
@@ -233,3 +267,11 @@ class _Finetuning:
         voice.train_voice(
             corpus, learned or held, held, config, plan.voice, parent, self._run, self._bfloat16
         )
+
+    def _judge_voice(self, texts: list[str]) -> None:
+        for when, folder in (("before", self._plan.parent_folder), ("after", self._run.folder)):
+            if texts and has_voice(folder):
+                sounds = list(map(partial(said, load_voice(folder)), texts))
+                heard = self._prepare("Transcribing the voice", Preparer.transcribe, sounds)
+                figures = self._run.figures[voice.STAGE][when] | word_errors(texts, heard)
+                self._run.record(voice.STAGE, when, figures)

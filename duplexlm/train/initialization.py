@@ -52,9 +52,21 @@ def starting_model(
     else:
         old = load_checkpoint(plan.parent_folder, code_vectors)
     lm = _inherit(Checkpoint(old.lm, tokenizer) if keeps else old, config, tokenizer)
+    is_new_language = config.language != parent.config.language
+    if (heads := lm.deciding_heads) and is_new_language and not plan.other_language:
+        # The new language's words would find the old one's meanings in their buckets.
+        nn.init.normal_(heads.words.table, std=0.01)
+        nn.init.zeros_(heads.ending.table)
     if plan.settings.lora_rank:
         add_lora(lm, plan.settings.lora_rank, has_new_text_layers=not keeps)
     return lm.train()
+
+
+def base_model(plan: Plan) -> DuplexLM | None:
+    """The parent, if its decisions are to be mixed in. A Moshi would not fit twice."""
+    if not (plan.inherits and plan.model.duplex_heads and plan.settings.base_minutes):
+        return None
+    return load_checkpoint(plan.parent_folder, code_vectors).lm.requires_grad_(False)
 
 
 @torch.no_grad()
@@ -69,10 +81,6 @@ def _inherit(old: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProce
         lm.side = SideHeads(config.temporal.dim)
     if config.patient_head and not lm.patient:
         lm.patient = patient_head(config.temporal.dim)
-    if (heads := lm.deciding_heads) and config.language != lm.config.language:
-        # The new language's words would find the old one's meanings in their buckets.
-        heads.words.table.normal_(std=0.01)
-        heads.ending.table.zero_()
     lm.config = replace(config)
     lm.requires_grad_(True)
     if config.audio_input == "vectors":

@@ -5,16 +5,20 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from duplexlm import _language
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+from duplexlm import _defaults, _language
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.source import EXCHANGES, Source, find, shipped_models, state_terms
-from duplexlm.train.exchanges import Exchange, read_exchanges
+from duplexlm.train.exchanges import Exchange, exchanges_of, read_exchanges, replayable
+from duplexlm.train.prepared import key_of
 from duplexlm.train.settings import ConversationSettings, VoiceSettings, read_config
 
 _log = logging.getLogger(__name__)
+_MULTILINGUAL_ASR = "openai/whisper-small"  # Base mishears over a quarter of German words.
 _SHAPE = "temporal depth card codebooks acoustic_delay audio_input duplex_heads"
 _HASHED_MODEL_FIELDS = (
     "temporal depth text_card card codebooks acoustic_delay audio_input duplex_heads language "
@@ -40,8 +44,9 @@ class Options:
     tokenizer: str | None
     speaker: str | None
     exchanges: str | None
+    words: str | None
     agent_channel: str
-    asr: str
+    asr: str | None
     aligner: str
     device: str
     precision: str
@@ -56,8 +61,12 @@ class Plan:
     settings: ConversationSettings
     voice: VoiceSettings
     tokenizer: str  # `keep`, `new` or a file
+    asr: str | None  # None: no recogniser knows the language
+    words: Path | None  # the file of its own words
     given: list[Exchange]
     inherited: list[Exchange]
+    from_words: list[Exchange]
+    other_language: list[Exchange]  # the parent's, which are replayed so that it keeps them
 
     @property
     def has_heads(self) -> bool:
@@ -72,7 +81,17 @@ class Plan:
         return None if self.tokenizer in ("keep", "new") else Path(self.tokenizer)
 
     def identity(self, options: Options, recordings: list[str]) -> str:
-        """A hash of all that the weights depend on. Saved runs resume only if this text stays."""
+        """A hash of all that the weights depend on."""
+        added = self.from_words, self.other_language, self.settings.base_minutes
+        return key_of(self.format_1_identity(options, recordings), *added)
+
+    def as_format_1(self) -> "Plan":
+        """A run that was begun in that format goes on as it began."""
+        settings = replace(self.settings, base_minutes=0)
+        return replace(self, settings=settings, words=None, from_words=[], other_language=[])
+
+    def format_1_identity(self, options: Options, recordings: list[str]) -> str:
+        """Saved runs resume only if this text stays as it is."""
         model = ", ".join(f"{k}={getattr(self.model, k)!r}" for k in _HASHED_MODEL_FIELDS.split())
         plan = (
             f"Plan(parent=None, inherits={self.inherits}, model=ModelConfig({model}), "
@@ -120,36 +139,61 @@ def make_plan(options: Options) -> Plan:
         raise DuplexError(
             "--tokenizer keep needs a model to start from. Give the tokenizer's file instead."
         )
-    _warn(options, model, inherits)
     # A Moshi that is given heads starts with what `mini` knows of words.
     borrows = model.is_moshi and not parent.has(EXCHANGES)
     teacher = find(_shipped_for(language)) if borrows else parent
     knows_words = teacher.config.language == language and teacher.has(EXCHANGES)
+    known = read_exchanges(teacher.path(EXCHANGES)) if teacher.has(EXCHANGES) else []
+    replays = inherits and not model.is_moshi and not knows_words and config.training.base_minutes
+    words = Path(options.words) if options.words else _words_for(language, parent)
+    own = exchanges_of(_language.read_words(words)) if words else []
     passes = 0 if options.steps else config.training.passes
-    return Plan(
+    plan = Plan(
         parent=parent,
         inherits=inherits,
         model=model,
         settings=replace(config.training, lora_rank=lora, passes=passes, **shared),  # type: ignore[arg-type]
         voice=replace(config.voice, **shared),  # type: ignore[arg-type]
         tokenizer=tokenizer,
+        asr=options.asr or _asr_for(language),
+        words=words,
         given=read_exchanges(Path(options.exchanges)) if options.exchanges else [],
-        inherited=read_exchanges(teacher.path(EXCHANGES)) if knows_words else [],
+        inherited=known if knows_words else [],
+        from_words=own if options.words or not knows_words else [],
+        other_language=replayable(known) if replays else [],
     )
+    _warn(plan)
+    return plan
+
+
+def _asr_for(language: str) -> str | None:
+    if language == "en":
+        return _defaults.ASR
+    return _MULTILINGUAL_ASR if language in LANGUAGES else None
+
+
+def _words_for(language: str, parent: Source) -> Path | None:
+    if parent.config.language == language and parent.has(_language.WORDS_FILE):
+        return parent.path(_language.WORDS_FILE)
+    return path if (path := _language.shipped_words(language)).exists() else None
 
 
 def _shipped_for(language: str | None) -> str:
     return name if (name := f"mini-{language}") in shipped_models() else "mini"
 
 
-def _warn(options: Options, model: ModelConfig, inherits: bool) -> None:
-    from transformers.models.whisper.tokenization_whisper import LANGUAGES
-
-    name, llm = _language.name_of(model.language), _language.default_llm(model.language)
-    if model.language not in LANGUAGES or (options.asr.endswith(".en") and model.language != "en"):
-        result = "the model will not understand its users"
-        _log.warning("%s does not know %s, so %s.", options.asr, name, result)
-    if _language.llm_lacks(llm, model.language):
+def _warn(plan: Plan) -> None:
+    language, asr = plan.model.language, plan.asr or "Whisper"
+    name = _language.name_of(language)
+    if language not in LANGUAGES or (asr.endswith(".en") and language != "en"):
+        _log.warning("%s does not know %s, so the model will not understand its users.", asr, name)
+    if _language.llm_lacks(_language.default_llm(language), language):
         _log.warning("The embedded LLM lacks %s. Run the model with an --llm that has it.", name)
-    if not inherits:
+    if not plan.words:
+        _log.warning(
+            "With no words for %s, it will apologise in English, and know of 'stop' and 'go on' "
+            "only what --exchanges says. Translate a copy of %s, and give it as --words.",
+            name, _language.shipped_words("en"),
+        )  # fmt: skip
+    if not plan.inherits:
         _log.info("The model is trained from scratch.")

@@ -15,9 +15,11 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor
 
-from duplexlm._clock import FRAME_SAMPLES
+from duplexlm import _defaults
+from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic, cache_folder, sha256_of
+from duplexlm._language import name_of
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.weights import load_encoder
 from duplexlm.train.corpus import Inspected, inspect, read_stereo
@@ -39,12 +41,13 @@ _BFLOAT16_CHUNK_FRAMES = 48
 @dataclass(frozen=True, kw_only=True)
 class PreparationConfig:
     language: str
-    asr: str
+    asr: str | None
     aligner: str
     agent_channel: int
     needs_users_words: bool
     mimi: Path | None  # a model's own file of the codec
     bfloat16: bool
+    takes_earlier_labels: bool = False  # from when every language's default was Whisper base
 
 
 class Preparer:
@@ -61,8 +64,10 @@ class Preparer:
             fix = "Check the path and its permissions."
             return DuplexError(f"{error.filename}: {error.strerror}. {fix}")
         given = digest, transcript, config.agent_channel
-        models = config.asr, config.aligner, config.language, config.needs_users_words
-        keys = key_of(*given), key_of(*given, *models)  # The second, if a model made the labels.
+        others = config.aligner, config.language, config.needs_users_words
+        # What was made with a model has a key of its own.
+        keys = [key_of(*given), key_of(*given, config.asr, *others)]
+        keys += [key_of(*given, _defaults.ASR, *others)] * config.takes_earlier_labels
         if not (key := next((key for key in keys if labels_path(key).exists()), None)):
             try:
                 inspected = inspect(recording, config.agent_channel)
@@ -84,6 +89,9 @@ class Preparer:
             with atomic(path) as partial:
                 save_file(self._encode(audio, bfloat16), partial)
         return path
+
+    def transcribe(self, audio: Audio) -> str:
+        return self._recogniser.whisper.transcribe(audio[: samples(30)], shorten=False)
 
     def utterances(self, recording: Prepared) -> list[VoiceUtterance]:
         return utterances_of(recording, lambda: self._voice_encoder, self._config.bfloat16)
@@ -121,7 +129,12 @@ class Preparer:
                 raise DuplexError(
                     f"{source}: cannot be aligned ({error}). Check that it belongs to the audio."
                 ) from error
-        if speaker == AGENT or self._config.needs_users_words:
+        if speaker == AGENT and not self._config.asr:
+            raise DuplexError(
+                f"{inspected.path}: has no transcript, and Whisper does not know "
+                f"{name_of(self._config.language)}. Add one, or give --asr a Whisper that does."
+            )
+        if self._config.asr and (speaker == AGENT or self._config.needs_users_words):
             return self._recogniser.words(audio, speech, speaker)
         return None
 
@@ -139,6 +152,7 @@ class Preparer:
 
     @cached_property
     def _recogniser(self) -> Recogniser:
+        assert self._config.asr
         with _loading:
             return Recogniser(self._config.asr, self._config.language, self._device)
 

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import soundfile
 from filelock import FileLock, Timeout
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from tensorboardX import SummaryWriter
@@ -27,7 +27,7 @@ from duplexlm.train.trainer import Trainer
 Item = TypeVar("Item")
 Figures = dict[str, float]
 _log = logging.getLogger(__name__)
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _LOG_EVERY, _PRINT_EVERY = 10, 100  # steps
 
 
@@ -41,7 +41,8 @@ class Run:
         self._writer: SummaryWriter | None = None
         console = Console(stderr=True)
         is_shown = world.is_main and console.is_terminal
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[note]}")
+        note = TextColumn("{task.fields[note]}")
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), note)
         self._bar = Progress(*columns, console=console, transient=True, disable=not is_shown)
         self._task = self._bar.add_task("", note="")
 
@@ -76,7 +77,7 @@ class Run:
             self._writer.close()
         was_ours = self._lock.is_locked
         self._lock.release()
-        if was_ours and "identity" not in self._saved:
+        if was_ours and not self.identity:
             for made in (self._state, self.folder / "logs"):
                 shutil.rmtree(made, ignore_errors=True)
             if not any(self.folder.iterdir()):
@@ -87,18 +88,22 @@ class Run:
         """By stage, and then `before` or `after`."""
         return self._saved["figures"]
 
+    @property
+    def identity(self) -> str | None:
+        return self._saved.get("identity")
+
     def is_done(self, stage: str) -> bool:
         return "after" in self.figures.get(stage, {})
 
     def begin(self, identity: str) -> None:
         """`identity` stands for all that the weights depend on."""
-        if self._saved.get("identity") != identity:
+        if self.identity != identity:
             if any(self.folder.rglob("*.safetensors")):
                 raise DuplexError(
                     f"{self.folder}: holds a run with another corpus, model or settings. Give -o a "
                     "new folder; to train this one further, name it as --model."
                 )
-            self._saved |= {"identity": identity, "figures": {}}
+            self._saved |= {"format_version": _FORMAT_VERSION, "identity": identity, "figures": {}}
             self._write()
         self.world.barrier()
 
@@ -206,9 +211,11 @@ class Run:
             )
         step = max((step for step, _ in saves if saves.count((step, parts)) == parts), default=0)
         self.world.barrier()
+        if not step:
+            return
         path = self._state_path(stage, step, parts)
         try:
-            trainer.load_state(step, load_file(path) if step else {})
-        except (OSError, SafetensorError) as error:
+            trainer.load_state(step, load_file(path))
+        except (OSError, SafetensorError, ValueError) as error:
             fix = "Delete it to start over."
             raise DuplexError(f"{path}: damaged ({gist(error)}). {fix}") from error

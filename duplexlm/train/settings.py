@@ -1,7 +1,7 @@
 """A config: a TOML file with any of the tables [model], [training] and [voice]."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +28,8 @@ class ConversationSettings(Checked):
     activation_checkpointing: bool = False
     save_every: int = 100
     seed: int = 0
+    # The base model's behaviour counts as this many minutes of corpus; 0 lets it be forgotten.
+    base_minutes: float = field(default=60, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

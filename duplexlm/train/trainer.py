@@ -68,6 +68,10 @@ class Trainer:
         return {name: tensor.contiguous() for name, tensor in tensors.items()}
 
     def load_state(self, step: int, tensors: dict[str, Tensor]) -> None:
+        """Raises ValueError if they do not fit the model."""
+        shapes = {key: t.shape for key, t in tensors.items() if key.endswith(("/weight", "/mean"))}
+        if shapes != {key: tensor.shape for key, tensor in self.state().items()}:
+            raise ValueError("it does not hold this model's weights")
         self.step, states = step, self._optimizer_states()
         for key, tensor in tensors.items():
             number, name = key.split("/")

@@ -27,7 +27,8 @@ class Recogniser:
     def __init__(self, name: str, language: str, device: torch.device) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self._timed = Whisper(name, language, device).word_timer()
+        self.whisper = Whisper(name, language, device)
+        self._timed = self.whisper.word_timer()
 
     def words(self, audio: Audio, speech: list[Span], speaker: str) -> list[Word]:
         """Only the speech is played to it, so it cannot hear the other side or make words up."""

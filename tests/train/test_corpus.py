@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from duplexlm.dialogue.turns import clauses_of
 
 from duplexlm import DuplexError, _defaults
+from duplexlm.dialogue.clauses import ClauseSplitter
+from duplexlm.llm.prose import Prose
 from duplexlm.model.monologue import PAD, lay_out_whole
 from duplexlm.model.words import split_words
 from duplexlm.train.derivation import derive
@@ -109,6 +110,12 @@ def test_without_a_transcript_whisper_times_the_words_and_a_hum_is_recovered(
     assert [start for start, _ in labels.floor.user_backchannels] == [pytest.approx(4.2, abs=0.25)]
     monkeypatch.setattr("duplexlm.train.preparation.inspect", None)
     assert label(path, agent_channel=1) == prepared
+    assert label(path, agent_channel=1, asr="small", takes_earlier_labels=True) == prepared
+
+
+def test_a_language_that_whisper_lacks_needs_transcripts(label, calls, tmp_path):
+    fault = label(write_call(tmp_path / "x.wav", calls[0][0]), asr=None, language="zu")
+    assert "x.wav: has no transcript, and Whisper does not know Zulu" in str(fault)
 
 
 def test_a_transcript_without_times_is_aligned_or_names_the_extra(label, calls, tmp_path):
@@ -131,7 +138,8 @@ def test_fast_speech_loses_no_token_even_at_the_end(tokenizer):
 
 def test_text_without_spaces_has_words_and_clauses():
     assert split_words("東京は 3 o'clock") == ["東", "京", "は", "3", "oclock"]
-    assert clauses_of("今日は晴れです。明日は雨が降るでしょう、たぶん。") == [
+    text = "今日は晴れです。明日は雨が降るでしょう、たぶん。"
+    assert ClauseSplitter().add(Prose().add(text, last=True), last=True) == [
         "今日は晴れです。",
         "明日は雨が降るでしょう、",
         "たぶん。",

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from duplexlm.codec.vectors import no_code_vectors
+from duplexlm._language import fixed_phrase, language_of
+from duplexlm.codec.vectors import code_vectors, no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
 from duplexlm.model.drafts import Move, choose_move, draft, stock_prompt, would_delegate
 from duplexlm.model.words import word_features
@@ -32,7 +34,9 @@ def test_every_loss_falls_and_bad_files_are_skipped(finetune, corpus, tmp_path):
     )
     assert status == 0
     assert "mono.wav: has 1 channel" in printed and "skipped 1 bad" in printed
-    assert "1 held out" in printed and "Before After" in printed
+    assert "1 held out" in printed and re.search(
+        r"Clean turns \d+% \(\d/1\) \d+% \(\d/1\)", printed
+    )
     logs = EventAccumulator(str(tmp_path / "out/logs")).Reload()
     for name in ("action", "activity", "text", "draft", "draft_delegate", "ending"):
         first, *_, last = logs.Scalars(f"Conversation/{name}")
@@ -57,22 +61,42 @@ def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(fine
     assert not any("no money" in each.user for each in passed_on)
 
 
-def test_a_new_language_gets_new_text_layers_and_its_warnings(finetune, tmp_path):
-    exchanges = [{"kind": "opener", "agent": "はい。"}, {"user": "ありがとう", "agent": "どうも。"}]
-    (tmp_path / "x.jsonl").write_text("\n".join(map(json.dumps, exchanges)))
-    status, printed = finetune(
-        "ja", "--language", "ja-JP", "--exchanges", tmp_path / "x.jsonl", steps=150
-    )
-    assert (status, "lacks Japanese" in printed, "text layers are rebuilt" in printed) == (
-        0,
-        True,
-        True,
-    )
+def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path):
+    (tmp_path / "x.jsonl").write_text(json.dumps({"kind": "opener", "agent": "はい。"}))
+    words = 'openers = ["ええ。"]\nlead_ins = ["少々。"]\n[fixed]\nno_answer = "すみません。"'
+    (tmp_path / "x.toml").write_text(words, "utf-8")
+    flags = "--language=ja-JP", "--exchanges", tmp_path / "x.jsonl", "--words", tmp_path / "x.toml"
+    status, printed = finetune("ja", *flags, steps=150)
+    assert status == 0 and "lacks Japanese" in printed and "text layers are rebuilt" in printed
     model = load_checkpoint(tmp_path / "ja", no_code_vectors)
     assert (model.lm.config.language, model.lm.config.text_card) == ("ja", len(model.tokenizer))
-    assert draft(model.lm, model.tokenizer, *stock_prompt("opener"), seed=0) == "はい。"
-    assert "LLM lacks Welsh" in finetune("cy", "--language", "cy", steps=1)[1]
+    for kind, phrase in {"opener": "はい。", "lead-in": "少々。"}.items():
+        assert draft(model.lm, model.tokenizer, *stock_prompt(kind), seed=0) == phrase
+    assert fixed_phrase("no_answer", language_of("ja", tmp_path / "ja")) == "すみません。"
+
+
+def test_it_asks_for_the_words_of_a_language_that_it_lacks(finetune, tmp_path):
+    status, printed = finetune("cy", "--language", "cy")
+    assert (status, (tmp_path / "cy").exists()) == (1, False)
+    assert "LLM lacks Welsh" in printed and "no Welsh opener recurs" in printed
     assert "unknown language 'qq'" in finetune("qq", "--language", "qq")[1]
+
+
+def test_a_small_corpus_stays_nearer_to_the_base_model(finetune, tmp_path, monkeypatch):
+    seen, losses = [], conversation.conversation_losses
+    monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
+    monkeypatch.setattr(
+        conversation, "conversation_losses", lambda *x: seen.append(x[1]) or losses(*x)
+    )
+    for minutes in (0, 60):
+        settings = f"batch = 2\nexchanges_per_step = 8\nbase_minutes = {minutes}"
+        (tmp_path / "x.toml").write_text(f"[training]\n{settings}\nlearning_rate = 0.002")
+        finetune(str(minutes), "--config", tmp_path / "x.toml", steps=15, tiny=False)
+    base, free, held = (
+        load_checkpoint(path, code_vectors).lm(seen[0].inputs).action.softmax(-1)
+        for path in (locate("mini"), tmp_path / "0", tmp_path / "60")
+    )
+    assert (held - base).abs().mean() < (free - base).abs().mean()
 
 
 def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune, tmp_path):
@@ -96,6 +120,7 @@ def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune,
 )
 def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatch, step, flags):
     monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
+    monkeypatch.setattr("duplexlm.train.preparation.Preparer.transcribe", lambda *_: "")
     finetune("whole", *flags, steps=5)
     with killed_at(step):
         finetune("killed", *flags, steps=5)

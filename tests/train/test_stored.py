@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from duplexlm.cli.main import main
 from duplexlm.model.checkpoint import save_checkpoint
@@ -13,6 +14,7 @@ from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
 from duplexlm.train.initialization import fit_tokenizer
 from duplexlm.train.trainer import Trainer
+from tests.train.conftest import killed_at
 
 
 def write_parent(folder):
@@ -53,3 +55,34 @@ def test_it_resumes_to_the_figures_of_an_unbroken_run(resume, monkeypatch):
 def test_other_settings_are_still_refused(resume, capsys):
     assert resume("--seed=1") == 1
     assert "another corpus, model or settings" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_a_lora_run_resumes_to_the_same_model(resume, monkeypatch, in_bfloat16):
+    """With a moving average and new text layers. A 7B model's frozen weights are bfloat16."""
+    monkeypatch.setattr("duplexlm.train.finetune.has_bfloat16", lambda _: in_bfloat16)
+    monkeypatch.setattr("duplexlm.train.initialization._LARGE", 1)
+    monkeypatch.setattr("duplexlm.train.conversation._AUTOCAST_DIM", 1)
+    config = Path("config.toml")
+    config.write_text(config.read_text().replace("over_steps = 1", "over_steps = 3"))
+    flags = "--steps=7", "--tokenizer=new", "--precision=fast"
+    assert resume(*flags, "-o", "whole") == 0
+    for step in (1, 3, 3):  # Before the first save, after it, and after the second.
+        with killed_at(step):
+            resume(*flags, "-o", "killed")
+    assert Path("killed/training/Conversation-4-0-of-1.safetensors").exists()
+    assert resume(*flags, "-o", "killed") == 0
+    for name in ("model.safetensors", "tokenizer.model", "training/run.json"):
+        assert Path("killed", name).read_bytes() == Path("whole", name).read_bytes(), name
+
+
+@pytest.mark.parametrize("damage", ["cut", "lacking", "reshaped"])
+def test_a_damaged_state_is_named(resume, capsys, damage):
+    path = Path("out/training/Conversation-2-0-of-1.safetensors")
+    state = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    weight = state.pop("3/weight")
+    save_file(state | ({} if damage == "lacking" else {"3/weight": weight[:1, :1].clone()}), path)
+    if damage == "cut":
+        path.write_bytes(path.read_bytes()[:1000])
+    assert resume() == 1
+    assert f"{path}: damaged" in " ".join(capsys.readouterr().err.split())

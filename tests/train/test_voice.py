@@ -82,14 +82,18 @@ def test_each_phase_has_the_codes_of_the_audio_from_there_on(corpus, utterances,
     assert same == 1 if phase < 2 else same > 0.6  # The later two have heard 40 ms more.
 
 
-def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatch):
+def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
+    monkeypatch.setattr(Preparer, "transcribe", lambda *_: next(heard))
+    words = [word for word, *_ in json.loads((corpus / "call.json").read_text())["alignments"]]
+    heard = iter(["", "", " ".join(words[:13]).upper(), " ".join(words[14:]) + "."])
     (tmp_path / "x.toml").write_text("[voice]\nsteps = 70\nbatch = 2\nlearning_rate = 0.01")
     flags = ["--speaker=all", "--from-scratch", "--language=uk", f"--config={tmp_path / 'x.toml'}"]
     assert not main(["finetune", str(corpus), "-o", str(tmp_path / "out"), *flags])
     figures = json.loads((tmp_path / "out/training/run.json").read_text())["figures"]["Voice"]
-    for name, loss in figures["after"].items():
-        assert loss < 0.7 * figures["before"][name], name
+    for name in ("length loss", "melody loss", "codes loss", "vector loss"):
+        assert figures["after"][name] < 0.7 * figures["before"][name], name
+    assert "Voice word error 100% (22/22) 5% (1/22)" in " ".join(capsys.readouterr().out.split())
     phraser = NativeVoice(load_voice(tmp_path / "out").planner)
     slow, quick = (len(phraser.render(text).plan) for text in ("aaaaaaö", "ччччччö"))
     assert slow > quick + 2
