@@ -53,14 +53,15 @@ def read_texts(limit: int | None = None) -> list[tuple[str, str]]:
 
 
 class VoiceSuite:
-    """Every checkpoint's own voice, then Piper's, then the teacher through Mimi."""
+    """Every checkpoint's own voice, then Piper's or Kokoro's, then the teacher through Mimi."""
 
     def __init__(self, checkpoints: list[str], catalog: SystemCatalog, limit: int | None) -> None:
         self._texts, self._catalog = read_texts(limit), catalog
         large = [name for name in checkpoints if find(name).config.is_moshi]
         self._voices = [(n, "native") for n in checkpoints if n in large or has_voice(locate(n))]
         small = next((name for name in checkpoints if name not in large), _defaults.MODEL)
-        self._voices.append((small, piper_voice(catalog.loading["voice"])))
+        voice = catalog.loading["voice"]
+        self._voices.append((small, voice if voice.startswith("kokoro") else piper_voice(voice)))
 
     def __len__(self) -> int:
         return len(self._texts) * (len(self._voices) + 1)
