@@ -14,7 +14,6 @@ from unittest import mock
 
 import soxr
 import torch
-import transformers
 from loguru import logger
 from pipecat.audio.turn.smart_turn import base_smart_turn
 from pipecat.audio.vad.silero import SileroVADAnalyzer
@@ -45,8 +44,6 @@ Recogniser = Callable[[Audio], str]
 
 @cache
 def whisper(name: str) -> Recogniser:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     return load_recogniser(name, "en", torch.device("cpu"), fast=True).transcribe
 
 

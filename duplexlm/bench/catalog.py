@@ -1,5 +1,7 @@
 """Turn the names on the command line into systems."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from typing import Any
 import duplexlm
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES
+from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm._language import default_llm
@@ -18,6 +21,7 @@ from duplexlm.bench import baselines
 from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.system import Stepper, System, strict
 from duplexlm.codec.weights import weights_path
+from duplexlm.llm.choice import choose_llm
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import find
@@ -39,6 +43,7 @@ class SystemCatalog:
     options: dict[str, Any]
     detector: str = _defaults.MODEL  # the checkpoint that takes the turns in a cascade
     _loaded: dict[str, "duplexlm.Model"] = field(default_factory=dict)
+    _llms: dict[str, str] = field(default_factory=dict)
     _hashes: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def systems(self, name: str) -> list[System]:
@@ -82,13 +87,20 @@ class SystemCatalog:
             ]
             hashes = {path.name: sha256_of(path) for path in files if path and path.exists()}
             self._hashes[name] = hashes | {"mimi": sha256_of(weights_path())}
-        return (
-            self.loading | self.options | {"llm": self.llm_of(name), "sha256": self._hashes[name]}
-        )
+        found = {"llm": self.llm_of(name), "sha256": self._hashes[name]}
+        if "llm_options" in self.loading:  # They may hold a password, and reports are shared.
+            options = json.dumps(self.loading["llm_options"]).encode()
+            found["llm_options"] = hashlib.sha256(options).hexdigest()
+        return self.loading | self.options | found
 
     def llm_of(self, name: str) -> Any:
-        llm = self.loading["llm"]
-        return default_llm(find(name).config.language) if llm == "auto" else llm
+        """`auto` is settled once, since it goes by the memory that is free."""
+        llm, config = self.loading["llm"], find(name).config
+        if llm != "auto" or config.is_moshi:
+            return default_llm(config.language) if llm == "auto" else llm
+        if name not in self._llms:
+            self._llms[name] = choose_llm(config.language, choose_device(self.loading["device"]))
+        return self._llms[name]
 
     def close(self) -> None:
         while self._loaded:
@@ -96,8 +108,10 @@ class SystemCatalog:
 
     def _loading_for(self, name: str) -> dict[str, Any]:
         """One run can hold both kinds of model."""
-        others = () if find(name).config.is_moshi else ("floor", "temperature")
-        return {key: value for key, value in self.loading.items() if key not in others}
+        if find(name).config.is_moshi:
+            return self.loading
+        own = {k: value for k, value in self.loading.items() if k not in ("floor", "temperature")}
+        return own | {"llm": self.llm_of(name)}
 
     def _cascade(self, name: str, voice: str) -> System:
         from pipecat.turns.user_turn_strategies import UserTurnStrategies
