@@ -53,41 +53,41 @@ def pipeline(
 ) -> Iterator[Rule]:
     """Hears a chunk, and says whether the bot is speaking. Its turns go into `context`."""
     logger.disable("pipecat")
-    with asyncio.Runner(loop_factory=_SampleClockLoop) as runner:
-        loop, bot, writer = runner.get_loop(), _Bot(), RawWriter(_WIRE)
+    runner = asyncio.Runner(loop_factory=_SampleClockLoop)
+    loop, bot, writer = runner.get_loop(), _Bot(), RawWriter(_WIRE)
 
-        async def start() -> tuple[PipelineWorker, asyncio.Task[None]]:
-            params = LLMUserAggregatorParams(
-                vad_analyzer=SileroVADAnalyzer(),
-                user_turn_strategies=strategies,
-                audio_idle_timeout=0,  # It goes by the wall clock.
-            )
-            turns = LLMUserAggregator(context or LLMContext(), params=params)
-            worker = PipelineWorker(Pipeline([_Whisper(recognise), turns, bot]), enable_rtvi=False)
-            worker.add_event_handler("on_pipeline_error", lambda _, f: errors.append(f.error))
-            workers = WorkerRunner(handle_sigint=False)
-            await workers.add_workers(worker)
-            running = asyncio.create_task(workers.run())
-            await asyncio.sleep(1)
-            return worker, running
+    async def start() -> tuple[PipelineWorker, asyncio.Task[None]]:
+        params = LLMUserAggregatorParams(
+            vad_analyzer=SileroVADAnalyzer(),
+            user_turn_strategies=strategies,
+            audio_idle_timeout=0,  # It goes by the wall clock.
+        )
+        turns = LLMUserAggregator(context or LLMContext(), params=params)
+        worker = PipelineWorker(Pipeline([_Whisper(recognise), turns, bot]), enable_rtvi=False)
+        worker.add_event_handler("on_pipeline_error", lambda _, f: errors.append(f.error))
+        workers = WorkerRunner(handle_sigint=False)
+        await workers.add_workers(worker)
+        running = asyncio.create_task(workers.run())
+        await asyncio.sleep(1)
+        return worker, running
 
-        async def hear(chunk: Audio) -> bool:
-            await worker.queue_frame(frames.InputAudioRawFrame(writer.encode(chunk), _WIRE.rate, 1))
-            await asyncio.sleep(len(chunk) / SAMPLE_RATE)
-            if errors:
-                raise DuplexError(f"Pipecat failed: {errors[0]}")
-            return bot.speaks
+    async def hear(chunk: Audio) -> bool:
+        await worker.queue_frame(frames.InputAudioRawFrame(writer.encode(chunk), _WIRE.rate, 1))
+        await asyncio.sleep(len(chunk) / SAMPLE_RATE)
+        if errors:
+            raise DuplexError(f"Pipecat failed: {errors[0]}")
+        return bot.speaks
 
-        # Smart Turn cuts its audio by the clock of this module.
-        clock = SimpleNamespace(monotonic=loop.time, perf_counter=loop.time)
-        errors: list[str] = []
-        with mock.patch.object(base_smart_turn, "time", clock):
-            worker, running = runner.run(start())
-            try:
-                yield lambda chunk: loop.run_until_complete(hear(chunk))
-            finally:
-                runner.run(worker.cancel())
-                loop.run_until_complete(running)
+    # Smart Turn cuts its audio by the clock of this module.
+    clock = SimpleNamespace(monotonic=loop.time, perf_counter=loop.time)
+    errors: list[str] = []
+    with mock.patch.object(base_smart_turn, "time", clock):
+        worker, running = runner.run(start())
+        yield lambda chunk: loop.run_until_complete(hear(chunk))
+    # Not after an error: a pipeline whose task was interrupted never finishes cancelling.
+    runner.run(worker.cancel())
+    loop.run_until_complete(running)
+    runner.close()
 
 
 class _SkippingSelector(selectors.DefaultSelector):

@@ -137,7 +137,8 @@ def _order(kind: str, way: str, number: int) -> Probe:
             trials.append(mark(f"{order.label}, undone: {way}", is_back))
         if way == "spoken" and prompts_of(kind)[number].is_native:
             trials += [mark("Obeyed or undone: spoken, native accents", t.passed) for t in trials]
-        yield from (*trials, user.transcript())
+        yield from trials
+        yield user.transcript()
 
     return Probe(f"{kind}-{way}-{number}", "Orders", steps, script, wants_story=kind != "watch")
 

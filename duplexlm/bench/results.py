@@ -58,7 +58,7 @@ Row = tuple[str, Sequence[Outcome], Measure]  # with its label
 
 def ratio(above: Sequence[float], below: Sequence[float], **fields: Any) -> Estimate:
     """Of two totals, each given for every conversation."""
-    figure = Figure(**{"unit": "share", "count": sum(above), "of": sum(below)} | fields)
+    figure = replace(Figure(unit="share", count=int(sum(above)), of=int(sum(below))), **fields)
     return lambda draws: (draws @ np.array(above)) / (draws @ np.array(below)), figure
 
 

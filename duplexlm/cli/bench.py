@@ -27,7 +27,7 @@ from duplexlm.bench.report import NOTE, BenchResults, summarise, write_report
 from duplexlm.bench.results import Table, cell
 from duplexlm.bench.scene import Scene, take_evenly
 from duplexlm.bench.turns import run_scene
-from duplexlm.bench.voices.suite import VoiceSuite
+from duplexlm.bench.voices.suite import Said, VoiceSuite
 from duplexlm.cli.loading import manner, parts
 from duplexlm.cli.plan import audio_files
 from duplexlm.cli.terminal import complain, console, errors, plain, progress_bar
@@ -100,11 +100,14 @@ def _run(args: Namespace, suites: list[str], scenes: list[Scene], folder: Path) 
 
         def ask(catalog: SystemCatalog, wants_story: bool) -> list[ProbeOutcome]:
             its = [(p, n) for n in checkpoints for p in probes if p.wants_story == wants_story]
-            return [run_probe(*each, catalog, folder) for each in tracked(its, "Asking")]
+            return [run_probe(p, n, catalog, folder) for p, n in tracked(its, "Asking")]
 
         with closing(talking):
-            outcomes = [run_scene(*call, folder) for call in tracked(calls, "Playing")]
-            probed, voices = ask(talking, wants_story=True), []
+            outcomes = [
+                run_scene(scene, line, system, folder)
+                for scene, line, system in tracked(calls, "Playing")
+            ]
+            probed, voices = ask(talking, wants_story=True), list[Said]()
         with closing(answering):
             probed += ask(answering, wants_story=False)
         if "voice" in suites and checkpoints:

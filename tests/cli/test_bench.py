@@ -66,7 +66,8 @@ def test_voices_are_judged_side_by_side_and_kept(bench, tmp_path, shared_model, 
 
 def test_a_checkpoint_is_scored_with_its_curve(bench, tmp_path, shared_model):
     write_scene(tmp_path, {"kind": "turn", "audio": str(SAMPLE)})
-    assert bench("s.json --systems mini --lines clean --backchannels off") == 0
+    # The shared Piper model is the one with `story`, as this suite has, so gaps time the decision.
+    assert bench("s.json --systems mini --voice piper --lines clean --backchannels off") == 0
     found = results(tmp_path)
     gaps = {point["system"]: point["gap"]["value"] for point in found["curve"]}
     assert -0.25 < gaps["mini@0.15"] <= gaps["mini"] <= gaps["mini@0.85"] < 2
