@@ -14,7 +14,7 @@ from twilio import request_validator as signing
 from twilio.twiml.voice_response import VoiceResponse
 
 from duplexlm._clock import ticks
-from duplexlm._language import translated
+from duplexlm._language import fixed_phrase
 from duplexlm._wire import Format, RawReader, RawWriter
 from duplexlm.serve.config import (
     COMMAND_COST,
@@ -204,8 +204,7 @@ class TwilioConnection(Connection):
         if not longest or self._quiet < longest:
             return
         is_over, self._has_asked, self._quiet = self._has_asked, True, 0
-        phrase = "I will hang up now. Goodbye." if is_over else "Are you still there?"
-        words = translated(phrase, steering.language)
+        words = fixed_phrase("hanging_up" if is_over else "still_there", steering.language)
         self.steer(
             lambda steering: steering.conversation.say(words),
             then=lambda: setattr(self, "_is_ending", is_over),
