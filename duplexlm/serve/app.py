@@ -25,7 +25,14 @@ from starlette.websockets import WebSocket
 
 from duplexlm._errors import DuplexError, gist
 from duplexlm.serve.admission import HttpProtocol, Pacer, has_token, origin_is_allowed, short_body
-from duplexlm.serve.config import BODY_BYTES, HEAD_BYTES, MESSAGE_BYTES, PING_S, Rejected
+from duplexlm.serve.config import (
+    BODY_BYTES,
+    HEAD_BYTES,
+    LONGEST_TURN_S,
+    MESSAGE_BYTES,
+    PING_S,
+    Rejected,
+)
 from duplexlm.serve.connection import Connection
 from duplexlm.serve.live import LiveConnection
 from duplexlm.serve.moshi import MoshiConnection
@@ -39,7 +46,7 @@ _PROTOCOLS = {
     "/v1/realtime": RealtimeConnection,
     "/v1/live/sessions": LiveConnection,
 }
-_CLOSING_S = 3
+_CLOSING_S = int(LONGEST_TURN_S) + 1  # A caller who is waiting for its turn still gets a refusal.
 _PAGE = Path(__file__).with_name("page")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGE_HEADERS = {

@@ -26,7 +26,6 @@ _log = logging.getLogger(__name__)
 FAILED = "The language model, recognition or the voice failed. The server's log has the cause."
 _LAST_WORDS_S = 2
 _REASON_BYTES = 120
-_UNPACED_BYTES, _BURST_BYTES_PER_S = 200_000, 1_000_000
 
 
 class Socket(Protocol):
@@ -55,7 +54,7 @@ class Connection:
         self._outbox, self._unsent = asyncio.Queue[str | bytes](), 0
         self._ended: asyncio.Future[Hangup | None] = self.loop.create_future()
         self._began = self.active_at = self._allowed_at = time.monotonic()
-        self._allowance, self._spent, self._chars = float(config.BURST_BYTES), 0, 0
+        self._allowance, self._chars = float(config.BURST_BYTES), 0
         self._joining: asyncio.Future[ActiveCall] | None = None
 
     async def start(self) -> None:
@@ -127,7 +126,6 @@ class Connection:
         now = time.monotonic()
         refilled = self._allowance + (now - self._allowed_at) * config.BYTES_PER_S
         self._allowance, self._allowed_at = min(refilled, config.BURST_BYTES) - cost, now
-        self._spent += cost
         if self._allowance < 0:
             raise Hangup(PAST_A_LIMIT, "rate_limit_exceeded", "Messages are coming too fast.")
 
@@ -185,12 +183,9 @@ class Connection:
         while (message := await self.socket.receive())["type"] == "websocket.receive":
             data = message["bytes"] if message.get("text") is None else message["text"]
             self.active_at = time.monotonic()
-            spent = self._spent
             self.spend(max(len(data), config.LEAST_MESSAGE_COST))
             await self.receive(data)
-            # A burst would otherwise keep the loop, and Python's lock, from the other calls.
-            is_bursting = self._allowance < config.BURST_BYTES - _UNPACED_BYTES
-            await asyncio.sleep(is_bursting * (self._spent - spent) / _BURST_BYTES_PER_S)
+            await asyncio.sleep(0)  # Queued messages would otherwise keep the loop to themselves.
         self.hang_up(None)
 
     async def _write(self) -> None:

@@ -12,7 +12,6 @@ def unclocked(monkeypatch):
         monkeypatch.setattr(f"duplexlm.serve.{module}.TICK_S", 0.04)
     monkeypatch.setattr("duplexlm.serve.input_queue._FASTEST_S", 0.01)
     monkeypatch.setattr("duplexlm.serve.input_queue.STALE_S", 1e9)
-    monkeypatch.setattr("duplexlm.serve.connection._BURST_BYTES_PER_S", 1e12)
 
 
 @pytest.fixture
