@@ -308,6 +308,6 @@ def _from_pack(pack: Path, split: str) -> dict[str, list[str]]:
     for meeting in read_rows(pack / "timing/ami.jsonl.gz"):
         texts["meeting"] += [s["text"] for s in meeting["segments"] if len(s["text"].split()) > 3]
     return {
-        kind: [t for t in lines if 0 < len(t.split()) <= 20 and "{" not in t]
+        kind: [t for t in lines if re.search(r"\w", t) and len(t.split()) <= 20 and "{" not in t]
         for kind, lines in texts.items()
     }
