@@ -10,6 +10,7 @@ from torch import Tensor
 
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic
+from duplexlm._language import WORDS_FILE
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
 from duplexlm.model.source import CHECKPOINT, CONFIG, TOKENIZER, Source, find
@@ -17,6 +18,7 @@ from duplexlm.model.weights import load_lm
 
 _LATER_KEYS = ("patient_head", "side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
 _OPTIONAL_FILES = (
+    WORDS_FILE,
     "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
 )  # fmt: skip
 
