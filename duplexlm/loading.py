@@ -15,7 +15,7 @@ from duplexlm._clock import Audio, ticks
 from duplexlm._device import choose_device
 from duplexlm._errors import DuplexError
 from duplexlm._files import download
-from duplexlm._language import default_llm, llm_lacks, name_of
+from duplexlm._language import default_llm, language_of, llm_lacks, name_of
 from duplexlm.addressee.files import has_attention
 from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
 from duplexlm.codec.vectors import no_code_vectors
@@ -143,6 +143,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     _download_together(options, language, bool(attention))
     # First exports come before the background loads, so that their memory does not add up.
     exported = spec.export()
+    language = language_of(language, folder)
     with _services(worker, options, folder, attention, voice, language, device) as services:
         backend = MiniBackend(spec, exported, checkpoint.lm)
         return Pipeline(checkpoint, backend, services, policy, off_axis)
@@ -187,7 +188,8 @@ def _assemble_moshi(
         fast=options.precision != "exact",
     )
     exported = bool(listener) and spec.export()
-    with _services(worker, options, None, attention, "", config.language, device) as services:
+    language = language_of(config.language, source.folder)
+    with _services(worker, options, None, attention, "", language, device) as services:
         mini = MiniBackend(spec, exported, listener.lm) if listener else None
         services.worker.wait_until_loaded()  # Its models take their memory first.
         backend, own = load_backend(

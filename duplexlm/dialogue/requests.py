@@ -6,7 +6,7 @@ import statistics
 from collections import deque
 from dataclasses import dataclass, field
 
-from duplexlm._language import translated
+from duplexlm._language import fixed_phrase
 from duplexlm.dialogue.clauses import ClauseSplitter
 from duplexlm.dialogue.event import Note, Source
 from duplexlm.dialogue.history import History, arguments_of
@@ -14,7 +14,6 @@ from duplexlm.jobs import Ask, Call, Job, Message, Mode, Prime, Result, ToolSche
 from duplexlm.llm.prompt import system_message, with_recalled
 
 _MOST_ROUNDS = 8
-_APOLOGIES = ("Sorry, I could not get an answer.", "Sorry, I lost the rest of that answer.")
 _EMPTY = "the LLM's answer had no words to say. Check --llm, or ask again."
 _NO_END = f"the LLM called tools {_MOST_ROUNDS} times without an answer. Check their results."
 
@@ -195,7 +194,8 @@ class Requests:
             error = error or _EMPTY
         request.open = False
         if error:
-            request.apology = translated(_APOLOGIES[bool(request.clauses)], self.language)
+            key = "lost_answer" if request.clauses else "no_answer"
+            request.apology = fixed_phrase(key, self.language)
             self._notes.errors.append(error)
         self._note(request, "failed" if error else "cut off" if result.cut_off else "answered")
 

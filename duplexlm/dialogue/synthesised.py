@@ -7,7 +7,7 @@ from typing import get_args
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._clock import ticks
-from duplexlm._language import translated
+from duplexlm._language import fixed_phrase
 from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.reply import Clause, Reply
@@ -19,7 +19,6 @@ from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context, word_features
 
 _REMEMBERED = 3  # phrases of each kind, which it tries not to say again
-_NOTHING_TO_REPEAT = "I have not said anything yet."
 
 
 class _PreparedPhrases:
@@ -179,7 +178,7 @@ class SynthesisedDialogue(Dialogue):
         else:
             self._put_aside()
             if move == Move.REPEAT:
-                self._reply.add([Clause(translated(_NOTHING_TO_REPEAT, self.language), "model")])
+                self._reply.add([Clause(fixed_phrase("nothing_said", self.language), "model")])
             elif move == Move.REPLY:
                 draft = Draft(
                     Status.DRAFT_REPLY, word_features(turn, context), self._seeds.getrandbits(32)
