@@ -69,7 +69,7 @@ class Whisper:
             codes = range(self._start + 1, self._token("translate"))
         is_multilingual = config["vocab_size"] >= _MULTILINGUAL_TOKENS
         self._languages = {
-            self._tokenizer.id_to_token(n)[2:-2]: n for n in codes if is_multilingual
+            str(self._tokenizer.id_to_token(n))[2:-2]: n for n in codes if is_multilingual
         }
         self._language = language if language in self._languages else None
         self._not_first = config.get("begin_suppress_tokens") or []

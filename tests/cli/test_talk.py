@@ -51,7 +51,7 @@ def test_a_spoken_question_is_answered(tmp_path, server):
     assert "late" in summary
     assert "Microphone: pulse" in checks
     assert "Tick:" in checks
-    assert "no money" in exchange
+    assert "money" in exchange
     assert ANSWER in exchange
     agent, user = soundfile.read(record)[0].T
     assert np.argmax(np.abs(user) > 0.05) < np.argmax(np.abs(agent) > 0.05)

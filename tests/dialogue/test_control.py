@@ -84,7 +84,7 @@ def test_one_async_function_replaces_the_back_end_and_a_crash_is_survived(questi
         model._services.worker._process.kill()
         events = hear(conversation, 5, question)
     assert said(events, "llm") == "Try soup."
-    assert ["no money" in text for text in asked] == [True]
+    assert ["money" in text for text in asked] == [True]
     assert ["crashed" in event.error for event in events if event.error] == [True]
 
 

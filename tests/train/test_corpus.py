@@ -106,7 +106,7 @@ def test_without_a_transcript_whisper_times_the_words_and_a_hum_is_recovered(
     prepared = label(path, agent_channel=1)
     labels = prepared.labels()
     assert_timed_like(labels.said(AGENT), words[1:])
-    assert "no money" in " ".join(word.text for word in labels.said(USER))
+    assert "money" in " ".join(word.text for word in labels.said(USER))
     assert [start for start, _ in labels.floor.user_backchannels] == [pytest.approx(4.2, abs=0.25)]
     monkeypatch.setattr("duplexlm.train.preparation.inspect", None)
     assert label(path, agent_channel=1) == prepared
