@@ -11,8 +11,9 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from babel.dates import format_date, format_time
 
@@ -42,10 +43,21 @@ def now() -> datetime:
     return datetime.now(UTC).astimezone()
 
 
-def clock(zone: str | None) -> str:
-    time = format_time(now().astimezone(ZoneInfo(zone)) if zone else now(), "h:mm a", locale="en")
-    place = zone and zone.rpartition("/")[2].replace("_", " ")
-    return f"It is {time}, {place} time." if place else f"It is {time}."
+def clock(place: str = "", zone: str = "") -> str:
+    """`zone` is the LLM's guess for the place, so the answer names it."""
+    if not place:
+        return f"It is {format_time(now(), 'h:mm a', locale='en')}."
+    zones = {name.rpartition("/")[2].replace("_", " ").lower(): name for name in _zones()}
+    if not (name := zones.get(place.lower()) or (zone in _zones() and zone)):
+        return f"I don't know the time zone of {place}."
+    time = format_time(now().astimezone(ZoneInfo(name)), "h:mm a", locale="en")
+    return f"It is {time}, {name.rpartition('/')[2].replace('_', ' ')} time."
+
+
+@cache
+def _zones() -> list[str]:
+    """Those of places. "EST" and the like know no summer time."""
+    return sorted(name for name in available_timezones() if len(name) > 3 or name == "UTC")
 
 
 def date(days_ahead: int) -> str:

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from duplexlm._errors import DuplexError, gist
-from duplexlm._language import translated
+from duplexlm._language import fixed_phrase
 from duplexlm.jobs import Ask, Call, Deliver, Job, Prime, Result
 from duplexlm.llm import providers
 from duplexlm.llm.builtin import TIMER, Timers
@@ -19,7 +19,7 @@ from duplexlm.llm.story import STORY
 from duplexlm.llm.tools import Tool, by_name, run_call, tool_of
 from duplexlm.worker.process import STOPPED, WorkerProcess
 
-_FIXED_ANSWERS = {"none": "Sorry, I have no language model to ask.", "story": STORY}
+_FIXED_ANSWERS = ("none", "story")
 _CLOSING_S = 5
 
 
@@ -61,7 +61,8 @@ class Services:
             elif self.is_embedded:
                 self.llm = providers.embedded(self.worker.submit)
             else:
-                self.llm = providers.always(translated(_FIXED_ANSWERS[llm], language))
+                answer = STORY if llm == "story" else fixed_phrase("no_llm", language)
+                self.llm = providers.always(answer)
             self.tools = self._connect(mcp) if mcp else []
         except BaseException:
             self.close()

@@ -11,8 +11,10 @@ from duplexlm.llm import builtin, choice
 def test_the_time_and_the_date(monkeypatch):
     evening = datetime(2027, 2, 28, 23, 5, tzinfo=ZoneInfo("Europe/Berlin"))
     monkeypatch.setattr(builtin, "now", lambda: evening)
-    assert builtin.clock(None) == "It is 11:05 PM."
-    assert builtin.clock("America/New_York") == "It is 5:05 PM, New York time."
+    assert builtin.clock() == "It is 11:05 PM."
+    assert builtin.clock("Ohio", "America/New_York") == "It is 5:05 PM, New York time."
+    assert builtin.clock("tokyo", "Europe/Rome") == "It is 7:05 AM, Tokyo time."
+    assert builtin.clock("Oz", "../Oz") == "I don't know the time zone of Oz."
     assert builtin.date(0) == "Today is Sunday, February 28, 2027."
     assert builtin.date(1) == "Tomorrow is Monday, March 1, 2027."
     assert builtin.date(-7) == "7 days ago it was Sunday, February 21, 2027."

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import re
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -118,8 +120,7 @@ def test_a_value_that_nobody_said_never_reaches_a_tool(llm, monkeypatch, said, a
 
 def test_a_timer_is_confirmed_only_by_its_result(llm, monkeypatch):
     prompts = script(monkeypatch, llm, [" 1 hour 5 minutes\n"])
-    choose(monkeypatch, llm, {"Set a timer: Long.": "timer"})
-    job = talk("A timer.", HOW_LONG, "Long.")
+    job = talk("A timer.", HOW_LONG, "Just over an hour.")
     *_, result = llm.run(job)
     history = History(job.messages)
     history.add_calls(result.calls)[0]["content"] = Timers().run(result.calls[0].arguments)
@@ -141,12 +142,41 @@ def test_it_declines_only_what_its_role_cannot_cover(llm, monkeypatch, skill, ro
     )
 
 
-@pytest.mark.parametrize(("new", "is_used"), [("Tea for six.", True), ("Coffee for six.", False)])
-def test_a_correction_is_worked_in_unless_that_invents_a_word(llm, monkeypatch, new, is_used):
+@pytest.mark.parametrize(("new", "is_used"), [("Tea for six.", True), ("Six.", False)])
+def test_a_correction_is_worked_in_unless_that_loses_the_request(llm, monkeypatch, new, is_used):
     prompts = script(monkeypatch, llm, [f" {new}\n"])
-    choose(monkeypatch, llm, {"No, six.": "amend"})
-    text_of(llm.run(talk("Tea for two.", "Two teas", "No, six.", role="Serve.")))
+    monkeypatch.setattr(llm._skills, "may_be", lambda skill, *_, **__: skill == "amend")
+    choose(monkeypatch, llm, {})
+    said = text_of(llm.run(talk("Tea for two.", "Two teas.", "No, six.", role="Serve.")))
     assert (new in prompts[0], "No, six." in prompts[0]) == (is_used, not is_used)
+    assert said == "Six, okay. " * is_used + "Plain."
+
+
+def test_a_correction_invents_no_word_whatever_the_weights(llm):
+    new, _ = finished(llm._skills.amended("Zorp the blit.", "No, glax.")) or ("", "")
+    assert set(re.findall(r"\w+", new.lower())) <= {"zorp", "the", "blit", "no", "glax"}
+
+
+def test_a_length_that_nobody_said_sets_no_timer(llm, monkeypatch):
+    script(monkeypatch, llm, [" 20 minutes\n"])
+    assert finished(llm._skills.use("timer", "Set a timer for")) == Result(text=HOW_LONG)
+
+
+def test_an_answer_that_loops_is_ended(llm):
+    (word,) = llm._decoder.encode(" yes")
+
+    def read(_):
+        yield from ()
+        return torch.zeros(len(llm._decoder.tokenizer)).index_fill(0, torch.tensor(word), 9)
+
+    assert text_of(llm._answer(SimpleNamespace(read=read), [], [], [])).split() == ["yes"] * 3
+
+
+def test_it_pleads_ignorance_only_if_it_was_not_told(llm, monkeypatch):
+    script(monkeypatch, llm, [])
+    choose(monkeypatch, llm, {"Who am I?": "memory"})
+    assert text_of(llm.run(talk("Who am I?"))) == REFUSALS["memory"]
+    assert text_of(llm.run(talk("I am Bo.\nWho am I?"))) == "Plain."
 
 
 def test_a_fact_is_found_with_no_word_in_common(llm, monkeypatch):

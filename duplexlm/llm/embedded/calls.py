@@ -136,8 +136,13 @@ def _write(cache: KVCache, prompt: list[int], grammar: str) -> Steps[list[int]]:
 
 def _is_said(value: object, schema: dict[str, Any], said: str) -> bool:
     """It would make up whatever a call lacks. A date and the like are never said as written."""
-    if value is None or isinstance(value, bool | list | dict) or "format" in schema:
+    if value is None or isinstance(value, bool | list | dict) or '"format"' in json.dumps(schema):
         return value is not None
-    forms = [str(value)] if isinstance(value, str) else [f"{value:g}", num2words(value)]
-    words = set(re.findall(r"[^\W_]+", said.lower()))
+    forms = (
+        [str(value)]
+        if isinstance(value, str)
+        else [str(value).removesuffix(".0"), num2words(value)]
+    )
+    joined = re.sub(r"(?<=\d)[,.\s-]+(?=\d)", "", said)  # "4, 4, 1, 7" and "1,200"
+    words = set(re.findall(r"[^\W_]+", f"{said} {joined}".lower()))
     return any({*re.findall(r"[^\W_]+", form.lower())} <= words for form in forms if form)

@@ -18,12 +18,13 @@ from duplexlm.llm.recall import Recall, statements
 
 _WRAP_UP_TOKENS, _MOST_TOKENS, _MOST_CALLS = 45, 110, 8
 _REPETITION_PENALTY = 1.15
+_LONGEST_LOOP = 12  # tokens
 _SMALL = 1e9  # parameters
 _CONVERSATIONS = 3  # whose latest prompts stay cached
 # In log odds. An unsure LLM cuts in on half of all harmless talk, and gives harmful advice.
 _SURE_TO_CUT_IN = 2.0
 # Cosines, for a question about what the user has said, and for any other.
-_MAY_BE_RELATED, _SURELY_RELATED = 0.23, 0.45
+_MAY_BE_RELATED, _SURELY_RELATED = 0.23, 0.4
 _LONGEST_REQUEST = 200  # letters of a turn that are still taken as one request
 
 
@@ -53,17 +54,21 @@ class EmbeddedLLM:
             return
         facts: Sequence[str] = job.recalled
         if job.messages[-1]["role"] == "user":
-            result = None
+            result, changed = None, ""
             if not native:
-                history = yield from self._amended(job, history)
+                history, changed = yield from self._amended(job, history)
                 result = (yield from self._calls.call(tools, history)) if tools else None
             skill, request = yield from self._skill(job, history)
             facts = yield from self._facts(job, history, skill)
-            if not result and not native:
-                result = yield from self._by_skill(job, skill, request, bool(facts))
+            if not native and (not result or (skill in TOOLS and not result.calls)):
+                is_told = skill == "memory" and request != " ".join(history[-1]["content"].split())
+                has_facts = bool(facts) or is_told  # in this very turn
+                result = (yield from self._by_skill(job, skill, request, has_facts)) or result
             if result:
                 yield result
                 return
+            if changed:  # Its answer often leaves the user unsure whether they were heard.
+                yield Result(text=f"{changed[0].upper()}{changed[1:]}, okay. ", done=False)
         elif _last_called(job.messages) == TIMER:
             yield Result(text=job.messages[-1]["content"])
             return
@@ -100,34 +105,41 @@ class EmbeddedLLM:
         with self._checks.open(prompt) as cache:
             yield from self._answer(cache, prompt, [], [], wrap_up_tokens=0)
 
-    def _amended(self, job: Chat, history: list[Message]) -> Steps[list[Message]]:
-        """With a correction and the request that it corrects made into one request."""
+    def _amended(self, job: Chat, history: list[Message]) -> Steps[tuple[list[Message], str]]:
+        """With a change and the request before it made into one; and any corrected words."""
         *lines, change = history[-1]["content"].split("\n")
-        before = history[:-1]
-        if not self._skills or job.mode == "group":
-            return history
+        before, is_open = history[:-1], bool(lines)
         if not lines and len(before) > 1 and not before[-1]["content"].endswith("?"):
-            if any(message["role"] == "tool" for message in job.messages[-3:]):
-                return history  # What a tool has done must stay in view.
+            is_open = not before[-1]["content"].endswith((".", "!"))
             before, lines = before[:-2], before[-2]["content"].split("\n")
-        if not lines or (yield from self._skills.choose(change)) != "amend":
-            return history
-        if not (new := (yield from self._skills.amended(" ".join(lines), change))):
-            return history
-        return [*before, {"role": "user", "content": new}]
+        # What a tool has done must stay in view.
+        has_acted = job.tools and any(message["role"] == "tool" for message in job.messages[-3:])
+        if not self._skills or not lines or has_acted or job.mode == "group":
+            return history, ""
+        if is_open and not change.endswith("?"):  # They cut in, which makes it likely.
+            is_change = self._skills.may_be("amend", change)
+        else:
+            is_change = self._skills.may_be("amend", change, margin=1)
+        if not is_change or not (new := (yield from self._skills.amended(" ".join(lines), change))):
+            return history, ""
+        return [*before, {"role": "user", "content": new[0]}], new[1] * (not change.endswith("?"))
 
     def _skill(self, job: Chat, history: list[Message]) -> Steps[tuple[str, str]]:
         """The skill, and the words that ask for it: the last sentence, or else the whole turn."""
-        turn = history[-1]["content"]
+        turn, reply = history[-1]["content"], history[-2]["content"] if history[1:] else ""
         last = re.split(r"(?<=[.?!])(?<!\.\w\.)\s+|\n", turn.strip())[-1]
         whole = " ".join(turn.split())
         if not self._skills:
             return "chat", last
+        if reply.endswith(HOW_LONG) and re.search("hour|minute|second", whole):
+            return "timer", f"Set a timer: {whole}"
         skill = yield from self._skills.choose(last)
+        if skill in ("live", "memory") and reply.endswith("?") and not last.endswith("?"):
+            return "chat", last  # It is their answer.
+        if skill in REFUSALS and re.match(r"(It|We|He|She|They|That|There)\b.*\.$", last):
+            return "chat", last  # "It was sunny." asks for nothing.
         if skill not in ("chat", "amend") or job.mode == "group":
             return skill, last
-        if len(history) > 1 and history[-2]["content"] == HOW_LONG:
-            last, whole = "", f"Set a timer: {whole}"
         if whole == last or len(whole) > _LONGEST_REQUEST:
             return "chat", last
         skill = yield from self._skills.choose(whole)
@@ -136,7 +148,7 @@ class EmbeddedLLM:
     def _facts(self, job: Chat, history: list[Message], skill: str) -> Steps[Sequence[str]]:
         """The user's older statements that bear on their question."""
         question = history[-1]["content"]
-        is_question = skill == "memory" or question.endswith(("?", "？"))
+        is_question = skill == "memory" or re.search(r"[?？]$|\bme (wh|how)", question)
         said = [
             each for m in history[:-1] if m["role"] == "user" for each in statements(m["content"])
         ]
@@ -144,7 +156,7 @@ class EmbeddedLLM:
         if not is_question:
             return () if self._is_small else job.recalled
         if self._skills and self._encoder:
-            is_personal = self._skills.may_be_about_the_user(question)
+            is_personal = self._skills.may_be("memory", question)
             if skill in TOOLS and (skill == "timer" or not is_personal):
                 return ()
             least = _MAY_BE_RELATED if is_personal and skill not in TOOLS else _SURELY_RELATED
@@ -218,6 +230,8 @@ class EmbeddedLLM:
             text = self._decoder.decode(written := [*written, token])
             if len(written) > wrap_up_tokens + 1 and _sentence_ended(said, text[len(said) :]):
                 break
+            if _is_looping(written) and not re.search(r"[\d,.]{4}$", text):  # as in 10000
+                break
             if not text.endswith("\ufffd"):  # Wait for the rest of a character's bytes.
                 yield Result(text=text[len(said) :], done=False)
                 said = text
@@ -233,6 +247,10 @@ def _last_called(history: list[Message]) -> str | None:
     """The tool whose result ends the history, if one does."""
     calls = [call for message in history for call in message.get("tool_calls", ())]
     return calls[-1]["function"]["name"] if calls and history[-1]["role"] == "tool" else None
+
+
+def _is_looping(tokens: list[int]) -> bool:
+    return any(tokens[-4 * n :] == tokens[-n:] * 4 for n in range(1, _LONGEST_LOOP + 1))
 
 
 def _sentence_ended(said: str, piece: str) -> bool:

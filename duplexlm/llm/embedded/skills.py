@@ -7,7 +7,6 @@ embedding proposes skills, the LLM's odds add to its odds, and the LLM writes th
 import json
 import re
 from pathlib import Path
-from zoneinfo import available_timezones
 
 import torch
 from llguidance import LLMatcher
@@ -34,6 +33,8 @@ _PROPOSED, _CONCEIVABLE = 2.5, 3.5  # in log odds below the likeliest skill
 _WEIGHT_OF_THE_LLM = 0.5
 _MOST_ARGUMENT_TOKENS, _MOST_LETTERS = 40, 300
 
+_SPAN_OF_TIME = re.compile(r"yesterday|tomorrow|hour|min|sec|(\d|one) day|days|week|fortn", re.I)
+
 _CHOOSING = """Requests to a voice assistant, each with the tool that it needs.
 
 Who painted the Mona Lisa? -> chat
@@ -56,19 +57,19 @@ _SPAN = r"\d{1,4}(\.\d)? (hour|minute|second)s?"
 # For each tool: examples, and the form that its argument must take.
 _ARGUMENTS = {
     "clock": (
-        """The place that each question names, and its time zone.
+        """The place that each question names, if any, and its time zone.
 
-What time is it? -> here
-Tell me the time in Sydney. -> Australia/Sydney
-What's the current time in mountain time? -> America/Denver
-Do you have the time right now? -> here
-How late is it in Munich? -> Europe/Berlin
-I need to know the exact time, please. -> here
-What time is it in Boston, Massachusetts? -> America/New_York
+Tell me the time in Sydney. -> Sydney, Australia/Sydney
+What time is it? -> no place
+What's the current time in mountain time? -> mountain time, America/Denver
+How late is it in Germany? -> Germany, Europe/Berlin
+Do you have the time right now? -> no place
+I need to know what time it is in Ohio. -> Ohio, America/New_York
+What is the CST time? -> CST, America/Chicago
+I need to know the exact time, please. -> no place
+What time is it in Dallas, Texas? -> Dallas, America/Chicago
 """,
-        "|".join(
-            ["here", *(re.sub(r"\+", r"\\+", zone) for zone in sorted(available_timezones()))]
-        ),
+        r"no place|[\w' .-]{1,40}, [\w/-]{1,40}",
     ),
     "date": (
         """The day that each question asks about.
@@ -81,7 +82,9 @@ What date is Easter? -> other
 What was the date two days ago? -> 2 days ago
 Tell me the date twelve days from now. -> in 12 days
 What day was it yesterday? -> yesterday
+What's the day after tomorrow? -> in 2 days
 What year is it? -> today
+Would you tell me today's date, please? -> today
 """,
         r"today|tomorrow|yesterday|other|in \d{1,4} (day|week)s?|\d{1,4} (day|week)s? ago",
     ),
@@ -131,9 +134,13 @@ Request: I want three red pens for Anna.
 Change: Actually, make them green.
 New request: I want three green pens for Anna.
 
-Request: What is the capital of Spain?
-Change: And Portugal?
-New request: What is the capital of Portugal?
+Request: What is the weather like?
+Change: And in Lima?
+New request: What is the weather like in Lima?
+
+Request: Deliver some apples to my office.
+Change: Oh, pears, sorry.
+New request: Deliver some pears to my office.
 
 Request: Please send two boxes on the first of May.
 Change: Wait, not two, seven.
@@ -167,8 +174,8 @@ class Skills:
             odds += _WEIGHT_OF_THE_LLM * logits[self._tokens]
         return SKILLS[int(odds.masked_fill(~is_proposed, -torch.inf).argmax())]
 
-    def may_be_about_the_user(self, request: str) -> bool:
-        return bool(self._odds(request)[SKILLS.index("memory")] > -_CONCEIVABLE)
+    def may_be(self, skill: str, request: str, margin: float = _CONCEIVABLE) -> bool:
+        return bool(self._odds(request)[SKILLS.index(skill)] > -margin)
 
     def use(self, tool: str, request: str) -> Steps[Result | None]:
         """None if the LLM finds that the tool does not fit after all."""
@@ -177,29 +184,37 @@ class Skills:
         if not argument or argument == "other":
             return None
         if tool == "clock":
-            return Result(text=builtin.clock(None if argument == "here" else argument))
+            place, _, zone = argument.partition(", ")
+            is_named = zone and _words(place) & _words(request)
+            return Result(text=builtin.clock(place, zone) if is_named else builtin.clock())
+        # It copies a value from the examples if the request has none.
+        is_made_up = _SPAN_OF_TIME.search(argument) and not _SPAN_OF_TIME.search(request)
         if tool == "date":
-            return Result(text=builtin.date(_days(argument)))
+            return Result(text=builtin.date(0 if is_made_up else _days(argument)))
         if tool == "math":
             return Result(text=builtin.calculate(argument))
-        if argument == "unknown":
+        if argument == "unknown" or is_made_up:
             return Result(text=HOW_LONG)
         spans = re.findall(r"([\d.]+) (hour|minute|second)", argument)
         seconds = round(sum(float(count) * builtin.SECONDS[unit] for count, unit in spans))
         order = {"action": "set", "seconds": seconds} if spans else {"action": argument}
         return Result(calls=(Call(call_id(), builtin.TIMER, json.dumps(order)),))
 
-    def amended(self, request: str, change: str) -> Steps[str | None]:
-        """A small LLM overlooks a correction. None unless it only swaps in the change's words."""
-        if len(request + change) > _MOST_LETTERS:
+    def amended(self, request: str, change: str) -> Steps[tuple[str, str] | None]:
+        """The request with the change worked in, which a small LLM overlooks; and its new words.
+
+        It can use only words from the two, so it invents nothing.
+        """
+        old, offered = _words(request), _words(change)
+        if len(request + change) > _MOST_LETTERS or not old or not offered - old:
             return None
+        word = f"(?i:{'|'.join(sorted(old | offered))})"
         asked = f"Request: {request}\nChange: {change}\nNew request:"
-        new = yield from self._written(_AMENDING, asked, r"[^\n]+")
-        before, after, changed = (
-            set(re.findall(r"\w+", t.lower())) for t in (request, new or "", change)
-        )
-        is_faithful = after - before and after <= before | changed and 2 * len(after) >= len(before)
-        return new if is_faithful else None
+        form = rf"[$£€]?{word}([^\w\n]{{1,3}}{word})*[.?!]?"
+        new = (yield from self._written(_AMENDING, asked, form)) or ""
+        added = [w.strip(",.?!") for w in new.split() if _words(w) - old]
+        is_faithful = added and 2 * len(_words(new) & old) >= len(old) and new != change
+        return (new, " ".join(added)) if is_faithful else None
 
     def _odds(self, request: str) -> torch.Tensor:
         odds = self._layer["weight"] @ self._encoder.embed([request])[0] + self._layer["bias"]
@@ -211,6 +226,10 @@ class Skills:
         with self._caches[examples].open(prompt) as cache:
             written = yield from cache.write(prompt, grammar, _MOST_ARGUMENT_TOKENS)
         return self._decoder.decode(written).strip() if written else None
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
 
 
 def _days(when: str) -> int:
