@@ -162,6 +162,12 @@ def test_a_length_that_nobody_said_sets_no_timer(llm, monkeypatch):
     assert finished(llm._skills.use("timer", "Set a timer for")) == Result(text=HOW_LONG)
 
 
+def test_a_length_in_digits_is_kept_whatever_the_weights(llm, monkeypatch):
+    script(monkeypatch, llm, [" 0.5 seconds\n", " 5 hours\n", " 5 seconds\n"])
+    (call,) = finished(llm._skills.use("timer", "Set a timer for 5 seconds.")).calls
+    assert json.loads(call.arguments)["seconds"] == 5
+
+
 def test_an_answer_that_loops_is_ended(llm):
     (word,) = llm._decoder.encode(" yes")
 

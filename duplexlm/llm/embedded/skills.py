@@ -180,6 +180,9 @@ class Skills:
     def use(self, tool: str, request: str) -> Steps[Result | None]:
         """None if the LLM finds that the tool does not fit after all."""
         examples, form = _ARGUMENTS[tool]
+        said = re.findall(r"(\d+(?:\.\d+)?)[ -](hour|minute|second)", request)
+        if tool == "timer" and said and "half" not in request:  # It may choose only among those.
+            form = form.replace(_SPAN, f"({'|'.join(re.escape(n) + f' {u}' for n, u in said)})s?")
         argument = yield from self._written(examples, f"{request[-_MOST_LETTERS:]} ->", form)
         if not argument or argument == "other":
             return None
@@ -196,7 +199,7 @@ class Skills:
         if argument == "unknown" or is_made_up:
             return Result(text=HOW_LONG)
         spans = re.findall(r"([\d.]+) (hour|minute|second)", argument)
-        seconds = round(sum(float(count) * builtin.SECONDS[unit] for count, unit in spans))
+        seconds = round(sum(float(count) * builtin.SECONDS[unit] for count, unit in {*spans}))
         order = {"action": "set", "seconds": seconds} if spans else {"action": argument}
         return Result(calls=(Call(call_id(), builtin.TIMER, json.dumps(order)),))
 
