@@ -123,8 +123,3 @@ def default_llm(language: str) -> str:
 
 def llm_lacks(llm: str, language: str) -> bool:
     return any(llm.startswith(n) and language not in known for n, known in _LLM_LANGUAGES.items())
-
-
-def translated(phrase: str, language: str) -> str:
-    keys = {text: key for key, text in _fixed("en").items()}
-    return fixed_phrase(keys[phrase], language) if phrase in keys else phrase
