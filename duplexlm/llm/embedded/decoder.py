@@ -108,7 +108,7 @@ class KVCache:
     def __init__(self, decoder: Decoder, origin: "KVCache | None" = None, shared: int = 0) -> None:
         self._decoder, self.is_in_use = decoder, False
         self.tokens: list[int] = origin.tokens[:shared] if origin else []
-        self._state: Any = decoder.network.copy(origin and origin._state, shared)
+        self._state: Any = decoder.network.copy(origin._state if origin else None, shared)
 
     def shared_with(self, prompt: list[int]) -> int:
         """The prompt's last token is always read again, for its logits."""
