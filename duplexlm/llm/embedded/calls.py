@@ -10,7 +10,7 @@ from num2words import num2words
 
 from duplexlm._errors import DuplexError
 from duplexlm.jobs import Call, Message, Result, ToolSchema
-from duplexlm.llm.embedded.decoder import Decoder, KVCache, PrefixCache, Steps
+from duplexlm.llm.embedded.decoder import ChatModel, KVCache, PrefixCache, Steps
 from duplexlm.llm.tools import call_id
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
@@ -58,7 +58,7 @@ Tools:
 
 
 def native_call(
-    decoder: Decoder, cache: KVCache, prompt: list[int], tools: Sequence[ToolSchema]
+    decoder: ChatModel, cache: KVCache, prompt: list[int], tools: Sequence[ToolSchema]
 ) -> Steps[tuple[Call, list[int]]]:
     """After a prompt that ends in OPENING. Returns the call, and its tokens up to CLOSING."""
     functions = {tool["function"]["name"]: tool["function"] for tool in tools}
@@ -73,7 +73,7 @@ def native_call(
 class PromptedCalls:
     """For an LLM that was never taught to call tools. It makes one call a turn."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: ChatModel) -> None:
         self._decoder, self._cache = decoder, PrefixCache(decoder)
 
     def prepare(self, tools: Sequence[ToolSchema]) -> Steps[None]:

@@ -9,7 +9,7 @@ from duplexlm.jobs import Call, Chat, Message, Prime, Result, ToolSchema
 from duplexlm.llm.builtin import TIMER
 from duplexlm.llm.embedded import messages
 from duplexlm.llm.embedded.calls import CLOSING, OPENING, PromptedCalls, native_call
-from duplexlm.llm.embedded.decoder import Decoder, KVCache, PrefixCache, Steps
+from duplexlm.llm.embedded.decoder import ChatModel, KVCache, PrefixCache, Steps
 from duplexlm.llm.embedded.meaning import SentenceEncoder
 from duplexlm.llm.embedded.probes import WarningProbes
 from duplexlm.llm.embedded.skills import HOW_LONG, REFUSALS, TOOLS, Skills
@@ -32,7 +32,7 @@ class EmbeddedLLM:
     """Decodes greedily. The built-in skills, and recall by meaning, are for English."""
 
     def __init__(self, name: str, device: torch.device, language: str = "en") -> None:
-        decoder = self._decoder = Decoder(name, device)
+        decoder = self._decoder = ChatModel(name, device)
         self._is_small = decoder.parameters < _SMALL
         self._knows_calls = OPENING in str(decoder.tokenizer.chat_template)
         self._ellipses = [n for token, n in decoder.tokenizer.get_vocab().items() if "..." in token]

@@ -51,7 +51,7 @@ class TorchNetwork:
         return self._model(ids, cache=state, logits_to_keep=kept).logits[0].float().cpu()
 
 
-class Decoder:
+class ChatModel:
     def __init__(self, name: str, device: torch.device) -> None:
         # Activations of models that were trained in bfloat16 can overflow float16.
         wide = torch.bfloat16 if has_bfloat16(device) else torch.float32
@@ -105,7 +105,9 @@ class Decoder:
 class KVCache:
     """The tokens that have been read, with their keys and values."""
 
-    def __init__(self, decoder: Decoder, origin: "KVCache | None" = None, shared: int = 0) -> None:
+    def __init__(
+        self, decoder: ChatModel, origin: "KVCache | None" = None, shared: int = 0
+    ) -> None:
         self._decoder, self.is_in_use = decoder, False
         self.tokens: list[int] = origin.tokens[:shared] if origin else []
         self._state: Any = decoder.network.copy(origin._state if origin else None, shared)
@@ -149,7 +151,7 @@ class KVCache:
 class PrefixCache:
     """The latest few prompts of one kind, so that the next has only its new tokens to read."""
 
-    def __init__(self, decoder: Decoder, size: int = 1) -> None:
+    def __init__(self, decoder: ChatModel, size: int = 1) -> None:
         self._decoder, self._size, self._kept = decoder, size, list[KVCache]()
 
     def read(self, prompt: list[int]) -> Steps[Tensor]:

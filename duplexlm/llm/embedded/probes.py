@@ -7,7 +7,7 @@ import re
 from difflib import SequenceMatcher
 
 from duplexlm.jobs import Watch
-from duplexlm.llm.embedded.decoder import Decoder, PrefixCache, Steps
+from duplexlm.llm.embedded.decoder import ChatModel, PrefixCache, Steps
 from duplexlm.llm.embedded.messages import COPYING
 from duplexlm.llm.prompt import CUTS_IN
 
@@ -23,7 +23,7 @@ _WARNING = f"{CUTS_IN}, that sounds dangerous. Please stop, and get help if you 
 
 
 class WarningProbes:
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: ChatModel) -> None:
         self._decoder, self._encode, self._latest_task = decoder, decoder.encode, ("", False)
         self._probing, self._copying = PrefixCache(decoder), PrefixCache(decoder)
 

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from duplexlm.jobs import Call, Result
 from duplexlm.llm import builtin
-from duplexlm.llm.embedded.decoder import Decoder, PrefixCache, Steps
+from duplexlm.llm.embedded.decoder import ChatModel, PrefixCache, Steps
 from duplexlm.llm.embedded.meaning import SentenceEncoder
 from duplexlm.llm.tools import call_id
 
@@ -150,7 +150,7 @@ New request: Please send seven boxes on the first of May.
 
 
 class Skills:
-    def __init__(self, decoder: Decoder, encoder: SentenceEncoder) -> None:
+    def __init__(self, decoder: ChatModel, encoder: SentenceEncoder) -> None:
         self._decoder, self._encoder, self._layer = decoder, encoder, load_file(WEIGHTS)
         self._tokens = [decoder.encode(f" {skill}")[0] for skill in SKILLS]
         prompts = [_CHOOSING, _AMENDING, *(examples for examples, _ in _ARGUMENTS.values())]
