@@ -355,8 +355,8 @@ class Session:
         dialogue, segmenter = self.dialogue, self.segmenter
         if not dialogue.has_floor and self._guesses and self.router.takes_guesses:
             turn, context = dialogue.turn_with(segmenter.guess.text if segmenter.guess else "")
-            is_due = segmenter.last_words and self.settings.listening != "hold"
-            is_due = is_due and (self._role or self._would_delegate(turn, context))
+            is_due = bool(segmenter.last_words) and self.settings.listening != "hold"
+            is_due = is_due and (bool(self._role) or self._would_delegate(turn, context))
             dialogue.requests.guess(turn if is_due else "")
         if self.idle and not dialogue.was_interrupted and dialogue.history.make_room():
             dialogue.requests.prime()  # now, while nobody is waiting

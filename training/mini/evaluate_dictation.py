@@ -48,9 +48,9 @@ def answers(pack: Path, kind: str, split: str) -> Iterator[Audio]:
         if is_dev != (split == "dev") or (row["source"] == "fsdd") != (kind in _GROUPS):
             continue
         if kind in _GROUPS:
-            own, parts = [r for r in rows if r["speaker"] == row["speaker"]], []
+            own, parts = [r for r in rows if r["speaker"] == row["speaker"]], list[Audio]()
             for size in _GROUPS[kind]:
-                parts += [np.zeros(pause()), *(clip(r) for r in rng.sample(own, size))]
+                parts += [np.zeros(pause(), np.float32), *(clip(r) for r in rng.sample(own, size))]
             yield np.concatenate(parts[1:])
         elif kind == "yes or no" and words in (["YES"], ["NO"]):
             yield clip(row)

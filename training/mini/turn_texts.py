@@ -204,7 +204,7 @@ class TurnTexts:
 
 
 def _from_pack(pack: Path, split: str) -> dict[str, list[tuple[str, str]]]:
-    pairs = defaultdict(list)
+    pairs: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for name in ("sgd", "ccpe"):
         for dialogue in read_rows(pack / f"text/dialogues_{name}.jsonl.gz"):
             pairs["dialogue" if name == "sgd" else "talk"] += _turn_changes(dialogue["turns"])
