@@ -60,6 +60,11 @@ class UtteranceSegmenter:
         return any(job not in self._heard for job in self._certain)
 
     @property
+    def has_words_to_come(self) -> bool:
+        """An utterance is over, and has yet to be taken, whether or not its words are known."""
+        return bool(self._certain)
+
+    @property
     def quiet_s(self) -> float:
         return self._quiet * TICK_S
 

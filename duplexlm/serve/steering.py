@@ -35,7 +35,7 @@ class Steering:
 
     @property
     def hearing(self) -> Hearing:
-        return Hearing(self._session.user_is_speaking, self._segmenter.recognising)
+        return Hearing(self._session.user_is_speaking, self._segmenter.has_words_to_come)
 
     def instruct(self, instructions: str | None) -> None:
         if (instructions or None) != self.conversation.instructions:

@@ -34,7 +34,7 @@ def test_an_utterance_includes_its_surroundings():
     segmenter.receive(job, Result(text="Hello."))
     assert words(segmenter) == [], "the user may yet go on"
     segmenter.end_utterance()
-    assert not segmenter.recognising
+    assert segmenter.has_words_to_come and not segmenter.recognising
     assert words(segmenter) == ["Hello."]
     assert segmenter.idle
 

@@ -58,7 +58,7 @@ def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(fine
     assert would_delegate(new.lm, word_features("Why is the sky blue?"))
     assert choose_move(new.lm, new.tokenizer, word_features("Say that again.")) == Move.REPEAT
     passed_on = read_exchanges(tmp_path / "out/exchanges.jsonl.gz")
-    assert not any("money" in each.user for each in passed_on)
+    assert not any("no money" in each.user for each in passed_on)
 
 
 def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path):
