@@ -348,6 +348,8 @@ class Session:
             return None
         if self.dialogue.is_replying and not self.segmenter.busy:  # Nobody is there to cut in on.
             self.dialogue.say(warning)
+            if self.dialogue.awaits_answer:  # The warning is next, and must not be lost to a stop.
+                self._insistence = ticks(self.policy.config.insist_s)
             return None
         return self.cut_in(warning)
 
