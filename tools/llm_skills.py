@@ -3,8 +3,9 @@
     python -m tools.llm_skills PACK
 
 It learns from half of CLINC150 and of SLURP's labelled part, from NQ-open, CCPE and the short
-answers in SGD, and from llm_skills.json, which is model-written. A model also mapped their
-intents to skills. The other halves and the bench's prompts are kept for `tools.llm_cases`.
+answers in SGD, from speechocean762's everyday statements, and from llm_skills.json, which is
+model-written. A model also mapped their intents to skills.
+The other halves and the bench's prompts are kept for `tools.llm_cases`.
 """
 
 import gzip
@@ -23,6 +24,7 @@ from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import read_prompts
 from duplexlm.llm.embedded.meaning import SentenceEncoder, plain
 from duplexlm.llm.embedded.skills import FORMAT_VERSION, SKILLS, WEIGHTS
+from training.pack import speech_rows
 
 # Intents that fit several skills, or none, are left out.
 _INTENTS = {
@@ -87,6 +89,8 @@ def examples(pack: Path) -> tuple[list[Example], list[Example]]:
             if "?" not in turn["text"] and not turn["text"].lower().startswith("no")
         }
         found += [(text, "chat") for text in random.Random(0).sample(sorted(turns), 400)]
+    spoken = {row["text"].capitalize() + "." for row in speech_rows(pack, "train") if row["text"]}
+    found += [(text, "chat") for text in sorted(spoken)]
     written = json.loads(Path(__file__).with_suffix(".json").read_bytes())
     return found, [(text, skill) for skill, texts in written.items() for text in texts]
 
