@@ -74,7 +74,7 @@ def read_policy(folder: Path | None, thresholds: Thresholds) -> PolicyConfig:
     if not folder or not (path := folder / POLICY_FILE).exists():
         return PolicyConfig(thresholds=thresholds)
     try:
-        values = dict(json.loads(path.read_bytes()))
+        values = dict(json.loads(path.read_bytes(), parse_constant=str))
         if values.pop("format_version", 1) > _FORMAT_VERSION:
             raise DuplexError(f"{path}: is in a newer format than this reads. Upgrade duplexlm.")
         return PolicyConfig(thresholds=thresholds, **values)

@@ -63,7 +63,12 @@ def test_a_checkpoint_sets_its_own_numbers_and_one_without_the_file_opens(tmp_pa
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format_version": 2}', "Upgrade"), ('{"sure_end": 2}', "sure_end"), ("[1]", "Correct it")],
+    [
+        ('{"format_version": 2}', "Upgrade"),
+        ('{"sure_end": 2}', "sure_end"),
+        ("[1]", "Correct it"),
+        ('{"insist_s": Infinity}', "insist_s"),
+    ],
 )
 def test_a_bad_policy_file_is_named(tmp_path, content, message):
     (tmp_path / POLICY_FILE).write_text(content)
