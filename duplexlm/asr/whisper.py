@@ -74,9 +74,9 @@ class Whisper:
         self._language = language if language in self._languages else None
         self._not_first = config.get("begin_suppress_tokens") or []
         self._bias = torch.zeros(config["vocab_size"])
-        self._bias[config.get("suppress_tokens") or []] = -torch.inf
-        self._bias[self._end + 1 :] = -torch.inf
         suppressed = config.get("suppress_tokens") or []
+        self._bias[suppressed] = -torch.inf
+        self._bias[self._end + 1 :] = -torch.inf
         self._tags = [n for n in suppressed if self._tokenizer.decode([n]).strip()[:1] in {*"([*♪"}]
 
     @torch.inference_mode()

@@ -16,9 +16,8 @@ from duplexlm.model.lm import Action, Status
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context
 
-_TURN_WORDS = (
-    1000  # A longer turn enters the history in lines, so that a window can be cut from it.
-)
+# A longer turn enters the history in lines, so that a window can be cut from it.
+_TURN_WORDS = 1000
 _LONG_TURN_WORDS = 50
 _NUDGE = "(The user has not spoken. Say something to them.)"
 

@@ -21,10 +21,13 @@ class History:
         self._deferred: list[str] = []
 
     def add(self, role: str, text: str) -> None:
+        if text and role == "user":
+            text, self._deferred = "\n".join([*self._deferred, text]), []
+        self._append(role, text)
+
+    def _append(self, role: str, text: str) -> None:
         if not text:
             return
-        if role == "user":
-            text, self._deferred = "\n".join([*self._deferred, text]), []
         if self.messages and self.messages[-1]["role"] == role:
             # Turns with no answer between them share a message, since some servers demand that.
             self.messages[-1]["content"] += ("\n" if role == "user" else " ") + text
@@ -48,7 +51,6 @@ class History:
     def rewrite(self, messages: Sequence[Message]) -> None:
         """Replace all that was said. Tools' results stay the same objects, to be filled in."""
         self.messages, self._start, self._recall = [], 0, Recall()
-        deferred, self._deferred = self._deferred, []
         for message in messages:
             if "tool_calls" in message and self.latest_reply:
                 self.add("assistant", message["content"])
@@ -56,8 +58,7 @@ class History:
             elif message["role"] == "tool" or "tool_calls" in message:
                 self.messages.append(message)
             else:
-                self.add(message["role"], message["content"])
-        self._deferred = deferred
+                self._append(message["role"], message["content"])
 
     def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
         """Halving the window now and then lets the LLM reuse its cache on the turns in between.
@@ -84,7 +85,9 @@ class History:
         """The agent's latest words, and the user's since then."""
         if not self.messages or self.messages[-1]["role"] != "user":
             return self.latest_reply, ""
-        return History(self.messages[-2:-1]).latest_reply, self.messages[-1]["content"]
+        *before, user = self.messages[-2:]
+        has_reply = before and before[0]["role"] == "assistant"
+        return before[0]["content"] if has_reply else "", user["content"]
 
     @property
     def awaits_answer(self) -> bool:
@@ -104,10 +107,8 @@ class History:
         if not words and "tool_calls" not in reply:
             later, self.messages[at:] = self.messages[at + 1 :], []
             self._start = min(self._start, max(0, at - 1))
-            deferred, self._deferred = self._deferred, []
             for message in later:
-                self.add(message["role"], message["content"])
-            self._deferred = deferred
+                self._append(message["role"], message["content"])
 
     def add_calls(self, calls: Sequence[Call]) -> list[Message]:
         """Returns the message for each call's result, whose content is to be filled in."""
