@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 import subprocess
+import threading
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -38,6 +39,7 @@ _SOURCES = {
 }
 _WEIGHTS = {"temporal": ("config.json", "model.safetensors"), "depth": voice.FILES}
 _log = logging.getLogger(__name__)
+_parsing = threading.Lock()  # Early releases of Python 3.11 fail if two threads parse at once.
 
 
 def load_part(part: Part, checkpoint: Path) -> tuple[Network, Tensor]:
@@ -66,7 +68,8 @@ def fingerprint(part: Part, checkpoint: Path) -> str:
 @cache
 def _code_of(source: Path) -> bytes:
     """Without its comments, docstrings, imports and layout, none of which changes a graph."""
-    code = ast.unparse(ast.parse(source.read_bytes()))
+    with _parsing:
+        code = ast.unparse(ast.parse(source.read_bytes()))
     return re.sub(r'(?m)^ *("""(?s:.*?)"""|(import|from) .*)?\n', "", code + "\n").encode()
 
 
