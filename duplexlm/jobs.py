@@ -76,7 +76,7 @@ class Render(Job):
 
 @dataclass(frozen=True, eq=False)
 class Transcribe(Job):
-    priority, simulated_s = 1, 0.48
+    priority, simulated_s = 1, 0.24
 
     audio: Audio
     name: Name | None = None

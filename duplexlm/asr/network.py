@@ -5,12 +5,15 @@ N, width D, heads H.
 """
 
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+import soundfile
+import soxr
 import torch
 import torch.nn.functional as F
 from safetensors import safe_open
@@ -23,7 +26,11 @@ from duplexlm.model.products import Int8Product
 
 RATE = 16_000
 _WINDOW, _HOP = 400, 160
+_LONGEST, _MARGIN = 30 * RATE, RATE // 2  # samples
+_SAMPLE = Path(__file__).parents[1] / "samples/sample.flac"
+_SAMPLE_FRAMES, _PADDED_TO, _LEAST_PADDING = 100, 500, 200  # frames of 20 ms
 _HALVES = ("encoder", "decoder")
+Outcome = TypeVar("Outcome")
 _Layer = Callable[[Tensor], Tensor]
 
 
@@ -58,18 +65,52 @@ class WhisperNetwork:
         )
         self._head = self._linear(self._read("decoder.embed_tokens.weight"), None, False)
 
-    def encode(self, samples: Audio, window_s: int) -> Generator[None, None, DecoderState]:
-        """Of 16 kHz audio, padded to the window. It yields between layers."""
-        x = self._log_mel(samples, window_s).to(self._device, self._dtype)
+    def encode(self, samples: Audio, shorten: bool) -> Generator[None, None, DecoderState]:
+        """Of at most 30 s at 16 kHz. It yields between layers.
+
+        Whisper loops unless it can attend to seconds of padding. To `shorten` is to compute only
+        the sound, and to reuse keys and values that were computed once for padding.
+        """
+        length = min(len(samples) + _MARGIN, _LONGEST) if shorten else _LONGEST
+        mel = self._log_mel(samples, length)
+        if not shorten:
+            return DecoderState((yield from self._keys_and_values(mel))[len(self._encoder) :])
+        first = np.clip(mel.shape[1] // 2, _SAMPLE_FRAMES, _PADDED_TO - _LEAST_PADDING)
+        padding = [pair[:, :, first:] for pair in self._padding]
+        made = yield from self._keys_and_values(_levelled(mel), padding)
+        return DecoderState(made[len(self._encoder) :])
+
+    @cached_property
+    def _padding(self) -> list[Tensor]:
+        """It must follow real speech. After silence or a noise, one transcript in seven loops."""
+        speech, rate = soundfile.read(_SAMPLE, dtype="float32")
+        speech = soxr.resample(speech, rate, RATE)[: _SAMPLE_FRAMES * 2 * _HOP - _MARGIN]
+        return finished(
+            self._keys_and_values(_levelled(self._log_mel(speech, _PADDED_TO * 2 * _HOP)))
+        )
+
+    def _keys_and_values(
+        self, mel: Tensor, padding: Sequence[Tensor] = ()
+    ) -> Generator[None, None, list[Tensor]]:
+        """Of the audio, for each of the encoder's layers and then the decoder's."""
+        x, made = mel.to(self._device, self._dtype), list[Tensor]()
+
+        def padded(pair: Tensor) -> Tensor:
+            made.append(torch.cat([pair, *padding[len(made) : len(made) + 1]], dim=2))
+            return made[-1]
+
         for stride, (weight, bias) in enumerate(self._stem, start=1):
             x = F.gelu(F.conv1d(x, weight, bias, stride, padding=1))
         x = x.T.contiguous() + self._places[0][: x.shape[1]]
         for block in self._encoder:
             yield
-            x = x + block["out"](_attend(*self._split(block["qkv"](block["norm"](x)))))
+            qkv = self._split(block["qkv"](block["norm"](x)))
+            x = x + block["out"](_attend(qkv[0], *padded(qkv[1:])))
             x = x + block["fc2"](F.gelu(block["fc1"](block["mlp_norm"](x))))
         x = self._last_norms[0](x)
-        return DecoderState([self._split(b["audio_kv"](x)).contiguous() for b in self._decoder])
+        for block in self._decoder:
+            padded(self._split(block["audio_kv"](x)))
+        return made
 
     def decode(self, tokens: list[int], state: DecoderState) -> Tensor:
         """Read on, and return the outputs [N, D] for `logits`."""
@@ -102,9 +143,9 @@ class WhisperNetwork:
         size = self.config["d_model"] // self._heads
         return x.reshape(len(x), -1, self._heads, size).permute(1, 2, 0, 3)
 
-    def _log_mel(self, samples: Audio, window_s: int) -> Tensor:
-        audio = torch.tensor(samples[: window_s * RATE], dtype=torch.float32)
-        audio = F.pad(audio, (0, window_s * RATE - len(audio)))
+    def _log_mel(self, samples: Audio, length: int) -> Tensor:
+        audio = torch.tensor(samples[:length], dtype=torch.float32)
+        audio = F.pad(audio, (0, length - len(audio)))
         window = torch.hann_window(_WINDOW)
         spectrum = torch.stft(audio, _WINDOW, _HOP, window=window, return_complex=True)[:, :-1]
         mel = (self._filters @ spectrum.abs().square()).clamp(min=1e-10).log10()
@@ -156,6 +197,19 @@ class WhisperNetwork:
         path, key = self._files[name]
         with safe_open(path, "pt") as file:
             return file.get_tensor(key).to(self._device, self._dtype)
+
+
+def finished(steps: Generator[None, None, Outcome]) -> Outcome:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        return done.value
+
+
+def _levelled(mel: Tensor) -> Tensor:
+    """The floor follows the peak, and must be the padding's. Faint noise gains 40 dB at most."""
+    return mel + (1 - mel.max()).clamp(max=1)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import soxr
@@ -15,13 +14,10 @@ from torch import Tensor
 from duplexlm import _defaults
 from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._errors import DuplexError
-from duplexlm.asr.network import RATE, DecoderState, WhisperNetwork
+from duplexlm.asr.network import RATE, DecoderState, WhisperNetwork, finished
 from duplexlm.model.pretrained import load_pretrained, opening, read_tokenizer
 
-Outcome = TypeVar("Outcome")
 _FULL_S = 30
-_SHORTEST_S = 10
-_MARGIN_S = 4
 _TOKENS_PER_S = 7
 _MULTILINGUAL_TOKENS = 51_865  # or more
 _LIKELY_TAG, _UNSURE, _MOST_MADE_UP_WORDS = 0.1, -0.55, 4
@@ -33,9 +29,7 @@ _HINT, _COMMA_BIAS = "We could ask {0}. {0}, explain that. What is it for, {0}?"
 @dataclass(frozen=True)
 class Recognition:
     text: str
-    no_speech: float  # Whisper's own probability that there is none
     mean_logprob: float  # of its tokens, and of the end
-    languages: dict[str, float]  # the probability of each; empty for an English-only model
     is_cut_off: bool  # It had more tokens than speech of that length can hold.
     sound_tag: float  # the probability that it would have begun with "[", as in "[MUSIC]"
 
@@ -81,8 +75,8 @@ class Whisper:
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        """Run each kind of layer once, on the shortest window."""
-        self._network.decode([self._start], _finished(self._network.encode(np.zeros(1, "f"), 1)))
+        """Run each kind of layer once."""
+        self._network.decode([self._start], finished(self._network.encode(np.zeros(1, "f"), True)))
 
     def transcribe(self, audio: Audio, shorten: bool = True, name: str | None = None) -> str:
         return self.recognise(audio, shorten, name).text
@@ -90,7 +84,7 @@ class Whisper:
     def recognise(
         self, audio: Audio, shorten: bool = True, name: str | None = None, draft: str = ""
     ) -> Recognition:
-        return _finished(self.steps(audio, shorten, name, draft))
+        return finished(self.steps(audio, shorten, name, draft))
 
     @torch.inference_mode()
     def steps(
@@ -103,15 +97,14 @@ class Whisper:
         transcript of its first part, is checked in one pass: that saves time, and changes nothing.
         """
         seconds = len(audio) / SAMPLE_RATE
-        window_s = min(_FULL_S, max(_SHORTEST_S, int(seconds) + _MARGIN_S)) if shorten else _FULL_S
         most_tokens = 8 + int(_TOKENS_PER_S * min(seconds, _FULL_S))
-        state = yield from self._network.encode(soxr.resample(audio, SAMPLE_RATE, RATE), window_s)
+        state = yield from self._network.encode(soxr.resample(audio, SAMPLE_RATE, RATE), shorten)
         heard = yield from self._decode(state, name, draft, most_tokens)
         loops = heard.is_cut_off or _repeats(heard.text)
         if name and not loops and heard.text and _words(heard.text) <= _words(_HINT.format(name)):
             heard = yield from self._decode(state, None, "", most_tokens)  # A noise gets the hint.
             loops = heard.is_cut_off or _repeats(heard.text)
-        if window_s < _FULL_S and loops:
+        if shorten and loops:
             return (yield from self.steps(audio, shorten=False))
         words = re.sub(r"\[.*?\]|\(.*?\)|♪", " ", heard.text).split()  # "[MUSIC]" is not speech.
         return replace(heard, text=" ".join(words))
@@ -120,21 +113,15 @@ class Whisper:
         self, state: DecoderState, name: str | None, draft: str, most_tokens: int
     ) -> Generator[None, None, Recognition]:
         """Greedily."""
-        network, bias, state.length = self._network, self._bias.clone(), 0
-        # Before any hint, which would sway these.
-        first = network.logits(network.decode([self._start], state))[0]
-        no_speech = first.softmax(-1)[self._token("notimestamps") - 1].item()
-        chances = first[list(self._languages.values())].softmax(-1).tolist()
-        languages = dict(zip(self._languages, chances, strict=True))
-        prompt = [self._token("notimestamps")]
-        if languages:
-            language = self._language or max(languages, key=languages.__getitem__)
-            prompt = [self._languages[language], self._token("transcribe"), *prompt]
+        network, bias = self._network, self._bias.clone()
+        prompt = [self._start, self._token("notimestamps")]
+        if self._languages:
+            prompt[1:1] = [self._language_token(state), self._token("transcribe")]
         if name:
             hint = self._encode(_HINT.format(" ".join(re.findall(r"[\w'-]+", name))))
-            prompt, state.length = [self._token("startofprev"), *hint, self._start, *prompt], 0
+            prompt = [self._token("startofprev"), *hint, *prompt]
             bias[self._tokenizer.token_to_id(",")] += _COMMA_BIAS
-        guesses = self._encode(draft)[:most_tokens] if draft else []
+        guesses, state.length = self._encode(draft)[:most_tokens] if draft else [], 0
         outputs = network.decode(prompt + guesses, state)[len(prompt) - 1 :]
         ahead, start = list(network.logits(outputs)), state.length - len(guesses)
         sound_tag = ahead[0].softmax(-1)[self._tags].sum().item()
@@ -152,7 +139,15 @@ class Whisper:
                 state.length = start + len(tokens) - 1
                 ahead = list(network.logits(network.decode(tokens[-1:], state)))
         text, mean = self._tokenizer.decode(tokens), sum(logprobs) / len(logprobs)
-        return Recognition(text, no_speech, mean, languages, len(tokens) == most_tokens, sound_tag)
+        return Recognition(text, mean, len(tokens) == most_tokens, sound_tag)
+
+    def _language_token(self, state: DecoderState) -> int:
+        """Its own guess, for a language that it does not know."""
+        if self._language:
+            return self._languages[self._language]
+        state.length = 0
+        logits = self._network.logits(self._network.decode([self._start], state))[0]
+        return max(self._languages.values(), key=lambda token: logits[token].item())
 
     def _token(self, name: str) -> int:
         if (token := self._tokenizer.token_to_id(f"<|{name}|>")) is None:
@@ -199,18 +194,13 @@ def load_recogniser(name: str, language: str, device: torch.device, fast: bool) 
         return whisper
 
 
-def _finished(steps: Generator[None, None, Outcome]) -> Outcome:
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        return done.value
-
-
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
 def _repeats(text: str) -> bool:
+    """Digits and letters recur in any number or spelling, so they must recur as a run."""
     words = re.findall(r"\w+", text.casefold())
-    return len(set(words)) < 0.67 * len(words)
+    longer = [word for word in words if len(word) > 1]
+    has_run = re.search(r"^(.+)( \1)+$|\b(\w(?: \w){2,}) \3\b", " ".join(words))
+    return bool(has_run) or len(set(longer)) < 0.67 * len(longer)

@@ -46,5 +46,5 @@ def test_only_a_recogniser_that_was_not_named_is_replaced_when_out_of_reach(chos
 def test_words_are_dropped_only_if_few_unsure_and_likelier_a_sound(
     text, logprob, tag, is_no_speech, may_be_foreign
 ):
-    heard = whisper.Recognition(text, 0, logprob, {}, False, tag)
+    heard = whisper.Recognition(text, logprob, False, tag)
     assert (heard.is_no_speech, heard.may_be_foreign) == (is_no_speech, may_be_foreign)
