@@ -75,7 +75,7 @@ class Background:
         agent, earlier = job.exchange
         head, classifier = self._completion, self._classifier
         completion = (
-            head.chances(classifier, agent, f"{earlier} {text}") if head and classifier else ()
+            head.reading(classifier, agent, f"{earlier} {text}") if head and classifier else ()
         )
         return Result(
             text=text,

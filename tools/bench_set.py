@@ -20,7 +20,8 @@ from duplexlm.bench.scoring import SHORTEST_PAUSE_S
 from training.mini import sounds
 from training.mini.clips import Clip, load_clip, telephone_turns
 from training.mini.synthetic import Kokoro, read_queries
-from training.pack import read_audio, read_rows, speech_rows, split_of
+from training.mini.users import LAUGHS_AND_SIGHS
+from training.pack import packed_clips, read_audio, read_rows, speech_rows, split_of
 
 VOICES = ("bf_alice", "jf_alpha", "zf_xiaoxiao")  # the test split's
 ROOM = "ranch_house_open_living_room"
@@ -85,6 +86,34 @@ class Writer:
             name, clip, speaker, _ = waiting.pop(next(fitting, 0))
             turns.append(self._step("turn", name, clip, speaker))
         return compose("telephone", "telephone", turns, overlaps)
+
+    def listener_scenes(self, used: list[Scene]) -> list[Scene]:
+        """The other test sentences, with hums, laughs, sighs and key tones over each reply."""
+        taken = {step.audio.stem for scene in used for step in scene.steps if step.audio}
+        rows = [r for r in speech_rows(self._pack, "test") if r["source"] == "speechocean"]
+        turns = [
+            self._step("turn", name, load_clip(self._pack / row["path"]), row["speaker"])
+            for row in rows
+            if (name := Path(row["path"]).stem) not in taken
+        ]
+        hums, laughs, rng = list[Clip](), list[Clip](), np.random.default_rng(0)
+        vocal = packed_clips(self._pack, "vocal", "test")
+        for row, audio in (vocal[n] for n in rng.permutation(len(vocal))):
+            clip = Clip.of(np.pad(sounds.at_level(audio, -26), samples(0.1)))
+            if clip.spans and row["label"] in LAUGHS_AND_SIGHS:
+                laughs.append(clip)
+            elif clip.spans and clip.spans[-1][1] - clip.spans[0][0] < 1:
+                hums.append(clip)
+        tones = [_excerpt(0.1 * sounds.key_tones(rng), 0, 2) for _ in range(20)]
+        hummed = iter(self._packed("backchannel", "hums", hums[:100], "real"))
+        noises = self._packed("noise", "laughs", laughs[:100], "real")
+        noises += self._packed("noise", "key-tones", tones, "synthetic")
+        noise = (noises[n] for n in rng.permutation(len(noises)))
+        slots = cycle(
+            [(hummed, noise, hummed, noise, noise), (noise, hummed, noise, hummed, noise, hummed)]
+        )
+        overlaps = (list(filter(None, (next(pool, None) for pool in slot))) for slot in slots)
+        return compose("listener", "listener", turns[:66], overlaps)
 
     def long_turns(self) -> list[Scene]:
         """The pack has one clip of each reader, so three readers make one turn."""
@@ -153,6 +182,28 @@ class Writer:
                 steps.append(self._step("noise", f"bangs-{number}", clip, None, "synthetic", 0))
         return steps
 
+    def _packed(self, kind: Kind, name: str, clips: list[Clip], origin: Origin) -> list[Step]:
+        """In one file, since each is shorter than a file's header is worth."""
+        whole = np.concatenate([clip.audio for clip in clips])
+        self._write(name, whole)
+        edges = pairwise(np.cumsum([0, *(clip.seconds for clip in clips)]).round(3).tolist())
+        return [
+            Step(
+                kind=kind,
+                audio=Path(f"{name}.opus"),
+                start=start,
+                end=end,
+                speech=[(round(a, 2), round(b, 2)) for a, b in clip.spans],
+                origin=origin,
+                level_db=-3,
+            )
+            for clip, (start, end) in zip(clips, edges, strict=True)
+        ]
+
+    def _write(self, name: str, audio: np.ndarray) -> None:
+        path = self._out / f"{name}.opus"
+        soundfile.write(path, audio, SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.91)
+
     def _step(
         self,
         kind: Kind,
@@ -165,14 +216,7 @@ class Writer:
         clip = clip.between(
             clip.spans[0][0] - 0.3, clip.spans[-1][1] + (0.6 if kind == "turn" else 0.1)
         )
-        soundfile.write(
-            self._out / f"{name}.opus",
-            clip.audio,
-            SAMPLE_RATE,
-            "OPUS",
-            format="OGG",
-            compression_level=0.91,
-        )
+        self._write(name, clip.audio)
         return Step(
             kind=kind,
             audio=Path(f"{name}.opus"),
@@ -232,6 +276,10 @@ def main() -> None:
         *writer.hesitations("let-me-check", HOLDS, [3.0, 4.0, 5.0], overlaps),
         *writer.real_scenes("tune", cycle([[Step(kind="control")], []])),
     ]
+    write_manifest([*scenes, *writer.listener_scenes(scenes)])
+
+
+def write_manifest(scenes: list[Scene]) -> None:
     defaults = asdict(Step(kind="turn")) | {"kind": None}
     rows = []
     for scene in scenes:

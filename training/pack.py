@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,15 @@ import numpy as np
 import soundfile
 import soxr
 
-from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._clock import SAMPLE_RATE, Audio, samples
 
 Row = dict[str, Any]
 
 TEST_AMBIENCE = ("city", "fireplace", "train")
+# Four speakers are too few to leave to a hash.
+_FSDD_SPLITS = {
+    "fsdd_george": "dev", "fsdd_lucas": "test", "fsdd_nicolas": "train", "fsdd_yweweler": "train",
+}  # fmt: skip
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -43,6 +48,16 @@ def speech_rows(pack: Path, split: str) -> list[Row]:
         if not row["speaker"] and split == ("dev" if split_of(row["path"]) == "dev" else "train")
     ]
     return named + unnamed
+
+
+def packed_clips(pack: Path, folder: str, split: str) -> list[tuple[Row, Audio]]:
+    """Of a folder whose files each hold many clips."""
+    rows, read = read_rows(pack / folder / "manifest.jsonl"), cache(read_audio)
+    return [
+        (row, read(pack / row["path"])[samples(row["start"]) : samples(row["end"])])
+        for row in rows
+        if _FSDD_SPLITS.get(row["speaker"], split_of(row["speaker"])) == split
+    ]
 
 
 def sample_turns(pack: Path, split: str, count: int) -> list[Audio]:

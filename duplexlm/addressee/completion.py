@@ -18,6 +18,8 @@ _UNITS = "zero oh one two three four five six seven eight nine".split()  # noqa:
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()  # noqa: SIM905
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
 _DIGITS = dict.fromkeys([*_UNITS, "double"], 1) | dict.fromkeys(_TEENS + _TENS, 2)
+# Whisper hears the phrase's tune, so its last mark counts: a stop, a question, a break or none.
+_LAST_MARKS = (r"(?<!\.)[.!]$", r"\?$", r"(\.\.|[…,;:—-])$", r"\w$")
 
 
 class Completion(IntEnum):
@@ -50,9 +52,11 @@ class CompletionHead(nn.Module):
         return self.out(x[from_end == 1])
 
     @torch.inference_mode()
-    def chances(self, classifier: SentenceClassifier, agent: str, user: str) -> tuple[float, ...]:
+    def reading(self, classifier: SentenceClassifier, agent: str, user: str) -> tuple[float, ...]:
+        """The chance of each `Completion`, and then which of `_LAST_MARKS` the words end with."""
         logits = self(*encoded(classifier, [turn_text(agent, user)]))
-        return tuple(logits[0].softmax(-1).tolist())
+        marks = (float(bool(re.search(mark, user.rstrip(" \"'”’")))) for mark in _LAST_MARKS)
+        return *logits[0].softmax(-1).tolist(), *marks
 
 
 def load_completion_head(folder: Path) -> CompletionHead | None:

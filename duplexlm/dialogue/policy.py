@@ -61,16 +61,6 @@ class TurnPolicy:
         is_plain = settings.listening == "normal" and not settings.name
         return self._turn.status(action, of_reply, settings.backchannels and is_plain)
 
-    def ending_chances(self, completion: tuple[float, ...], quiet_s: float) -> tuple[float, ...]:
-        """The classifier's reading of the turn, as the three endings that the transformer knows."""
-        if not completion:
-            return ()
-        finished, unfinished, hold, dictating = completion
-        if quiet_s >= self.config.dictation_pause_s:
-            return finished + dictating, unfinished, hold
-        share = self.config.dictation_hold
-        return finished, unfinished + (1 - share) * dictating, hold + share * dictating
-
     def hears_speech(self, prediction: Prediction) -> bool:
         return prediction.user_speech > self.config.thresholds.user_speech
 

@@ -30,6 +30,7 @@ from duplexlm.model.checkpoint import Checkpoint
 from duplexlm.model.drafts import choose_move, would_delegate
 from duplexlm.model.endings import ending_features
 from duplexlm.model.lm import Action, Status
+from duplexlm.model.released import as_three_endings
 from duplexlm.model.words import word_features
 from duplexlm.runtime.backend import Backend, Observation, Prediction, Slot, Voiced
 from duplexlm.worker.mailbox import Mailbox
@@ -140,6 +141,9 @@ class Session:
             overlaps_count = self.policy.takes_floor and not self._insistence
             pending = dialogue.words_to_consider(segmenter.recognising, overlaps_count)
         last = None if dialogue.has_floor else segmenter.last
+        reading = last.completion if last else ()
+        if reading and not self._checkpoint.lm.config.reads_completion:
+            reading = as_three_endings(reading, segmenter.quiet_s, self.policy.config)
         return Observation(
             slot=self.slot,
             user=self.echo.clean(frame, self._sound.audio) if self.echo else frame,
@@ -149,10 +153,8 @@ class Session:
             action=dialogue.action,
             status=self.policy.status(dialogue.action, dialogue.status, self.settings),
             words=word_features(*pending) if pending else None,
-            ending=ending_features(last.text if last and not last.completion else ""),
-            ending_chances=self.policy.ending_chances(last.completion, segmenter.quiet_s)
-            if last
-            else (),
+            ending=ending_features(last.text if last and not reading else ""),
+            reading=reading,
         )
 
     def act(self, observation: Observation, prediction: Prediction) -> Sound:

@@ -16,7 +16,8 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.model.source import CHECKPOINT, CONFIG, TOKENIZER, Source, find
 from duplexlm.model.weights import load_lm
 
-_LATER_KEYS = ("patient_head", "side_heads", "takes_prompts", "sampling")  # Format 1 lacks them.
+_FIRST_FORMAT_OF = dict.fromkeys(("patient_head", "side_heads", "takes_prompts", "sampling"), 2)
+_FIRST_FORMAT_OF["reads_completion"] = 3
 _OPTIONAL_FILES = (
     WORDS_FILE,
     "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
@@ -35,13 +36,12 @@ class Checkpoint:
 def save_checkpoint(
     folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: SentencePieceProcessor
 ) -> None:
-    """In format 1 where that can hold it, which older versions read too."""
-    is_later = config.is_moshi or config.patient_head
-    model = {k: v for k, v in asdict(config).items() if is_later or k not in _LATER_KEYS}
+    """In the earliest format that can hold it, so that older versions read what they can run."""
+    version = 3 if config.reads_completion else 2 if config.is_moshi or config.patient_head else 1
+    model = {k: v for k, v in asdict(config).items() if _FIRST_FORMAT_OF.get(k, 1) <= version}
     with atomic(folder / TOKENIZER) as partial:
         partial.write_bytes(tokenizer.serialized_model_proto())
-    stored = CHECKPOINT if is_later else replace(CHECKPOINT, version=1)
-    stored.write(folder, {"model": model}, weights)
+    replace(CHECKPOINT, version=version).write(folder, {"model": model}, weights)
 
 
 def locate(name_or_path: str | Path) -> Path:

@@ -60,6 +60,7 @@ class ModelConfig(Checked):
     language: str = "en"
     thresholds: Thresholds = field(default_factory=Thresholds)
     patient_head: bool = False  # that says when to start, once it is told not to interrupt
+    reads_completion: bool = False  # It was trained on the completion head's whole reading.
     # Heads that read the transformer's output and add nothing to its input, so Moshi stays Moshi.
     side_heads: bool = False
     takes_prompts: bool = False  # of a role and a voice, as PersonaPlex does

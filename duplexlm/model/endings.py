@@ -1,4 +1,4 @@
-"""How the last words before a silence reach the model: as its own reading of how they end."""
+"""How the last words before a silence reach the model: as a reading of how they end."""
 
 import re
 from enum import IntEnum
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from duplexlm.model.words import BUCKETS, hashed, split_words
 
 ENDING_FEATURES = 12
+READING_WIDTH = 8  # the completion head's four chances, and four kinds of last mark
 _RECENT_WORDS = 7
 
 
@@ -37,13 +38,16 @@ def ending_features(text: str) -> list[int]:
 
 
 class EndingReader(nn.Module):
-    """Learned from text alone, so it holds for any voice."""
+    """Vectors for a reading of the user's words, and a reader of hashes for where there is none.
 
-    def __init__(self, dim: int) -> None:
+    The reader learns from text alone, in any language, and gives a reading's first three values.
+    """
+
+    def __init__(self, dim: int, width: int = len(Ending)) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.zeros(BUCKETS, len(Ending)))
         # Zeros, so that a model that was trained without endings ignores them.
-        self.vectors = nn.Parameter(torch.zeros(len(Ending), dim))
+        self.vectors = nn.Parameter(torch.zeros(width, dim))
 
     def logits(self, features: Tensor) -> Tensor:
         """[..., ENDING_FEATURES] -> [..., endings]"""
@@ -51,4 +55,7 @@ class EndingReader(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         reading = self.logits(features).detach().softmax(dim=-1) * (features[..., :1] > 0)
-        return 3 * reading @ self.vectors
+        return self.embed(reading)
+
+    def embed(self, reading: Tensor) -> Tensor:
+        return 3 * reading @ self.vectors[: reading.shape[-1]]

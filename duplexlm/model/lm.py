@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.endings import EndingReader
+from duplexlm.model.endings import READING_WIDTH, Ending, EndingReader
 from duplexlm.model.transformer import KVRing, RMSNorm, Transformer
 from duplexlm.model.words import WordEncoder
 
@@ -52,6 +52,7 @@ class Inputs:
     words_at: Tensor | None = None  # [B, T]: a row of `words`, or NOTHING
     word_vectors: Tensor | None = None  # [B, T, D], in place of the two above
     ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
+    reading: Tensor | None = None  # [B, T, width] of those words in context, in place of that
 
     def to(self, device: torch.device) -> "Inputs":
         return Inputs(**{k: v.to(device) for k, v in vars(self).items() if v is not None})
@@ -134,10 +135,10 @@ class AudioVectors(nn.Module):
 class DuplexHeads(nn.Module):
     """What duplexlm adds to Moshi: four more inputs and three more outputs."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, reading_width: int = len(Ending)) -> None:
         super().__init__()
         self.last_action, self.status = _table(len(Action), dim), _table(len(Status), dim)
-        self.words, self.ending = WordEncoder(dim), EndingReader(dim)
+        self.words, self.ending = WordEncoder(dim), EndingReader(dim, reading_width)
         self.action = nn.Linear(dim, len(Action))
         self.delegate = nn.Linear(dim, 1)
         self.activity = nn.Linear(dim, 2 * len(ACTIVITY_RANGES))
@@ -187,7 +188,8 @@ class DuplexLM(nn.Module):
         self.transformer = Transformer(config.temporal)
         self.out_norm = RMSNorm(dim)
         self.text_linear = nn.Linear(dim, config.text_card, bias=False)
-        self.heads = DuplexHeads(dim) if config.duplex_heads else None
+        reading_width = READING_WIDTH if config.reads_completion else len(Ending)
+        self.heads = DuplexHeads(dim, reading_width) if config.duplex_heads else None
         self.side = SideHeads(dim) if config.side_heads else None
         self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:
@@ -228,6 +230,8 @@ class DuplexLM(nn.Module):
         x = x + self.heads.status(inputs.status)
         if inputs.ending is not None:
             x = x + self.heads.ending(inputs.ending)
+        if inputs.reading is not None:
+            x = x + self.heads.ending.embed(inputs.reading)
         hidden = self.out_norm(self.transformer(x, ring))
         delegate = self.heads.delegate(hidden + words)[..., 0]
         patient = self.patient(hidden)[..., 0] if self.patient else None

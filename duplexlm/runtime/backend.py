@@ -35,7 +35,7 @@ class Observation:
     status: Status
     words: list[int] | None
     ending: list[int]  # hashed features of the words before this silence,
-    ending_chances: tuple[float, ...] = ()  # or the chance of each `Ending`
+    reading: tuple[float, ...] = ()  # or the completion head's reading of them
 
 
 @dataclass(frozen=True)

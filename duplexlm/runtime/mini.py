@@ -58,7 +58,7 @@ class MiniBackend:
         assert lm.heads
         words = lm.heads.words
         self._words, self._device, self.speaks = words, spec.device, spec.own_voice
-        self._endings = 3 * lm.heads.ending.vectors.detach()
+        self._endings = lm.heads.ending
         self._listening, self._speaking = threading.Lock(), threading.Lock()
         self._no_words, self._second_core = torch.zeros(words.dim), ThreadPoolExecutor(1)
         self.stages: dict[str, Stage] = {
@@ -128,6 +128,6 @@ class MiniBackend:
         """The temporal step's input, but for the audio. Words are never padded to a batch."""
         facts = [o.token, *(o.agent_codes or SILENCE), o.action, o.status, *o.ending]
         words = self._words(torch.tensor([o.words]))[0] if o.words else self._no_words
-        if o.ending_chances:  # The transformer's input is a sum, so the words can carry the ending.
-            words = words + torch.tensor(o.ending_chances) @ self._endings
+        if o.reading:  # The transformer's input is a sum, so the words can carry the ending.
+            words = words + self._endings.embed(torch.tensor(o.reading))
         return torch.cat([torch.tensor(facts, dtype=torch.float32), words])

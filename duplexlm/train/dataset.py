@@ -20,11 +20,12 @@ from duplexlm.model.lm import ACTIVITY_RANGES, NOTHING, Action, Inputs
 from duplexlm.model.words import pad_features
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepared import Prepared, flags
-from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out
+from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out, silences_of
 from duplexlm.train.transcripts import AGENT
 
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
 _WORDS_SHARE = 0.05  # of speaking ticks
+_HASHED_SHARE = 0.1  # of windows, for callers and languages that have no completion head
 _LEAD = 60  # frames
 _BANK_FRAMES = 50_000
 
@@ -35,6 +36,10 @@ class Encoded:
     user: Path  # the file of that channel's codes
     agent: Path | None
     teaches_voice: bool = False
+    completions: Path | None = None
+
+    def readings(self) -> NDArray[np.float16] | None:
+        return np.load(self.completions, mmap_mode="r") if self.completions else None
 
     def heard(self, frames: Frames) -> tuple[Tensor, Tensor]:
         """The user's codes and latents."""
@@ -67,12 +72,10 @@ class TextDataset:
     def read_as(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
         """One text's ending for each silence, shown until the agent takes the floor."""
         features = np.zeros((len(kinds), ENDING_FEATURES), np.int64)
-        edges = np.flatnonzero(np.diff(kinds != NOTHING, prepend=False, append=False))
-        for start, end in edges.reshape(-1, 2):
+        for start, end in silences_of(kinds == NOTHING):
             if len(texts := self._endings_by_label[kinds[start]]):
-                listening = np.logical_and.accumulate(did[start:end] != Action.SPEAK)
-                features[start:end][listening] = texts[rng.integers(len(texts))]
-        return features
+                features[start:end] = texts[rng.integers(len(texts))]
+        return features * _until_it_speaks(kinds != NOTHING, did)[:, None]
 
 
 class AgentStreams:
@@ -142,6 +145,8 @@ class Dataset:
         padding |= {"activity": torch.nan, "if_patient": torch.nan}
         columns = {name: [torch.as_tensor(row[name]) for row in rows] for name in rows[0]}
         parts = {k: pad_sequence(column, True, padding.get(k, 0)) for k, column in columns.items()}
+        if not parts["reading"].any():  # Only some models can read one.
+            del parts["reading"]
         targets = [parts.pop(name) for name in ("agent", "action", "activity", "if_patient")]
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
         return Batch(Inputs(**parts, words=features_of(heard)), *targets, delegate)  # type: ignore[call-arg]
@@ -154,7 +159,9 @@ class Dataset:
     ) -> dict[str, Tensor | NDArray[np.generic]]:
         recording = self._pick(rng)
         side = recording.prepared.user_side()
-        played = replay(side, _start(side, rng), length, rng)
+        readings = recording.readings()
+        is_read = readings is not None and rng.random() > _HASHED_SHARE
+        played = replay(side, _start(side, rng), length, rng, readings if is_read else None)
         rollout, (codes, latents) = roll_out(played, rng), recording.heard(played.frames)
         agent = self.agent.simulated(rollout.did, rng)
         tokens = np.column_stack([agent, codes])
@@ -176,6 +183,8 @@ class Dataset:
             "status": rollout.status,
             "words_at": words_at,
             "ending": self.texts.read_as(played.ending, rollout.did, rng),
+            "reading": played.reading
+            * _until_it_speaks((played.reading != 0).sum(1) > 0, rollout.did)[:, None],
             "agent": agent,
             "action": rollout.should,
             "if_patient": rollout.if_patient,
@@ -185,6 +194,13 @@ class Dataset:
 
 def features_of(exchanges: Sequence[Exchange]) -> Tensor:
     return pad_features([exchange.features for exchange in exchanges])
+
+
+def _until_it_speaks(known: Flags, did: Frames) -> Flags:
+    shown = known.copy()
+    for start, end in silences_of(~known):
+        shown[start:end] = np.logical_and.accumulate(did[start:end] != Action.SPEAK)
+    return shown
 
 
 def _rows(path: Path, name: str, frames: Frames) -> Tensor:

@@ -20,20 +20,20 @@ from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo
 from duplexlm.train.dataset import Dataset, Encoded
 from duplexlm.train.prepared import Prepared
-from duplexlm.train.rollout import Flags, Frames
+from duplexlm.train.rollout import Flags, Frames, silences_of
 from duplexlm.train.transcripts import AGENT
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import VoiceModel, has_voice, load_voice
 
 _BEFORE, _LONGEST, _WAIT = 10, 150, ticks(2)  # frames
-_LEAD, _BARGE_IN = 24, 12
+_LEAD, _BARGE_IN, _RECOGNITION = 24, 12, 3
 _OWN_SILENCE = (5, 12)
 _REPLY_FRAMES = 100
 _SAMPLES, _SAMPLE_WORDS = 3, 20
 
 
 def turn_figures(lm: DuplexLM, data: Dataset, most: int) -> dict[str, float]:
-    """The transformer's own decisions on the users' speech, by sound alone."""
+    """The transformer's own decisions on the users' speech, and on their words if it has those."""
     thresholds, gaps = lm.config.thresholds, []
     turns = ((recording, *turn) for recording in data.recordings for turn in _turns(recording))
     for recording, frames, start, end in islice(turns, most):
@@ -63,10 +63,20 @@ def _speaks(lm: DuplexLM, data: Dataset, heard: Encoded, frames: Frames, replies
     inputs = Inputs(
         tokens=torch.cat([torch.from_numpy(own), codes], dim=1)[None],
         user_latent=latents[None],
+        reading=None if replies else _reading(heard, frames),
         last_action=torch.full((1, len(frames)), Action.SPEAK if replies else Action.SILENCE),
         status=torch.full((1, len(frames)), Status.REPLYING if replies else Status.NO_REPLY),
     )
     return lm(inputs.to(lm.device)).action[0].float().softmax(-1)[:, Action.SPEAK]
+
+
+def _reading(heard: Encoded, frames: Frames) -> Tensor | None:
+    if (readings := heard.readings()) is None:
+        return None
+    known = torch.zeros(1, len(frames), readings.shape[1])
+    for begin, end in silences_of(heard.prepared.user_side().sounding[frames]):
+        known[0, begin + _RECOGNITION : end] = torch.tensor(readings[frames[begin]])
+    return known
 
 
 def _overlaps(recording: Encoded, barge_ins: bool) -> Iterator[Frames]:
@@ -81,7 +91,7 @@ def _overlaps(recording: Encoded, barge_ins: bool) -> Iterator[Frames]:
 
 
 def _spans(flags: Flags) -> list[list[int]]:
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return silences_of(~flags).tolist()
 
 
 def _turns(recording: Encoded) -> list[tuple[Frames, int, int]]:

@@ -96,6 +96,7 @@ class _Finetuning:
             needs_users_words=plan.has_heads,
             mimi=plan.parent.mimi if plan.inherits else None,
             bfloat16=self._bfloat16,
+            completion=plan.completion_folder,
             takes_earlier_labels=not options.asr,
         )
         self._preparers = PreparerPool(config, run.world.devices)
@@ -155,8 +156,7 @@ class _Finetuning:
             copy_file(self._plan.words, out / WORDS_FILE)
         names = [POLICY_FILE] + [VOICES] * model.takes_prompts
         names += [TOKENIZER, WEIGHTS, EXCHANGES, CONFIG] * keeps_model
-        if not model.is_moshi and model.language == parent.config.language:
-            names += ADDRESSEE_FILES
+        names += ADDRESSEE_FILES * self._plan.keeps_classifier
         for name in filter(parent.has, names):
             copy_file(parent.path(name), out / name)
         if model.is_moshi or not keeps_voice:
@@ -238,7 +238,8 @@ class _Finetuning:
 
         def encode(preparer: Preparer, each: Prepared) -> Encoded:
             agent = preparer.encode(each, AGENT, bfloat16) if each in with_agent else None
-            return Encoded(each, preparer.encode(each, USER, bfloat16), agent, each in voiced)
+            user = preparer.encode(each, USER, bfloat16)
+            return Encoded(each, user, agent, each in voiced, preparer.readings(each))
 
         recordings = self._prepare("Encoding", encode, everything)
         training = recordings[: len(chosen.training)]

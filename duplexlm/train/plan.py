@@ -10,6 +10,7 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES
 from duplexlm import _defaults, _language
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
+from duplexlm.addressee.files import has_attention
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.source import EXCHANGES, Source, find, shipped_models, state_terms
@@ -77,13 +78,24 @@ class Plan:
         return locate(self.parent.folder or self.parent.name)
 
     @property
+    def keeps_classifier(self) -> bool:
+        """The parent's, which reads its own language only."""
+        return not self.model.is_moshi and self.model.language == self.parent.config.language
+
+    @property
+    def completion_folder(self) -> Path | None:
+        reads = self.model.reads_completion and self.keeps_classifier
+        return self.parent_folder if reads and has_attention(self.parent_folder) else None
+
+    @property
     def tokenizer_file(self) -> Path | None:
         return None if self.tokenizer in ("keep", "new") else Path(self.tokenizer)
 
     def identity(self, options: Options, recordings: list[str]) -> str:
         """A hash of all that the weights depend on."""
         added = self.from_words, self.other_language, self.settings.base_minutes
-        return key_of(self.format_1_identity(options, recordings), *added)
+        later = ["reads_completion"] * self.model.reads_completion
+        return key_of(self.format_1_identity(options, recordings), *added, *later)
 
     def as_format_1(self) -> "Plan":
         """A run that was begun in that format goes on as it began."""

@@ -22,6 +22,7 @@ from duplexlm._files import atomic, cache_folder, sha256_of
 from duplexlm._language import name_of
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.weights import load_encoder
+from duplexlm.train.completions import CompletionReader
 from duplexlm.train.corpus import Inspected, inspect, read_stereo
 from duplexlm.train.floor import find_floor
 from duplexlm.train.prepared import Labels, Prepared, key_of, labels_path, save_labels
@@ -47,6 +48,7 @@ class PreparationConfig:
     needs_users_words: bool
     mimi: Path | None  # a model's own file of the codec
     bfloat16: bool
+    completion: Path | None = None  # the checkpoint whose head reads the user's words
     takes_earlier_labels: bool = False  # from when every language's default was Whisper base
 
 
@@ -90,6 +92,9 @@ class Preparer:
                 save_file(self._encode(audio, bfloat16), partial)
         return path
 
+    def readings(self, recording: Prepared) -> Path | None:
+        return self._reader.file_of(recording) if self._config.completion else None
+
     def transcribe(self, audio: Audio) -> str:
         return self._recogniser.whisper.transcribe(audio[: samples(30)], shorten=False)
 
@@ -117,7 +122,7 @@ class Preparer:
                 words += found
         words.sort(key=lambda word: word.start)
         floor = find_floor(speech[AGENT], speech[USER], transcript.actions)
-        return Labels(words, speech, floor, transcript.delegate)
+        return Labels(words, speech, floor, transcript.delegate, transcript.partials)
 
     def _words(self, inspected: Inspected, speaker: str) -> list[Word] | None:
         audio, speech = inspected.channels[speaker], inspected.unworded[speaker]
@@ -155,6 +160,12 @@ class Preparer:
         assert self._config.asr
         with _loading:
             return Recogniser(self._config.asr, self._config.language, self._device)
+
+    @cached_property
+    def _reader(self) -> CompletionReader:
+        assert self._config.completion
+        with _loading:
+            return CompletionReader(self._config.completion)
 
     @cached_property
     def _aligner(self) -> ForcedAligner:

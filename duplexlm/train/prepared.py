@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 from bisect import bisect, bisect_left
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, field, fields
 from itertools import accumulate
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class Labels:
     speech: dict[str, list[Span]]  # by speaker
     floor: Floor
     delegate: list[tuple[bool, Span]]
+    partials: list[tuple[str, float]] = field(default_factory=list)
 
     def said(self, speaker: str, span: Span = (0, np.inf)) -> list[Word]:
         """The words whose middles lie in the span."""
@@ -57,10 +58,12 @@ class Prepared:
     answered: int  # turns of the user's
 
     def labels(self) -> Labels:
-        saved = json.loads(labels_path(self.key).read_bytes())["labels"]
-        words, speech, floor, delegate = saved
+        saved = json.loads(labels_path(self.key).read_bytes())
+        words, speech, floor, delegate = saved["labels"]
         spans = Floor(*([(start, end) for start, end in each] for each in floor))
-        return Labels([Word(*word) for word in words], speech, spans, delegate)
+        return Labels(
+            [Word(*word) for word in words], speech, spans, delegate, saved.get("partials", [])
+        )
 
     def user_side(self) -> UserSide:
         return UserSide(*np.load(labels_path(self.key).with_suffix(".npy"), mmap_mode="r"))
@@ -70,7 +73,7 @@ class Prepared:
         path = labels_path(f"{self.key}-{its_digest[:16]}").with_suffix(".npy")
         if not path.exists():
             words = [(word.text, word.start) for word in self.labels().said(AGENT) if word.text]
-            _save_array(path, np.array(lay_out_whole(words, self.frames, tokenizer), np.int32))
+            save_array(path, np.array(lay_out_whole(words, self.frames, tokenizer), np.int32))
         return np.load(path, mmap_mode="r")
 
 
@@ -84,13 +87,16 @@ def labels_path(key: str) -> Path:
 
 def save_labels(key: str, labels: Labels, frames: int, agent: str) -> None:
     side = _user_side(labels.floor, labels.speech[USER], frames)
-    rows = np.stack([getattr(side, field.name) for field in fields(side)])
-    _save_array(labels_path(key).with_suffix(".npy"), rows)
+    rows = np.stack([getattr(side, each.name) for each in fields(side)])
+    save_array(labels_path(key).with_suffix(".npy"), rows)
     agent_s = sum(end - start for start, end in join(labels.speech[AGENT], 0))
     answered = len(labels.floor.answered)
     facts = {"frames": frames, "agent": agent, "agent_s": agent_s, "answered": answered}
-    with atomic(labels_path(key)) as partial:
-        partial.write_bytes(json.dumps({"facts": facts, "labels": astuple(labels)}).encode())
+    *rest, partials = astuple(labels)
+    with atomic(labels_path(key)) as path:
+        path.write_bytes(
+            json.dumps({"facts": facts, "labels": rest, "partials": partials}).encode()
+        )
 
 
 def flags(spans: list[Span], frames: int) -> Flags:
@@ -101,7 +107,7 @@ def flags(spans: list[Span], frames: int) -> Flags:
     return flagged
 
 
-def _save_array(path: Path, array: NDArray[np.generic]) -> None:
+def save_array(path: Path, array: NDArray[np.generic]) -> None:
     with atomic(path) as partial, partial.open("wb") as file:
         np.save(file, array)
 

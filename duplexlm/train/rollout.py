@@ -11,20 +11,24 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from duplexlm.model.endings import Ending
+from duplexlm.addressee.completion import Completion
+from duplexlm.model.endings import READING_WIDTH, Ending
 from duplexlm.model.lm import NOTHING, Action, Status
 from duplexlm.model.long_turn import LongTurn
 
 Flags = NDArray[np.bool_]
 Frames = NDArray[np.int64]
+Readings = NDArray[np.floating]
 
 # All in frames.
-_SHORTEST = 6
+SHORTEST_SILENCE = 6
 _STEADY = (6, 10)  # Earlier frames of a silence still hold the end of the voice.
 _HELD = 27  # A recorded agent that waited this long had been asked to.
-_RECOGNITION = (6, 15)  # from the start of a silence until the words before it are known
+# From the start of a silence until the words before it are known: mostly, and on a busy machine.
+_RECOGNITION, _SLOW_RECOGNITION = (2, 6), (6, 14)
 _ASKS_FOR_TIME = 0.04  # of silences, whatever the voice sounds like
-# How the words before a silence read. They mislead often, since the corpus's own are not known.
+_UNHEARD, _MISHEARD, _UNMARKED = 0.06, 0.05, 0.1  # of a corpus's own words
+# How the words before a silence read, where the corpus's own are not known. They mislead often.
 _READS_AS = {
     "end": {Ending.FINISHED: 0.78, Ending.UNFINISHED: 0.12, NOTHING: 0.1},
     "pause": {Ending.FINISHED: 0.3, Ending.UNFINISHED: 0.6, NOTHING: 0.1},
@@ -56,20 +60,28 @@ class Replay:
     user: UserSide
     held: Flags  # in a pause that is to be waited out, however long
     ending: Frames  # an `Ending` from when the words are recognised until the silence ends
+    reading: NDArray[np.float32]  # [T, width] of the corpus's own words, in place of that
     wait: Frames  # how long the simulated agent lets the next silence run before it speaks
 
 
-def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
+def silences_of(sounding: Flags) -> Frames:
+    """[N, 2]: where each begins and ends."""
+    return np.flatnonzero(np.diff(sounding, prepend=True, append=True)).reshape(-1, 2)
+
+
+def replay(
+    user: UserSide, start: int, length: int, rng: Generator, readings: Readings | None = None
+) -> Replay:
     """About `length` frames from `start`; fewer if the recording ends first."""
     sounding = user.sounding[start : start + 2 * length]
-    edges = np.flatnonzero(np.diff(sounding, prepend=True, append=True)) + start
     frames: list[int] = []
     places: list[int] = []  # A borrowed frame takes the labels of the silence that it fills.
     held: list[bool] = []
     endings: list[int] = []
     waits: list[int] = []
     reached = start
-    silences = edges.reshape(-1, 2)
+    silences = silences_of(sounding) + start
+    read = np.zeros((length, READING_WIDTH), np.float32)
     for number, (begin, end) in enumerate(silences):
         if len(frames) >= length:
             break
@@ -78,8 +90,15 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
         is_pause = bool(user.in_turn[begin])
         is_held = is_pause and end - begin >= _HELD
         silence, ending = np.arange(begin, end), NOTHING
-        if len(silence) >= _SHORTEST and begin > start:
-            ending = _reading("held" if is_held else "pause" if is_pause else "end", rng)
+        own: Readings = np.zeros(READING_WIDTH)
+        if len(silence) >= SHORTEST_SILENCE and begin > start:
+            if rng.random() < _ASKS_FOR_TIME:
+                ending = Ending.HOLD
+            elif readings is None:
+                chances = _READS_AS["held" if is_held else "pause" if is_pause else "end"]
+                ending = int(rng.choice(list(chances), p=list(chances.values())))
+            else:
+                own = _as_recognised(readings, begin, rng)
             if is_held or ending == Ending.HOLD:
                 wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
             elif is_pause:
@@ -92,7 +111,9 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
         speech = range(reached, begin)
         frames += [*speech, *silence]
         places += [*speech, *silence.clip(begin, end - 1)]
-        known = np.where(np.arange(len(silence)) < rng.integers(*_RECOGNITION), NOTHING, ending)
+        delay = rng.integers(*(_RECOGNITION if rng.random() < 0.75 else _SLOW_RECOGNITION))
+        known = np.where(np.arange(len(silence)) < delay, NOTHING, ending)
+        read[len(frames) - len(silence) + delay : len(frames)] = own
         endings += [NOTHING] * len(speech) + known.tolist()
         held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
         waits += [wait] * (len(speech) + len(silence))
@@ -103,14 +124,18 @@ def replay(user: UserSide, start: int, length: int, rng: Generator) -> Replay:
         user=user.at(np.array([*places, *rest][:length])),
         held=np.array(held + [False] * len(rest))[:length],
         ending=np.array(endings + [NOTHING] * len(rest))[:length],
+        reading=read[: len(frames) + len(rest)],
         wait=np.array(waits + [length] * len(rest))[:length],
     )
 
 
-def _reading(silence: str, rng: Generator) -> int:
-    if rng.random() < _ASKS_FOR_TIME:
-        return Ending.HOLD
-    return int(rng.choice(list(_READS_AS[silence]), p=list(_READS_AS[silence].values())))
+def _as_recognised(readings: Readings, frame: int, rng: Generator) -> Readings:
+    """A transcript is cleaner than what a recogniser makes of a noisy line."""
+    if rng.random() < _MISHEARD:
+        frame = rng.choice(np.flatnonzero(readings.any(axis=1)))
+    reading = readings[frame] * (rng.random() > _UNHEARD)
+    reading[len(Completion) :] *= rng.random() > _UNMARKED
+    return reading
 
 
 def _steady(silences: Frames) -> Frames:
@@ -137,13 +162,13 @@ def _ramp(points: dict[int, float]) -> list[float]:
 
 # Targets rise with the silence, so a model that is unsure of a turn's end answers later rather than
 # never, and its threshold trades cut-ins against delay.
-_SPEAK_AFTER_END = _ramp({0: 0, 1: 0.35, 2: 0.8, 3: 1})
+_SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.87, 3: 0.9, 4: 1})  # The words are known by then.
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
 _SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
 _SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
 _SPEAK_IF_PATIENT = _ramp({42: 0, 58: 1})  # after any silence, since the user may be thinking
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
-_STOP_FOR_BARGE_IN = _ramp({2: 0, 4: 0.65, 5: 0.9, 6: 1})
+_STOP_FOR_BARGE_IN = _ramp({1: 0, 2: 0.4, 3: 0.95, 4: 1})
 _STOP_AFTER_CUTTING_IN = _ramp({0: 0.5, 2: 1})
 
 

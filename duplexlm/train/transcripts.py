@@ -34,6 +34,7 @@ class CallTranscript:
     actions: list[Word] = field(default_factory=list)  # whose texts are `speak` or `backchannel`
     delegate: list[tuple[bool, Span]] = field(default_factory=list)
     agent: str = ""  # who that is
+    partials: list[tuple[str, float]] = field(default_factory=list)  # of the user's turn, by then
 
 
 def transcript_path(recording: Path) -> Path | None:
@@ -84,14 +85,18 @@ def read_transcript(path: Path, agent_channel: int = 0) -> CallTranscript:
             action = _ACTIONS[_ACTIONS.index(name)]
             actions.append(Word(action, *span_of(name, times), speaker_of([*who, AGENT][0])))
         delegate = [(_flag(yes), span_of(yes, times)) for yes, times in saved.get("delegate", ())]
+        partials = [(_text(t), span_of(t, [at, at])[0]) for t, at in saved.get("partials", ())]
     except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         cause = f"no {error} key" if isinstance(error, KeyError) else gist(error)
         raise DuplexError(
             f"{path}: not a transcript ({cause}). It needs `alignments`, a list of [word, [start, "
-            "end], speaker]; any `actions` are [speak or backchannel, [start, end]]."
+            "end], speaker]; any `actions` are [speak or backchannel, [start, end]], and any "
+            "`partials` [text, time]."
         ) from error
     words = sorted((word for entry in timed for word in _words(entry)), key=lambda w: w.start)
-    return CallTranscript(words, untimed, actions, delegate, str(saved.get("agent") or ""))
+    return CallTranscript(
+        words, untimed, actions, delegate, str(saved.get("agent") or ""), partials
+    )
 
 
 def _as_alignment(entry: Any) -> list[Any]:

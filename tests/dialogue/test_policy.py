@@ -14,6 +14,7 @@ from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import Thresholds
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.policy_config import POLICY_FILE, PolicyConfig, read_policy
+from duplexlm.model.released import as_three_endings
 from duplexlm.runtime.backend import Prediction
 
 LISTENING = TurnState(
@@ -84,9 +85,7 @@ def test_the_docs_give_the_numbers_that_mini_has():
     assert documented == numbers.pop("thresholds") | numbers
 
 
-def test_half_a_number_asks_for_time_but_not_for_ever():
-    policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
-    assert [policy.ending_chances((0, 0, 0, 1), s) for s in (1.5, 1.7)] == [
-        (0, 0.5, 0.5),
-        (1, 0, 0),
-    ]
+def test_to_an_older_model_half_a_number_asks_for_time_but_not_for_ever():
+    half = (0, 0, 0, 1, 1, 0, 0, 0)
+    endings = [as_three_endings(half, quiet_s, PolicyConfig()) for quiet_s in (1.5, 1.7)]
+    assert endings == [(0, 0.5, 0.5), (1, 0, 0)]

@@ -55,6 +55,20 @@ def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
     assert max(targets) == pytest.approx(most, abs=0.05)
 
 
+def test_a_corpus_s_own_words_arrive_some_way_into_their_silence_and_are_sometimes_wrong():
+    user, readings = one_turn(8), np.zeros((139, 8))
+    readings[29, 1] = readings[49, 0] = 1
+    delays, right = [], []
+    for seed in range(200):
+        played = replay(user, 0, 200, np.random.default_rng(seed), readings)
+        assert not played.reading[played.user.sounding].any()
+        after = played.reading[np.flatnonzero(played.user.sounding)[-1] + 1 :]
+        delays += np.flatnonzero(after.any(axis=1))[:1].tolist()
+        right.append(after[20, 0] == 1)
+    assert min(delays) == 2 and np.median(delays) <= 5 < max(delays)
+    assert 0.8 < np.mean(right) < 0.95
+
+
 def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
     turn = LongTurn(long_s=0.8, unacknowledged_s=1.6)
 

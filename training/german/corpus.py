@@ -18,10 +18,10 @@ from duplexlm.train.activity import Span
 from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.tts.german import spoken
 from training.german import texts, voices, wording
-from training.mini.clips import Clip, load_clip
+from training.mini.clips import load_clip
 from training.mini.lines import Lines
 from training.mini.sounds import add_at, fade, pick
-from training.mini.users import Users, assemble, split_at_pauses
+from training.mini.users import Turn, Users, assemble, split_at_pauses
 from training.pack import read_rows
 
 _SECONDS = 55  # No turn begins after this.
@@ -60,7 +60,7 @@ def text_of(clip: Path) -> str:
 
 def compose_turn(
     kind: str, clips: dict[str, list[Path]], timings: Timings, rng: Generator
-) -> tuple[Clip, str]:
+) -> tuple[Turn, str]:
     kinds = {"unfinished": [kind, "request"], "hold": [kind, "request"], "long": ["request"] * 3}
     paths = [pick(rng, clips[each] or clips["request"]) for each in kinds.get(kind, [kind])]
     if len(paths) == 1:
@@ -118,7 +118,7 @@ class Conversation:
             parts += rng.choices(choices, [55, 30, 8, 7])
         return " ".join(parts)
 
-    def _user_says(self, clip: Clip, text: str, start: float) -> float:
+    def _user_says(self, clip: Turn, text: str, start: float) -> float:
         """Its words are spread evenly over its sound, so only the ends of its spans are exact."""
         add_at(self.user, clip.audio * 10 ** (self.rng.normal(0, 2) / 20), start)
         words, sounded = text.split(), np.cumsum([0, *(b - a for a, b in clip.spans)])

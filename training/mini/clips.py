@@ -1,6 +1,6 @@
 """Recordings of one speaker, and the places where they can be cut."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +21,8 @@ _LONGEST_PAUSE_IN_CALL_S = 2.5
 class Clip:
     audio: Audio
     spans: list[Span]  # where the voice sounds
+    whole: Audio | None = None  # the recording that it was cut from, if that has words
+    offset: float = 0  # into that
 
     @classmethod
     def of(cls, audio: Audio) -> "Clip":
@@ -28,7 +30,7 @@ class Clip:
 
     @classmethod
     def spoken(cls, audio: Audio) -> "Clip":
-        return cls(audio, voiced(audio, cls.of(audio).spans))
+        return cls(audio, voiced(audio, cls.of(audio).spans), audio)
 
     @property
     def seconds(self) -> float:
@@ -38,7 +40,8 @@ class Clip:
         start = max(start, 0)
         spans = [(max(a, start) - start, min(b, end) - start) for a, b in self.spans]
         audio = fade(self.audio[samples(start) : samples(end)], 0.012)
-        return Clip(audio, [(a, b) for a, b in spans if b - a > 0.03])
+        spans = [(a, b) for a, b in spans if b - a > 0.03]
+        return Clip(audio, spans, self.whole, self.offset + start)
 
     def ending(self, seconds: float, anywhere: bool = False) -> "Clip":
         """About the last `seconds` of the speech, from a pause or `anywhere` between words."""
@@ -76,7 +79,8 @@ def meeting_clips(pack: Path, prefix: str) -> list[Clip]:
         spans = [(s["start"], s["end"]) for s in row["segments"]]
         for start, end in spans:
             if sum(a < end and start < b for a, b in spans) == 1 and 0.25 < end - start < 10:
-                clips.append(Clip.of(audio[samples(max(0, start - 0.05)) : samples(end + 0.05)]))
+                said = audio[samples(max(0, start - 0.05)) : samples(end + 0.05)]
+                clips.append(replace(Clip.of(said), whole=said))
     return [clip for clip in clips if clip.spans]
 
 

@@ -6,14 +6,14 @@ It prints how many were heard whole, with no sound from the agent before their e
 import argparse
 import random
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio, samples
-from training.pack import Row, read_audio, read_rows, split_of
+from training.mini.dictation import DIGITS
+from training.pack import packed_clips
 
 _QUESTIONS = {
     "phone": "What is your phone number?",
@@ -25,43 +25,36 @@ _QUESTIONS = {
     "yes or no": "Shall I book it?",
 }
 _GROUPS = {"groups": (3, 3, 4), "room": (3,), "digit": (1,)}  # of single digits, joined
-_DIGITS = {"ZERO", "OH", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE"}
 _SLICE, _LONGEST_WAIT_S = 240, 6
-_read = cache(read_audio)
 
 
 def answers(pack: Path, kind: str, split: str) -> Iterator[Audio]:
     """`mini` has heard none of these speakers. Those of `dev` are for choosing thresholds."""
-    rng, rows = random.Random(kind + split), read_rows(pack / "dictation/manifest.jsonl")
-    rng.shuffle(rows)
-
-    def clip(row: Row) -> Audio:
-        return _read(pack / row["path"])[samples(row["start"]) : samples(row["end"])]
+    rng, clips = random.Random(kind + split), packed_clips(pack, "dictation", split)
+    rng.shuffle(clips)
 
     def pause() -> int:
         return samples(rng.uniform(0.5, 1.5))
 
-    for row in rows:
-        words, is_dev = row["text"].split(), split_of(row["speaker"]) != "train"
-        if row["source"] == "fsdd":
-            is_dev = row["speaker"] == min(r["speaker"] for r in rows if r["source"] == "fsdd")
-        if is_dev != (split == "dev") or (row["source"] == "fsdd") != (kind in _GROUPS):
+    for row, clip in clips:
+        words = row["text"].split()
+        if (row["source"] == "fsdd") != (kind in _GROUPS):
             continue
         if kind in _GROUPS:
-            own, parts = [r for r in rows if r["speaker"] == row["speaker"]], list[Audio]()
+            own, parts = [c for r, c in clips if r["speaker"] == row["speaker"]], list[Audio]()
             for size in _GROUPS[kind]:
-                parts += [np.zeros(pause(), np.float32), *(clip(r) for r in rng.sample(own, size))]
+                parts += [np.zeros(pause(), np.float32), *rng.sample(own, size)]
             yield np.concatenate(parts[1:])
         elif kind == "yes or no" and words in (["YES"], ["NO"]):
-            yield clip(row)
+            yield clip
         elif _fits(kind, words):
-            yield _with_pause(clip(row), pause())
+            yield _with_pause(clip, pause())
 
 
 def _fits(kind: str, words: list[str]) -> bool:
     if kind == "spelling":
         return len(words) > 4 and all(len(word) == 1 for word in words)
-    return {*words} <= _DIGITS and len(words) in {"phone": (7, 10), "zip": (5,)}.get(kind, ())
+    return {*words} <= DIGITS and len(words) in {"phone": (7, 10), "zip": (5,)}.get(kind, ())
 
 
 def _levels(audio: Audio) -> Audio:

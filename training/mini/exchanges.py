@@ -17,11 +17,16 @@ from duplexlm.train.exchanges import Exchange, write_exchanges
 from training.mini import wording as english
 from training.mini.endings import compose_endings, english_sentences
 from training.mini.patterns import PATTERNS, vary
+from training.mini.turn_texts import exchanges_in
 from training.pack import read_rows, split_of
 
 _ASKS_HOW = re.compile(r"\b(how|what|whats|are|is|you)\b")
 _CLOSING = re.compile(
     r"\b(thanks?|bye|goodbye|appreciate|that's all|that is all|will be all)\b", re.I
+)
+_SOCIAL = re.compile(
+    rf"{_CLOSING.pattern}|\b(hello|hi|morning|afternoon|how are you|repeat|again|pardon|stop)\b",
+    re.I,
 )
 _AGREES = re.compile(r"ye[sap]|sure", re.I)
 # Requests, plain statements and answers, and small talk by kind.
@@ -49,6 +54,10 @@ def collect(pack: Path) -> Texts:
                 small_talk["goodbye" if "bye" in turns[-1].lower() else "thank_you"].append(
                     turns[-1]
                 )
+    # Without talk of every kind, a sentence that asks for nothing is taken for thanks.
+    others = exchanges_in(pack, "train")
+    said = sorted({user for kind in ("talk", "read") for _, user in others[kind]})
+    statements += [t for t in said if 3 < len(t.split()) < 25 and not _SOCIAL.search(t)]
     return requests, statements, small_talk
 
 
@@ -82,7 +91,7 @@ def compose(
         return " ".join(words)
 
     def delegated() -> Exchange:
-        text, form = rng.choice(requests if rng.random() < 0.7 else statements), rng.random()
+        text, form = rng.choice(requests if rng.random() < 0.55 else statements), rng.random()
         if rng.random() < 0.03:
             text = rng.choice(wording.SUMS).format(*(rng.randint(2, 120) for _ in range(2)))
         if form < 0.2:

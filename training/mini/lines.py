@@ -1,8 +1,10 @@
-"""What happens to the user's voice before the model hears it: rooms, noise, echo, phones."""
+"""What happens to the user's voice before the model hears it: rooms, noise, echo, codecs."""
 
+import io
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import soxr
 from numpy.random import Generator
 from scipy import signal
@@ -51,7 +53,8 @@ class Lines:
             if rng.random() < 0.25:
                 noise[: samples(rng.uniform(0, seconds / 2))] = 0
             mix += noise
-        mix *= 10 ** (rng.uniform(-42, -15) / 20)
+        mix *= 10 ** (rng.triangular(-48, -26, -3) / 20)
+        mix = mix.clip(-1, 1)  # The loudest tenth or so is overdriven.
         if rng.random() < 0.3:
             mix = phone(mix, rng)
         elif rng.random() < 0.6:
@@ -76,7 +79,12 @@ class Lines:
         return track
 
     def event(self, rng: Generator, longest_s: float = 3) -> Audio:
-        event = pick(rng, self._events) if rng.random() < 0.6 else sounds.knocks(rng)
+        kind = rng.choice(["recorded", "laugh", "knocks", "keys"], p=[0.33, 0.37, 0.2, 0.1])
+        if kind == "laugh":
+            return self._users.laugh(rng)[: samples(longest_s + 0.5)]
+        if kind == "keys":
+            return at_level(sounds.key_tones(rng), rng.uniform(-12, 6))
+        event = pick(rng, self._events) if kind == "recorded" else sounds.knocks(rng)
         event = soxr.resample(event, SAMPLE_RATE * rng.uniform(0.7, 1.3), SAMPLE_RATE)
         onset = max(0, int(np.argmax(np.abs(event) > 0.15 * np.abs(event).max())) - samples(0.05))
         event = fade(event[onset : onset + samples(rng.uniform(0.4, longest_s))], 0.005)
@@ -117,9 +125,9 @@ def phone(audio: Audio, rng: Generator) -> Audio:
     narrow = soxr.resample(audio, SAMPLE_RATE, 8000)
     if rng.random() < 0.6:
         narrow = signal.sosfilt(_PHONE_BAND, narrow).clip(-1, 1)
-    if rng.random() < 0.6:
-        mu_law = np.round(127 * np.log1p(255 * np.abs(narrow)) / np.log(256))
-        narrow = np.sign(narrow) * np.expm1(mu_law / 127 * np.log(256)) / 255
+    if codec := pick(rng, ["", "ULAW", "ULAW", "ALAW", "GSM610", "GSM610", "G721_32"]):
+        soundfile.write(file := io.BytesIO(), narrow.clip(-1, 1), 8000, codec, format="WAV")
+        narrow = soundfile.read(io.BytesIO(file.getvalue()), len(narrow))[0]
     return _resampled(narrow, 8000, len(audio))
 
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import zlib
 from collections import defaultdict
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,16 +16,19 @@ from tqdm import tqdm
 from duplexlm._clock import SAMPLE_RATE, TICK_S, samples
 from duplexlm._files import atomic
 from duplexlm.train.activity import Span
+from duplexlm.train.transcripts import AGENT, USER
+from duplexlm.tts.piper import Piper
 from duplexlm.tts.speech import Speech
-from training.mini.clips import Clip
 from training.mini.lines import Lines
 from training.mini.sounds import add_at, fade, pick
-from training.mini.users import TURN_KINDS, Users
+from training.mini.transcriber import Transcriber
+from training.mini.users import TURN_KINDS, Turn, Users
 from training.pack import read_audio
 
 SECONDS = 400 * TICK_S
 NOISE_ONLY_SHARE = 0.015
 CLATTER_SHARE = 0.03
+_piper = cache(Piper)
 
 
 class Scene:
@@ -37,64 +41,75 @@ class Scene:
         self.user, self.agent = np.zeros((2, samples(SECONDS)), np.float32)
         self.user_speech: list[Span] = []
         self._agent_words: list[tuple[str, Span]] = []
+        self._turns: list[tuple[Turn, float, str]] = []  # the user's, with their starts and actions
 
     def converse(self) -> None:
         rng = self._rng
         now = pick(rng, [0.0, rng.uniform(0, 0.4), rng.uniform(0, 1.2)])
-        while True:
+        while now < SECONDS - 3.2:
             kind = str(rng.choice(list(TURN_KINDS), p=list(TURN_KINDS.values())))
             turn = self._users.turn(kind, rng)
+            question = _spoken(turn.question) if turn.question else None
+            reply_s = len(question.audio) / SAMPLE_RATE if question else 0.6 * bool(self._turns)
             # A turn that the scene's end cuts short would be encoded for nothing.
-            if now + turn.spans[-1][1] > SECONDS - 0.8:
-                if now > SECONDS - 2.5:
-                    return
+            if now + reply_s + turn.spans[-1][1] > SECONDS - 0.8:
                 continue
-            spans = self._user_says(turn, now, rng.normal(0, 2))
+            if question or self._turns:
+                now = self._reply(now, question, until=SECONDS - 0.8 - turn.spans[-1][1])
+            end = self._user_says(turn, now, rng.normal(0, 2), "speak")
             self._acknowledge(turn, now)
-            now = self._reply(spans[-1][1] + 0.3)
+            now = end + 0.3
+        self._reply(now, None, until=SECONDS)
 
-    def alignments(self) -> list[tuple[str, Span, str]]:
-        """Most real clips have no transcript, so the user's entries mark times only."""
-        words = [(word, span, "SPEAKER_MAIN") for word, span in self._agent_words]
-        words += [("[speech]", span, "SPEAKER_OTHER") for span in self.user_speech]
-        return [
-            (word, (round(start, 3), round(min(end, SECONDS), 3)), speaker)
-            for word, (start, end), speaker in sorted(words, key=lambda word: word[1])
-            if start < SECONDS
-        ]
+    def transcript(self, transcriber: Transcriber) -> dict[str, object]:
+        """Most real clips have no word times, so the user's alignments mark times only."""
+        words = [(word, span, AGENT) for word, span in self._agent_words]
+        words += [("[speech]", span, USER) for span in self.user_speech]
+        actions, partials = [], []
+        for turn, start, action in self._turns:
+            actions.append((action, (start + turn.spans[0][0], start + turn.spans[-1][1]), USER))
+            partials += [(text, round(start + at, 3)) for text, at in transcriber.partials(turn)]
+        return {"alignments": _entries(words), "actions": _entries(actions), "partials": partials}
 
-    def _reply(self, start: float) -> float:
-        """The next turn cuts every reply short. Returns when that turn begins."""
-        rng = self._rng
+    def _reply(self, start: float, question: Speech | None, until: float) -> float:
+        """The next turn cuts it short, unless it is a `question`. Returns when that turn begins."""
+        rng, asked_at = self._rng, start + len(question.audio) / SAMPLE_RATE if question else 0
         now = start + (rng.uniform(0.55, 0.7) if rng.random() < 0.88 else rng.uniform(0.8, 2.5))
-        while rng.random() < 0.33 and now < SECONDS - 2:
-            spans = self._user_says(self._users.backchannel(rng), now, rng.normal(-2, 3))
-            now = spans[-1][1] + rng.uniform(0.55, 0.7)
-        if rng.random() < 0.2:
-            noise = self._lines.event(rng, longest_s=1.4)
-            add_at(self.user, noise, now)
-            now += len(noise) / SAMPLE_RATE + rng.uniform(0.5, 0.65)
+        # A question takes its time anyway, so that is where most listeners' sounds go.
+        while now < until - 1.7 and rng.random() < (0.9 if now < asked_at - 0.5 else 0.3):
+            if rng.random() < 0.6:
+                now = self._user_says(
+                    self._users.backchannel(rng), now, rng.normal(-2, 3), "backchannel"
+                )
+            else:
+                add_at(self.user, noise := self._lines.event(rng, longest_s=1.4), now)
+                now += len(noise) / SAMPLE_RATE
+            now += rng.uniform(0.55, 0.7)
+        now = max(now, asked_at)
+        if question:
+            self._agent_says(question, start)
+            return now
         cut = max(now + 0.3, start + 1.05)
         while start < cut - 1e-3:
-            start = self._agent_says("sentence", start, cut)
+            start = self._agent_says(pick(rng, self._replies["sentence"]), start, cut)
         return now
 
-    def _acknowledge(self, turn: Clip, start: float) -> None:
+    def _acknowledge(self, turn: Turn, start: float) -> None:
         """The agent's own backchannels: in pauses, once the user has talked for a while."""
         last = -1.0
         for (_, end), (resume, _) in pairwise(turn.spans):
             if end > max(3, last + 1.3) and 0.3 < resume - end < 0.95:
-                self._agent_says("backchannel", start + end + 0.2, start + resume + 0.1)
+                speech = pick(self._rng, self._replies["backchannel"])
+                self._agent_says(speech, start + end + 0.2, start + resume + 0.1)
                 last = end
 
-    def _user_says(self, clip: Clip, start: float, level_db: float) -> list[Span]:
-        add_at(self.user, clip.audio * 10 ** (level_db / 20), start)
-        spans = [(start + a, start + b) for a, b in clip.spans]
-        self.user_speech += [span for span in spans if span[0] < SECONDS]
-        return spans
+    def _user_says(self, turn: Turn, start: float, level_db: float, action: str) -> float:
+        add_at(self.user, turn.audio * 10 ** (level_db / 20), start)
+        self.user_speech += [(start + a, start + b) for a, b in turn.spans if start + a < SECONDS]
+        self._turns.append((turn, start, action))
+        return start + turn.spans[-1][1]
 
-    def _agent_says(self, kind: str, start: float, cut: float = np.inf) -> float:
-        speech = pick(self._rng, self._replies[kind])
+    def _agent_says(self, speech: Speech, start: float, cut: float = np.inf) -> float:
         end = min(cut, start + len(speech.audio) / SAMPLE_RATE)
         add_at(self.agent, fade(speech.audio[: samples(end - start)], 0.01), start)
         starts = [start + at for _, at in speech.words]
@@ -102,6 +117,19 @@ class Scene:
             if begin < end:
                 self._agent_words.append((word, (begin, min(finish, end))))
         return end
+
+
+def _entries(rows: list[tuple[str, Span, str]]) -> list[tuple[str, Span, str]]:
+    return [
+        (text, (round(start, 3), round(min(end, SECONDS), 3)), speaker)
+        for text, (start, end), speaker in sorted(rows, key=lambda row: row[1])
+        if start < SECONDS
+    ]
+
+
+@cache
+def _spoken(question: str) -> Speech:
+    return _piper().render(question, seed=0)
 
 
 def read_replies(folder: Path) -> dict[str, list[Speech]]:
@@ -118,12 +146,14 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="holds synthetic/ and replies/; receives SPLIT/")
     parser.add_argument("split", choices=["train", "dev"])
     parser.add_argument("count", type=int)
+    parser.add_argument("--backwards", action="store_true", help="for a second process")
     args = parser.parse_args()
 
     users = Users(args.pack, args.work / "synthetic", args.split)
     lines, replies = Lines(args.pack, users), read_replies(args.work / "replies")
+    transcriber = Transcriber(args.work / "heard")
     paths = [args.work / args.split / f"{number:05}.flac" for number in range(args.count)]
-    for path in tqdm(paths):
+    for path in tqdm(paths[:: -1 if args.backwards else 1], mininterval=20):
         if path.with_suffix(".json").exists():
             continue
         rng = np.random.default_rng([zlib.crc32(args.split.encode()), int(path.stem)])
@@ -135,7 +165,7 @@ def main() -> None:
         heard = lines.transmit(scene.user, scene.agent, sorted(scene.user_speech), rng)
         with atomic(path.with_suffix(".json")) as partial:
             soundfile.write(path, np.stack([scene.agent, heard], axis=1), SAMPLE_RATE)
-            partial.write_text(json.dumps({"alignments": scene.alignments()}), encoding="utf-8")
+            partial.write_text(json.dumps(scene.transcript(transcriber)), encoding="utf-8")
     with atomic(args.work / args.split / "manifest.jsonl") as partial:
         rows = [json.dumps({"path": path.name, "duration": SECONDS}) + "\n" for path in paths]
         partial.write_text("".join(rows), encoding="utf-8")

@@ -70,6 +70,17 @@ def hum(length: int, rng: Generator) -> Audio:
     return at_level(tone, 0) + at_level(hiss(length, rng), rng.uniform(-25, 0))
 
 
+def key_tones(rng: Generator) -> Audio:
+    """A few presses of a telephone's keys."""
+    presses = []
+    for _ in range(rng.integers(1, 5)):
+        hertz = [[pick(rng, [697, 770, 852, 941])], [pick(rng, [1209, 1336, 1477])]]
+        time = np.arange(samples(rng.uniform(0.07, 0.35))) / SAMPLE_RATE
+        tone = fade(np.sin(2 * np.pi * np.array(hertz) * time).sum(0), 0.002)
+        presses.append(np.pad(tone, (0, samples(rng.uniform(0.05, 0.3)))))
+    return np.concatenate(presses).astype(np.float32)
+
+
 def knocks(rng: Generator) -> Audio:
     """Bangs, clinks, typing, coughs and beeps: a few bursts of noise or tone that die away."""
     decay_s = np.exp(rng.uniform(np.log(0.004), np.log(0.2)))

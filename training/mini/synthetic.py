@@ -1,8 +1,12 @@
-"""Render what the pack's real speech lacks: questions, short turns, backchannels, hesitations."""
+"""Render what the pack's real speech lacks: talk in context, backchannels and hesitations.
+
+A clip's tags hold its words and what the agent said before them.
+"""
 
 import argparse
 import json
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,9 +15,13 @@ import onnxruntime
 import soundfile
 from tqdm import trange
 
-from duplexlm._clock import SAMPLE_RATE, Audio
+from duplexlm._clock import SAMPLE_RATE, Audio, samples
 from duplexlm._files import atomic, hub_file
+from duplexlm.tts.english import spoken
 from duplexlm.tts.piper import Piper
+from training.mini.sounds import fade
+from training.mini.teacher import Teacher
+from training.mini.turn_texts import exchanges_in
 from training.pack import read_rows
 
 BACKCHANNELS = [
@@ -36,8 +44,8 @@ HOLDS = [
     "let me check my calendar", "let me look that up",
 ]  # fmt: skip
 BEFORE_HOLDS = ["", "", "", "um, ", "uh, ", "hold on, ", "hang on, ", "one second, ", "okay, "]
-FILLERS = ["um,", "uh,", "um…", "uh…", "um.", "uh.", "er…", "like,", "and, um…", "and…", "but…"]
-# eSpeak drops punctuation and spells out hums, so both are handled here.
+FILLERS = ["um,", "uh,", "um,", "uh,", "um.", "uh.", "er,", "like,", "and, um,", "and,", "but,"]
+# Any dictionary would spell these out.
 HUMS = {
     "Mm-hmm": ["mhˈʌm", "əmhˈʌm", "mmhˈəm", "ˌɛmˈɛmhəm", "ʌmhˈm"],
     "Hmm": ["hˈʌm", "hˈəm"],
@@ -46,7 +54,7 @@ HUMS = {
 KOKORO_LETTERS = {
     "eɪ": "A", "aɪ": "I", "oʊ": "O", "əʊ": "Q", "aʊ": "W", "ɔɪ": "Y", "dʒ": "ʤ", "tʃ": "ʧ",
 }  # fmt: skip
-KINDS = ["question"] * 4 + ["backchannel"] * 3 + ["short", "unfinished", "hold"] * 2
+KINDS = ["question", "backchannel"] * 4 + ["dialogue"] * 3 + ["short", "unfinished", "hold"] * 2
 QUESTION_WORDS = (
     "what", "who", "when", "where", "why", "how", "which", "can", "could", "is", "are", "do",
     "does", "did", "will", "would", "should",
@@ -103,21 +111,50 @@ def read_queries(pack: Path) -> list[str]:
     return [text for text in asked + said if 4 <= len(text.split()) <= 8]
 
 
-def choose_text(kind: str, queries: list[str], rng: random.Random) -> str:
+def choose_text(kind: str, queries: list[str], rng: random.Random) -> tuple[str, str]:
+    """What is said, and what is only rendered after it, so that it has no final fall."""
     if kind == "backchannel":
-        return rng.choice(BACKCHANNELS)
+        return rng.choice(BACKCHANNELS), ""
     if kind == "short":
-        return rng.choice(SHORT_TURNS)
+        return rng.choice(SHORT_TURNS), ""
     words = rng.choice(queries).split()
-    begun = " ".join(words[: rng.randint(2, min(4, len(words) - 1))])
+    count = rng.randint(2, min(4, len(words) - 1))
+    begun = " ".join(words[:count])
     if kind == "hold":
         before = f"{begun}, " if rng.random() < 0.25 else rng.choice(BEFORE_HOLDS)
-        return before + rng.choice(HOLDS) + rng.choice("..…,")
+        return before + rng.choice(HOLDS) + rng.choice("..,"), ""
     if kind == "unfinished":
-        return begun + (
-            rng.choice([" ", ", "]) + rng.choice(FILLERS) if rng.random() < 0.8 else "…"
-        )
-    return " ".join(words) + ("?" if words[0].startswith(QUESTION_WORDS) else ".")
+        return f"{begun}{rng.choice(['', ','])} {rng.choice(FILLERS)}", " ".join(words[count:][:2])
+    return " ".join(words) + ("?" if words[0].startswith(QUESTION_WORDS) else "."), ""
+
+
+def short_exchanges(pack: Path) -> list[tuple[str, str]]:
+    """From real and written conversations: one side's last sentence, and the other's turn."""
+    pairs = exchanges_in(pack, "train")
+    talk = pairs["talk"] + pairs["dialogue"][: len(pairs["talk"])]
+    ends = ((re.split(r"(?<=[.?!]) ", agent)[-1], user) for agent, user in talk)
+    return [(a, u) for a, u in ends if 2 <= len(a.split()) <= 9 and len(u.split()) <= 12]
+
+
+class Speakers:
+    def __init__(self, pack: Path, bfloat16: bool) -> None:
+        self._kokoro = Teacher(pack, bfloat16)
+        self._pipers = {name: _piper(name) for name in PIPER_VOICES}
+        # The counts of voices and kinds share no factor, so every voice gets every kind.
+        self.voices = [*self._kokoro.voices, *["john"] * 12, *["ljspeech"] * 4]
+
+    def say(self, text: str, cut_off: str, voice: str, rng: random.Random) -> Audio:
+        said, rest = (" ".join(spoken(each.split())).split() for each in (text, cut_off))
+        speed = rng.uniform(0.95, 1.25)
+        if voice in self._pipers:
+            speech = self._pipers[voice].render(" ".join(said + rest), seed=rng.randrange(10**6))
+            audio, starts = speech.audio, [start for _, start in speech.words]
+        elif hums := HUMS.get(text[:-1]):
+            return self._kokoro.pronounce(rng.choice(hums) + text[-1], voice, speed)
+        else:
+            audio, times = self._kokoro.say(said + rest, speed, voice)
+            starts = [start for _, start, _ in times]
+        return fade(audio[: samples(starts[-len(rest)] - 0.05)], 0.02) if rest else audio
 
 
 def _piper(name: str) -> Piper:
@@ -129,29 +166,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--clips", type=int, default=780)
+    parser.add_argument("--clips", type=int, default=1000)
+    parser.add_argument("--bfloat16", action="store_true", help="on processors that have it")
     args = parser.parse_args()
 
-    kokoro, queries = Kokoro(args.pack), read_queries(args.pack)
-    pipers = {name: _piper(name) for name in PIPER_VOICES}
-    # The counts of voices and kinds share no factor, so every voice gets every kind.
-    voices = [*kokoro.voices, *["john"] * 12, *["ljspeech"] * 4]
-    for index in trange(args.clips):
+    speakers, queries = Speakers(args.pack, args.bfloat16), read_queries(args.pack)
+    exchanges = short_exchanges(args.pack)
+    for index in trange(args.clips, mininterval=20):
         rng = random.Random(index)
-        voice, kind = voices[index % len(voices)], KINDS[index % len(KINDS)]
+        voice, kind = speakers.voices[index % len(speakers.voices)], KINDS[index % len(KINDS)]
         path = args.out / f"{voice}-{kind}-{index:04}.flac"
         if path.exists():
             continue
-        text = choose_text(kind, queries, rng)
-        if voice in pipers:
-            audio = pipers[voice].render(text, seed=index).audio
-        else:
-            audio = kokoro.say(text, voice, rng)
+        agent, (text, cut_off) = "", choose_text(kind, queries, rng)
+        if kind == "dialogue":
+            agent, text = rng.choice(exchanges)
+        audio = speakers.say(text, cut_off, voice, rng)
         with (
             atomic(path) as partial,
             soundfile.SoundFile(partial, "w", SAMPLE_RATE, 1, format="FLAC") as file,
         ):
-            file.title = text
+            file.title, file.comment = text, agent or " "
             file.write(audio)
 
 

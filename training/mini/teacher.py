@@ -45,7 +45,9 @@ class Teacher:
         self.voices = {path.stem: path for path in sorted((pack / "voices").glob("*.bin"))}
         self._phonemize = phonemizer_for("en-us")
 
-    def say(self, words: list[str], speed: float = 0.95) -> tuple[Audio, list[Timed]]:
+    def say(
+        self, words: list[str], speed: float = 0.95, voice: str = _VOICE
+    ) -> tuple[Audio, list[Timed]]:
         """`words` are written as they are spoken: no digits or symbols."""
         sounds = [self._spell(word) for word in words]
         marks = [re.search(r"([.,;:!?]?)\W*$", word) for word in words]
@@ -53,7 +55,7 @@ class Teacher:
             sound + [self._ids[c] for c in (mark[1] if mark else "") + " "]
             for sound, mark in zip(sounds, marks, strict=True)
         ]
-        audio, durations = self._render([i for piece in pieces for i in piece][:-1], _VOICE, speed)
+        audio, durations = self._render([i for piece in pieces for i in piece][:-1], voice, speed)
         at = (np.append(0, durations.cumsum()) * _STEP_S).round(3).tolist()
         firsts = accumulate(map(len, pieces), initial=1)
         return audio, [

@@ -78,7 +78,7 @@ class TurnTexts:
         self._rng = random.Random(split)
         self._pairs = {
             kind: [pair for pair in pairs if split_of(pair[1].casefold()) == split]
-            for kind, pairs in _from_pack(pack, split).items()
+            for kind, pairs in exchanges_in(pack, split).items()
         }
         self._rare = [word for word in top_n_list("en", 30_000)[4000:] if word.isalpha()]
 
@@ -203,7 +203,7 @@ class TurnTexts:
         return f"{before} {question} {rng.choice(_AFTER)}" if question else ""
 
 
-def _from_pack(pack: Path, split: str) -> dict[str, list[tuple[str, str]]]:
+def exchanges_in(pack: Path, split: str) -> dict[str, list[tuple[str, str]]]:
     pairs: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for name in ("sgd", "ccpe"):
         for dialogue in read_rows(pack / f"text/dialogues_{name}.jsonl.gz"):

@@ -1,27 +1,41 @@
 """The user's side: clips joined into turns, with short silences that the trainer stretches."""
 
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import soxr
 from numpy.random import Generator
 
 from duplexlm._clock import SAMPLE_RATE, Audio, samples
-from duplexlm.train.activity import join
+from duplexlm.train.activity import Span, join
 from training.mini import hums
 from training.mini.clips import Clip, load_clip, meeting_clips
+from training.mini.dictation import Dictation
 from training.mini.sounds import at_level, fade, pick, shaped_noise
-from training.pack import speech_rows, split_of
+from training.pack import packed_clips, speech_rows, split_of
 
 TURN_KINDS = {
-    "sentence": 0.47, "two sentences": 0.05, "ending": 0.06, "filler": 0.04, "meeting": 0.03,
-    "question": 0.11, "short": 0.07, "answer": 0.03, "unfinished": 0.065, "hold": 0.06,
-    "monologue": 0.015,
+    "sentence": 0.38, "two sentences": 0.04, "ending": 0.03, "filler": 0.035, "meeting": 0.035,
+    "question": 0.08, "dialogue": 0.055, "short": 0.04, "answer": 0.02, "unfinished": 0.05,
+    "hold": 0.045, "monologue": 0.012, "form": 0.098, "word": 0.035, "digits": 0.045,
 }  # fmt: skip
 Piece = tuple[Clip, float]  # and the silence after it, in seconds
 _HOLD_S = 2.7
+_WORDED_PAUSE_S = 0.35  # Nobody's words are recognised within a shorter one.
+LAUGHS_AND_SIGHS = ("amusement", "relief")
+
+
+@dataclass(frozen=True)
+class Turn:
+    audio: Audio  # It runs on for a second after the last span, as a room would.
+    spans: list[Span]
+    # At each pause, and at the end: the recording that is being said, and how far it has got.
+    so_far: list[tuple[float, Audio, float]]
+    question: str = ""  # that it answers
 
 
 class Users:
@@ -38,12 +52,34 @@ class Users:
             if split_of(voice) == split:
                 self._rendered[kind][voice].append(path)
         self._meetings = meeting_clips(pack, {"train": "trn", "dev": "dev"}[split])
+        self._dictation, self._laughs, self._hums = (
+            Dictation(pack, split),
+            list[Audio](),
+            list[Audio](),
+        )
+        for row, audio in packed_clips(pack, "vocal", split):
+            (self._laughs if row["label"] in LAUGHS_AND_SIGHS else self._hums).append(audio)
 
     def real_clip(self, rng: Generator) -> Clip:
         return self._real_clips(rng)[0]
 
-    def turn(self, kind: str, rng: Generator) -> Clip:
-        """One turn. Its audio runs on for a second after the last span, as a room would."""
+    def laugh(self, rng: Generator) -> Audio:
+        audio = soxr.resample(
+            pick(rng, self._laughs), SAMPLE_RATE * rng.uniform(0.9, 1.1), SAMPLE_RATE
+        )
+        return at_level(fade(audio, 0.01), rng.uniform(-14, 2))
+
+    def turn(self, kind: str, rng: Generator) -> Turn:
+        if kind in ("form", "word", "digits"):
+            question, parts = getattr(self._dictation, kind)(rng)
+            pieces = [(part, _pause(rng)) for part in parts]
+            pieces = split_at_pauses(parts[0], rng, share=0.6) if kind == "form" else pieces
+            return replace(assemble(pieces, rng), question=question)
+        if kind == "dialogue":
+            path = self._rendering(kind, rng)
+            with soundfile.SoundFile(path) as file:
+                turn = assemble(split_at_pauses(load_clip(path), rng, share=0.5), rng)
+                return replace(turn, question=file.comment)
         if kind in ("unfinished", "hold"):
             return assemble(self._hesitation(kind, rng), rng)
         if kind == "monologue":
@@ -57,7 +93,7 @@ class Users:
         clip, other = self._real_clips(rng)
         if kind == "ending":
             return assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
-        pieces = split_at_pauses(clip.ending(rng.choice([2.2, 3.2, 5], p=[0.5, 0.35, 0.15])), rng)
+        pieces = split_at_pauses(clip.ending(rng.choice([2.2, 3.5, 6], p=[0.45, 0.35, 0.2])), rng)
         if kind == "two sentences":
             # After a finished sentence only the length of the silence tells the two apart.
             pieces.insert(0, (other.ending(1.5), rng.uniform(0.2, 0.42)))
@@ -65,18 +101,21 @@ class Users:
             pieces[:0] = _with_filler(split_at_pauses(other, rng, share=1)[0][0].ending(1.5), rng)
         return assemble(pieces, rng)
 
-    def backchannel(self, rng: Generator) -> Clip:
+    def backchannel(self, rng: Generator) -> Turn:
         """Some are real last words, so that a synthetic voice is not the cue."""
+        longest_s = {"real": 0.5, "real hum": 1.0, "hum": 0.85, "rendered": 0.85}
         while True:
-            kind = rng.choice(["real", "hum", "rendered"], p=[0.3, 0.2, 0.5])
+            kind = rng.choice(list(longest_s), p=[0.17, 0.38, 0.08, 0.37])
             if kind == "real":
                 clip = self.real_clip(rng).ending(rng.uniform(0.25, 0.45), anywhere=True)
+            elif kind == "real hum":
+                clip = Clip.of(np.pad(pick(rng, self._hums), samples(0.1)))
             elif kind == "hum":
                 clip = Clip.of(np.pad(hums.hummed_backchannel(rng), samples(0.1)))
             else:
                 clip = self._synthetic("backchannel", rng)
-            if clip.spans[-1][1] - clip.spans[0][0] < (0.5 if kind == "real" else 0.85):
-                return assemble([(clip, 0)], rng)
+            if clip.spans and clip.spans[-1][1] - clip.spans[0][0] < longest_s[kind]:
+                return replace(assemble([(clip, 0)], rng), so_far=[])
 
     def _hesitation(self, kind: str, rng: Generator) -> list[Piece]:
         voice = pick(rng, sorted(self._rendered[kind].keys() & self._rendered["question"]))
@@ -93,9 +132,11 @@ class Users:
         return [_to_a_full_stop(clip, rng) for clip in clips] if source == "librispeech" else clips
 
     def _synthetic(self, kind: str, rng: Generator, voice: str | None = None) -> Clip:
+        return load_clip(self._rendering(kind, rng, voice))
+
+    def _rendering(self, kind: str, rng: Generator, voice: str | None = None) -> Path:
         voices = self._rendered[kind]
-        paths = voices[voice] if voice else [path for paths in voices.values() for path in paths]
-        return load_clip(pick(rng, paths))
+        return pick(rng, voices[voice] if voice else [p for its in voices.values() for p in its])
 
 
 def _pause(rng: Generator) -> float:
@@ -127,11 +168,11 @@ def split_at_pauses(clip: Clip, rng: Generator, share: float = 0.7) -> list[Piec
     return [(part, _pause(rng)) for part in parts if part.spans]
 
 
-def assemble(pieces: list[Piece], rng: Generator) -> Clip:
+def assemble(pieces: list[Piece], rng: Generator) -> Turn:
     """Pauses and the turn's end get the same kind of silence, so that it tells nothing."""
     background = np.concatenate([piece.background() for piece, _ in pieces])
     has_room_tone = len(background) > 1024 and rng.random() < 0.8
-    parts, spans, now = [], [], 0.0
+    parts, spans, so_far, now = [], [], [], 0.0
     for piece, pause in [*pieces[:-1], (pieces[-1][0], 1.0)]:
         own_silence_s = min(pause, pick(rng, [0.02, 0.05, 0.08, 0.12, 0.16, 0.25, 0.5]))
         begin = max(0, piece.spans[0][0] - 0.05)
@@ -139,12 +180,17 @@ def assemble(pieces: list[Piece], rng: Generator) -> Clip:
         length = samples(piece.spans[-1][1] - begin + pause)
         parts.append(_padded(kept.audio, length, background if has_room_tone else None, rng))
         spans += [(now + a, now + b) for a, b in kept.spans]
+        for (_, end), (resume, _) in pairwise([*kept.spans, (np.inf, 0)]):
+            if piece.whole is not None and resume - end > _WORDED_PAUSE_S:
+                reached = min(kept.offset + end + 0.08, piece.offset + piece.seconds)
+                so_far.append((now + end, piece.whole, reached))
         now += length / SAMPLE_RATE
     speed = np.exp(rng.uniform(-0.12, 0.2))
     audio = soxr.resample(np.concatenate(parts), SAMPLE_RATE * speed, SAMPLE_RATE)
     spans = join([(a / speed, b / speed) for a, b in spans], 0.12)
     voiced = np.concatenate([audio[samples(a) : samples(b)] for a, b in spans])
-    return Clip(at_level(audio, 0, measured_on=voiced), spans)
+    so_far = [(time / speed, whole, reached) for time, whole, reached in so_far]
+    return Turn(at_level(audio, 0, measured_on=voiced), spans, so_far)
 
 
 def _padded(audio: Audio, length: int, room_tone: Audio | None, rng: Generator) -> Audio:

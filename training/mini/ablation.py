@@ -1,0 +1,99 @@
+"""What the transformer does at each silence of some scenes, with less and less to go on.
+
+Every silence is drawn out, so that a pause tests whether it would have been held for a second.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from duplexlm._clock import TICK_S, ticks
+from duplexlm._device import has_bfloat16
+from duplexlm.addressee.classifier import load_classifier
+from duplexlm.addressee.completion import load_completion_head
+from duplexlm.codec.mimi import SILENCE
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.jobs import Transcribe
+from duplexlm.model.checkpoint import load_checkpoint, locate
+from duplexlm.model.lm import Action, DuplexLM, Inputs
+from duplexlm.model.monologue import PAD
+from duplexlm.train.completions import exchange_at
+from duplexlm.train.dataset import Encoded
+from duplexlm.train.preparation import PreparationConfig, Preparer
+from duplexlm.train.prepared import Prepared
+from duplexlm.train.rollout import SHORTEST_SILENCE, silences_of
+from duplexlm.train.transcripts import USER
+
+_CPU, _HEARD, _WAIT, _HELD_S = torch.device("cpu"), 90, ticks(2), 1.0
+
+
+def silences(scenes: Path) -> Iterator[tuple[Tensor, tuple[str, str], bool]]:
+    """The latents up to the end of each, the exchange so far, and whether it is a pause."""
+    config = PreparationConfig(
+        language="en", asr=None, aligner="", agent_channel=0, needs_users_words=False, mimi=None,
+        bfloat16=has_bfloat16(_CPU),
+    )  # fmt: skip
+    preparer = Preparer(config, _CPU)
+    for scene in map(preparer.label, sorted(scenes.glob("*.flac"))):
+        if not isinstance(scene, Prepared):
+            continue
+        encoded = Encoded(scene, preparer.encode(scene, USER, config.bfloat16), None)
+        side, labels = scene.user_side(), scene.labels()
+        for begin, end in silences_of(side.sounding):
+            if begin and end - begin >= SHORTEST_SILENCE and side.in_turn[begin - 1]:
+                start = max(begin - _HEARD, silences_of(~side.in_turn[:begin])[-1, 0] - 4, 0)
+                last = min(end - 1, begin + 9)
+                repeats = np.resize([last - 2, last - 3, last - 2, last - 1], _WAIT - last + begin)
+                latents = encoded.heard(np.r_[start:last, repeats])[1]
+                yield latents, exchange_at(labels, begin * TICK_S), bool(side.in_turn[begin])
+
+
+@torch.inference_mode()
+def chances(lm: DuplexLM, latents: Tensor, reading: tuple[float, ...]) -> Tensor:
+    """Of speaking, after each frame of the silence."""
+    frames, known = len(latents), torch.zeros(1, len(latents), len(reading))
+    known[:, ticks(Transcribe.simulated_s or 0) - _WAIT :] = torch.tensor(reading)
+    nothing = torch.zeros(1, frames, dtype=torch.long)
+    tokens = torch.tensor([PAD, *SILENCE, *SILENCE]).expand(1, frames, -1)
+    inputs = Inputs(
+        tokens=tokens, user_latent=latents[None], last_action=nothing, status=nothing, reading=known
+    )
+    return lm(inputs).action[0, -_WAIT:].softmax(-1)[:, Action.SPEAK]
+
+
+def summary(speaks: Tensor, is_pause: np.ndarray, threshold: float) -> str:
+    starts = (speaks > threshold).numpy()
+    waits = np.where(starts.any(1), (starts.argmax(1) + 1) * TICK_S, np.inf)
+    pauses, ends = waits[is_pause], waits[~is_pause]
+    return (
+        f"holds {(pauses > _HELD_S).sum()} of {len(pauses)} pauses; answers {(ends <= 0.5).sum()} "
+        f"of {len(ends)} ends within 0.5 s and {(ends <= 2).sum()} within 2 s; "
+        f"median {1000 * np.median(ends):.0f} ms"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenes", type=Path)
+    parser.add_argument("--model", default="mini")
+    args = parser.parse_args()
+    folder = locate(args.model)
+    lm, classifier = load_checkpoint(folder, code_vectors).lm, load_classifier(folder)
+    head = load_completion_head(folder)
+    assert head
+    heard, exchanges, is_pause = zip(*silences(args.scenes), strict=True)
+    for name, words, context in ("sound", 0, 0), ("words", 1, 0), ("words and context", 1, 1):
+        readings = (
+            head.reading(classifier, agent * context, user) if words and user else (0.0,)
+            for agent, user in exchanges
+        )
+        speaks = torch.stack([chances(lm, *each) for each in zip(heard, readings, strict=True)])
+        print(f"{name}: {summary(speaks, np.array(is_pause), lm.config.thresholds.start)}")
+
+
+if __name__ == "__main__":
+    main()
