@@ -174,6 +174,7 @@ class Dataset:
         words_at, arrived = np.full(len(agent), NOTHING), self.texts.sample(arrivals.sum(), rng)
         words_at[np.flatnonzero(arrivals)[: len(arrived)]] = len(heard) + np.arange(len(arrived))
         heard += arrived
+        is_shown = _until_it_speaks(played.reading.sum(axis=1) > 0, rollout.did)
         ahead = np.hstack([_ahead(played.user.sounding), _ahead(played.user.in_turn)])
         return {
             "tokens": tokens,
@@ -183,8 +184,7 @@ class Dataset:
             "status": rollout.status,
             "words_at": words_at,
             "ending": self.texts.read_as(played.ending, rollout.did, rng),
-            "reading": played.reading
-            * _until_it_speaks((played.reading != 0).sum(1) > 0, rollout.did)[:, None],
+            "reading": played.reading * is_shown[:, None],
             "agent": agent,
             "action": rollout.should,
             "if_patient": rollout.if_patient,

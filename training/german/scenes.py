@@ -12,6 +12,7 @@ from duplexlm.bench.manifest import FORMAT_VERSION
 from training.german.corpus import Timings, compose_turn, read_clips
 from training.mini.clips import Clip, load_clip
 from training.mini.sounds import pick
+from training.mini.users import Turn
 
 _SETS = {"fluent": ["request", "small", "request"], "hesitant": ["unfinished", "hold", "request"]}
 _LEVEL = 0.05
@@ -30,7 +31,9 @@ def main() -> None:
     rng, timings, scenes = np.random.default_rng(0), Timings(args.pack), []
     names = map("{}.flac".format, range(10_000))
 
-    def step(kind: str, clip: Clip, voice: str, origin: str = "synthetic") -> dict[str, object]:
+    def step(
+        kind: str, clip: Clip | Turn, voice: str, origin: str = "synthetic"
+    ) -> dict[str, object]:
         audio = np.pad(clip.audio * _LEVEL / np.abs(clip.audio).std(), (SAMPLE_RATE // 4, 0))
         soundfile.write(args.out / (name := next(names)), audio.clip(-1, 1), SAMPLE_RATE)
         speech = [[round(a + 0.25, 2), round(b + 0.25, 2)] for a, b in clip.spans]

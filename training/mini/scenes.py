@@ -146,14 +146,14 @@ def main() -> None:
     parser.add_argument("work", type=Path, help="holds synthetic/ and replies/; receives SPLIT/")
     parser.add_argument("split", choices=["train", "dev"])
     parser.add_argument("count", type=int)
-    parser.add_argument("--backwards", action="store_true", help="for a second process")
+    parser.add_argument("--share", type=int, nargs=2, default=[0, 1], metavar=("NTH", "OF"))
     args = parser.parse_args()
 
     users = Users(args.pack, args.work / "synthetic", args.split)
     lines, replies = Lines(args.pack, users), read_replies(args.work / "replies")
     transcriber = Transcriber(args.work / "heard")
     paths = [args.work / args.split / f"{number:05}.flac" for number in range(args.count)]
-    for path in tqdm(paths[:: -1 if args.backwards else 1], mininterval=20):
+    for path in tqdm(paths[args.share[0] :: args.share[1]], mininterval=20):
         if path.with_suffix(".json").exists():
             continue
         rng = np.random.default_rng([zlib.crc32(args.split.encode()), int(path.stem)])
