@@ -74,6 +74,11 @@ class Reply:
         self._last_job = Render("", self._voice_seed)
         self.add(clauses)
 
+    def render_again(self) -> None:
+        """At the present speed, from the start of the clause that it was in."""
+        self._last_job = Render("", self._voice_seed)
+        self._queue = deque((c, Phrase(c.text, self._voice_seed, c.source)) for c, _ in self._queue)
+
     def hurry(self, other_frames: int) -> None:
         """Once a tick: take words that the LLM is slow to make a clause of."""
         if not (request := self.request) or not request.open:

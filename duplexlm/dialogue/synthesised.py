@@ -13,12 +13,14 @@ from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.reply import Clause, Reply
 from duplexlm.dialogue.requests import Request, Requests
 from duplexlm.jobs import Draft, Job, Render, Result
-from duplexlm.model.drafts import Move, StockKind, stock_prompt
+from duplexlm.model.drafts import SPEED_MOVES, Move, StockKind, stock_prompt
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.words import Context, word_features
+from duplexlm.tts.speech import FASTEST, SLOWEST
 
 _REMEMBERED = 3  # phrases of each kind, which it tries not to say again
+_SPEED_STEP = 1.25
 
 
 class _PreparedPhrases:
@@ -73,7 +75,7 @@ class SynthesisedDialogue(Dialogue):
         self._last_said: Reply | None = None  # for "say that again"
         self._set_aside: Reply | None = None  # for "go on"
         self._has_led_in = False
-        self._silent = 0
+        self._silent, self._usual_speed = 0, self.speed
 
     @property
     def upcoming(self) -> Sound:
@@ -97,10 +99,8 @@ class SynthesisedDialogue(Dialogue):
         self._say_orders()
 
     def set_speed(self, speed: float) -> None:
-        self.speed = speed
-        self._prepared.set_speed(speed)
-        for reply in filter(None, (self._reply, self._last_said, self._set_aside)):
-            reply.speed = speed
+        self._usual_speed = speed
+        self._speak_at(speed)
 
     def backchannel(self) -> None:
         self._interjection = self._prepared.take("backchannel")
@@ -169,6 +169,8 @@ class SynthesisedDialogue(Dialogue):
         if delegate or (move == Move.RESUME and not self._set_aside):
             self._replace_reply(self.requests.ask())
             self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
+        elif move in SPEED_MOVES:
+            self._change_speed(move)
         elif move == Move.RESUME and self._set_aside:
             self._reply, self._set_aside = self._set_aside, None
         elif move == Move.REPEAT and (again := self._reply if is_asking else self._last_said):
@@ -185,6 +187,27 @@ class SynthesisedDialogue(Dialogue):
                 )
                 self._reply.add([Clause(draft, "model")])
         self._reply.advance()
+
+    def _change_speed(self, move: Move) -> None:
+        """It goes on at that speed. Who asks for slower speech has likely missed the last reply."""
+        steps = {Move.SLOWER: self.speed / _SPEED_STEP, Move.FASTER: self.speed * _SPEED_STEP}
+        self._speak_at(min(max(round(steps.get(move, self._usual_speed), 3), SLOWEST), FASTEST))
+        for reply in filter(None, (self._reply, self._set_aside)):
+            reply.render_again()
+        if self._has_reply:
+            return
+        if move == Move.SLOWER and self._last_said and self._last_said is not self._set_aside:
+            self._reply = self._last_said
+            self._reply.rewind()
+        else:
+            self._reply = self._new_reply()
+            self._reply.add([Clause(fixed_phrase("new_speed", self.language), "model")])
+
+    def _speak_at(self, speed: float) -> None:
+        self.speed = speed
+        self._prepared.set_speed(speed)
+        for reply in filter(None, (self._reply, self._last_said, self._set_aside)):
+            reply.speed = speed
 
     def _new_reply(self, request: Request | None = None) -> Reply:
         return Reply(self._voice_seed, self._streams, request, self.speed)

@@ -26,14 +26,24 @@ class Move(StrEnum):
     REPEAT = "<repeat>"
     RESUME = "<resume>"
     STOP = "<stop>"
+    SLOWER = "<slower>"
+    FASTER = "<faster>"
+    USUAL_SPEED = "<usual-speed>"
 
 
-CONTROL_MOVES = (Move.REPEAT, Move.RESUME, Move.STOP)
+FLOOR_MOVES = (Move.REPEAT, Move.RESUME, Move.STOP)
+SPEED_MOVES = (Move.SLOWER, Move.FASTER, Move.USUAL_SPEED)  # Only a model taught them has these.
+CONTROL_MOVES = FLOOR_MOVES + SPEED_MOVES
+OVERLAP_MOVES = (Move.STOP, *SPEED_MOVES)  # They count even if the agent talked through them.
 
 
 def _move_tokens(tokenizer: SentencePieceProcessor) -> dict[Move, int]:
     tokens = {move: tokenizer.piece_to_id(move.value) for move in CONTROL_MOVES}
     return {Move.PASS: EOS} | {m: t for m, t in tokens.items() if tokenizer.is_control(t)}
+
+
+def can_draft(tokenizer: SentencePieceProcessor, phrase: str) -> bool:
+    return phrase not in SPEED_MOVES or phrase in _move_tokens(tokenizer)
 
 
 def draft_tokens(tokenizer: SentencePieceProcessor, phrase: str) -> list[int]:

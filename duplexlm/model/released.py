@@ -1,6 +1,25 @@
 """What checkpoints of config formats 1 and 2 need, and later ones do not."""
 
+from dataclasses import replace
+from pathlib import Path
+
+from duplexlm._language import OwnWords
+from duplexlm.model import source
+from duplexlm.model.drafts import SPEED_MOVES
 from duplexlm.model.policy_config import PolicyConfig
+
+
+def find(name_or_path: str | Path) -> source.Source:
+    """`mini` is the transformer that 0.2 shipped, since a run is tied to its base model's hash."""
+    found = source.find(name_or_path)
+    if found.name == "mini" and found.folder:
+        return replace(found, folder=found.folder / "format-2")
+    return found
+
+
+def words(own: OwnWords) -> OwnWords:
+    talk = {k: sides for k, sides in own.small_talk.items() if sides["agent"][0] not in SPEED_MOVES}
+    return replace(own, small_talk=talk)
 
 
 def as_three_endings(

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._clock import TICK_S
 from duplexlm.model.checkpoint import save_checkpoint
-from duplexlm.model.drafts import CONTROL_MOVES, Move, draft_inputs, draft_tokens
+from duplexlm.model.drafts import CONTROL_MOVES, FLOOR_MOVES, Move, draft_inputs, draft_tokens
 from duplexlm.model.endings import EndingReader
 from duplexlm.model.lm import NOTHING, DuplexLM, Inputs, SideHeads
 from duplexlm.model.monologue import EPAD, PAD
@@ -138,7 +138,7 @@ def exchange_losses(
 def _side_losses(
     heads: SideHeads, exchanges: Sequence[Exchange], delegate: Tensor
 ) -> dict[str, Tensor]:
-    chosen = [Move(e.agent) if e.agent in (*CONTROL_MOVES, "") else Move.REPLY for e in exchanges]
+    chosen = [Move(e.agent) if e.agent in (*FLOOR_MOVES, "") else Move.REPLY for e in exchanges]
     moves = torch.tensor(list(map(list(Move).index, chosen)), device=delegate.device)
     words = heads.words(features_of(exchanges).to(delegate.device))
     return {

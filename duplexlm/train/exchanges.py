@@ -16,7 +16,7 @@ from typing import get_args
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm._language import OwnWords
-from duplexlm.model.drafts import CONTROL_MOVES, Move, StockKind, stock_prompt
+from duplexlm.model.drafts import CONTROL_MOVES, OVERLAP_MOVES, StockKind, stock_prompt
 from duplexlm.model.endings import Ending
 from duplexlm.model.lm import Status
 from duplexlm.model.words import Context, word_features
@@ -109,8 +109,8 @@ def exchanges_of(words: OwnWords) -> list[Exchange]:
     for talk in words.small_talk.values():
         for user, agent in product(talk["user"], talk["agent"]):
             made += [Exchange(user=user, agent=agent, context=c) for c in ("turn", "interruption")]
-            # While it talks on, only an order to stop ends the reply.
-            made.append(Exchange(user=user, agent=agent * (agent == Move.STOP), context="overlap"))
+            over_reply = agent * (agent in OVERLAP_MOVES)
+            made.append(Exchange(user=user, agent=over_reply, context="overlap"))
             made.append(Exchange(user=f"{user} {_nonsense(rng)}", delegate=True))
     for user in words.acknowledgements:
         made += [Exchange(user=user, context=c) for c in ("interruption", "overlap")]

@@ -19,7 +19,7 @@ from duplexlm._files import copy_file
 from duplexlm._language import WORDS_FILE, name_of, shipped_words
 from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
 from duplexlm.model.checkpoint import read_tokenizer
-from duplexlm.model.drafts import CONTROL_MOVES
+from duplexlm.model.drafts import CONTROL_MOVES, FLOOR_MOVES, SPEED_MOVES, can_draft
 from duplexlm.model.kyutai import VOICES
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
@@ -39,7 +39,7 @@ from duplexlm.train.exchanges import (
     write_exchanges,
 )
 from duplexlm.train.initialization import base_model, fit_tokenizer, starting_model, take_tokenizer
-from duplexlm.train.plan import Options, Plan, make_plan
+from duplexlm.train.plan import Options, Plan, make_plan, warn_about
 from duplexlm.train.preparation import PreparationConfig, Preparer, PreparerPool
 from duplexlm.train.prepared import Prepared, Selection, select
 from duplexlm.train.run import Figures, Run
@@ -62,7 +62,7 @@ def finetune(
     options: Options, recordings: list[Path], complain: Callable[[str], None]
 ) -> dict[str, dict[str, Figures]]:
     """Bad recordings go to `complain`, and are left out. The main process gets `Run.figures`."""
-    plan = make_plan(options)
+    warn_about(plan := make_plan(options))
     with closing(World(options.device)) as world:
         if min(batch := plan.settings.batch, plan.settings.exchanges_per_step) < world.size:
             raise DuplexError(
@@ -86,8 +86,12 @@ def _deterministic() -> Iterator[None]:
 
 class _Finetuning:
     def __init__(self, options: Options, plan: Plan, run: Run) -> None:
-        self._options, self._plan, self._run, self._world = options, plan, run, run.world
+        self._options, self._run, self._world = options, run, run.world
         self._bfloat16 = options.precision == "fast" and has_bfloat16(run.world.device)
+        self._follow(plan)
+
+    def _follow(self, plan: Plan) -> None:
+        options, self._plan = self._options, plan
         config = PreparationConfig(
             language=plan.model.language,
             asr=plan.asr,
@@ -99,7 +103,7 @@ class _Finetuning:
             completion=plan.completion_folder,
             takes_earlier_labels=not options.asr,
         )
-        self._preparers = PreparerPool(config, run.world.devices)
+        self._preparers = PreparerPool(config, self._world.devices)
 
     def train(self, recordings: list[Path], complain: Callable[[str], None]) -> None:
         options, plan, run = self._options, self._plan, self._run
@@ -118,12 +122,12 @@ class _Finetuning:
                 "--agent-channel; to learn a voice from readings, add --speaker all."
             )
         keys = [each.key for each in chosen.training + chosen.held_out]
-        identity = plan.identity(options, keys)
-        is_other = run.identity not in (None, identity)
-        if is_older := is_other and run.identity == plan.format_1_identity(options, keys):
-            self._plan = plan = plan.as_format_1()
+        identity, is_older = plan.identity(options, keys), False
+        if run.identity not in (None, identity) and (begun := self._as_begun(keys)):
+            (plan, is_older), identity = begun, str(run.identity)
+            self._follow(plan)
         exchanges = self._exchanges(chosen, is_older) if converses and plan.has_heads else []
-        run.begin(str(run.identity) if is_older else identity)
+        run.begin(identity)
         if self._world.is_main and not run.is_done(conversation.STAGE):
             self._copy_from_parent(keeps_model=not converses, keeps_voice=not learns_voice)
         if converses and not run.is_done(conversation.STAGE):
@@ -139,6 +143,13 @@ class _Finetuning:
             self._judge_voice(agents_texts(unseen, _JUDGED_TEXTS))
         for name, audio in samples(run.folder, old_voice, unseen, self._world.device):
             run.save_sample(name, audio)
+
+    def _as_begun(self, keys: list[str]) -> tuple[Plan, bool] | None:
+        """The plan of a run that an earlier release began, and whether that was in format 1."""
+        plan = make_plan(self._options, as_released=True)
+        if self._run.identity == plan.format_1_identity(self._options, keys):
+            return plan.as_format_1(), True
+        return (plan, False) if self._run.identity == plan.identity(self._options, keys) else None
 
     def _prepare(
         self, doing: str, work: Callable[[Preparer, Item], Result], items: list[Item]
@@ -178,7 +189,10 @@ class _Finetuning:
         tokenizer = self._tokenizer(chosen.training, exchanges)
         training, held_out = self._encode(chosen)
         agent = AgentStreams(training, tokenizer)
-        texts = TextDataset(with_replay(exchanges, plan.other_language))
+        pool = with_replay(exchanges, plan.other_language)
+        texts = TextDataset(
+            [e for e in pool if plan.model.is_moshi or can_draft(tokenizer, e.agent)]
+        )
         derived = derive((each.labels() for each in chosen.held_out), ["known"])
         unseen = without(derived, exchanges) if exchanges else []
         data = Dataset(training, agent, texts)
@@ -219,13 +233,15 @@ class _Finetuning:
         if self._plan.tokenizer == "keep":
             return read_tokenizer(self._plan.parent.tokenizer)
         _log.info("The text layers are rebuilt for a new tokenizer.")
+        taught = {each.agent for each in exchanges + self._plan.other_language}
+        moves = [*FLOOR_MOVES, *(m for m in SPEED_MOVES if m in taught and model.duplex_heads)]
         if path := self._plan.tokenizer_file:
-            return take_tokenizer(path, model.language, with_moves=model.duplex_heads)
+            return take_tokenizer(path, model.language, moves if model.duplex_heads else ())
         texts = [e.agent for e in exchanges if model.duplex_heads and e.agent not in CONTROL_MOVES]
         for recording in recordings:
             if len(texts) < _TOKENIZER_WORDS:
                 texts += [word.text for word in recording.labels().said(AGENT)]
-        return fit_tokenizer(texts, model.text_card, model.language)
+        return fit_tokenizer(texts, model.text_card, model.language, moves)
 
     def _encode(self, chosen: Selection) -> tuple[list[Encoded], list[Encoded]]:
         """The recordings to train on, and those to validate on."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from duplexlm.codec.vectors import code_vectors
 from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, load_moshi, read_tokenizer
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.drafts import CONTROL_MOVES
+from duplexlm.model.drafts import FLOOR_MOVES, Move
 from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
 from duplexlm.model.weights import merge_lora
 from duplexlm.train.dataset import Encoded
@@ -50,7 +51,7 @@ def starting_model(
         is_large = bfloat16 and config.temporal.dim >= _LARGE
         old = load_moshi(parent, torch.device("cpu"), torch.bfloat16 if is_large else torch.float32)
     else:
-        old = load_checkpoint(plan.parent_folder, code_vectors)
+        old = load_checkpoint(plan.weights_folder, code_vectors)
     lm = _inherit(Checkpoint(old.lm, tokenizer) if keeps else old, config, tokenizer)
     is_new_language = config.language != parent.config.language
     if (heads := lm.deciding_heads) and is_new_language and not plan.other_language:
@@ -66,7 +67,7 @@ def base_model(plan: Plan) -> DuplexLM | None:
     """The parent, if its decisions are to be mixed in. A Moshi would not fit twice."""
     if not (plan.inherits and plan.model.duplex_heads and plan.settings.base_minutes):
         return None
-    return load_checkpoint(plan.parent_folder, code_vectors).lm.requires_grad_(False)
+    return load_checkpoint(plan.weights_folder, code_vectors).lm.requires_grad_(False)
 
 
 @torch.no_grad()
@@ -144,7 +145,9 @@ def without_lora(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def fit_tokenizer(texts: list[str], size: int, language: str) -> SentencePieceProcessor:
+def fit_tokenizer(
+    texts: list[str], size: int, language: str, moves: Sequence[Move] = FLOOR_MOVES
+) -> SentencePieceProcessor:
     """It grows past `size` for a script with many letters, which would take three tokens each."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -155,7 +158,7 @@ def fit_tokenizer(texts: list[str], size: int, language: str) -> SentencePiecePr
         hard_vocab_limit=False,
         byte_fallback=True,
         add_dummy_prefix=has_spaces(language),
-        control_symbols=[move.value for move in CONTROL_MOVES],
+        control_symbols=[move.value for move in moves],
         unk_id=monologue.EPAD,
         bos_id=monologue.BOS,
         eos_id=monologue.EOS,
@@ -165,7 +168,7 @@ def fit_tokenizer(texts: list[str], size: int, language: str) -> SentencePiecePr
     return SentencePieceProcessor(model_proto=model.getvalue())
 
 
-def take_tokenizer(path: Path, language: str, with_moves: bool) -> SentencePieceProcessor:
+def take_tokenizer(path: Path, language: str, moves: Sequence[Move]) -> SentencePieceProcessor:
     tokenizer = read_tokenizer(path)
     for token in range(monologue.PAD + 1):
         if not re.fullmatch(r"[\[<].+[\]>]", piece := tokenizer.id_to_piece(token)):
@@ -175,7 +178,7 @@ def take_tokenizer(path: Path, language: str, with_moves: bool) -> SentencePiece
             )
     model = ModelProto.FromString(tokenizer.serialized_model_proto())
     model.normalizer_spec.add_dummy_prefix &= has_spaces(language)
-    for move in CONTROL_MOVES if with_moves else ():
+    for move in moves:
         if tokenizer.is_unknown(tokenizer.piece_to_id(move.value)):
             model.pieces.add(piece=move.value, type=model.SentencePiece.CONTROL)
     return SentencePieceProcessor(model_proto=model.SerializeToString())

@@ -11,9 +11,10 @@ from duplexlm import _defaults, _language
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm.addressee.files import has_attention
+from duplexlm.model import released, source
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.source import EXCHANGES, Source, find, shipped_models, state_terms
+from duplexlm.model.source import EXCHANGES, Source, shipped_models
 from duplexlm.train.exchanges import Exchange, exchanges_of, read_exchanges, replayable
 from duplexlm.train.prepared import key_of
 from duplexlm.train.settings import ConversationSettings, VoiceSettings, read_config
@@ -75,7 +76,11 @@ class Plan:
 
     @property
     def parent_folder(self) -> Path:
-        return locate(self.parent.folder or self.parent.name)
+        return locate(self.parent.name)
+
+    @property
+    def weights_folder(self) -> Path:
+        return self.parent.folder or self.parent_folder
 
     @property
     def keeps_classifier(self) -> bool:
@@ -116,12 +121,15 @@ class Plan:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def make_plan(options: Options) -> Plan:
+def make_plan(options: Options, as_released: bool = False) -> Plan:
+    """`as_released` gives the plan that 0.2 made, for a run that it began."""
+    find = released.find if as_released else source.find
     language = options.language and _language.code_of(options.language)
     config = read_config(options.config) if options.config else None
     parent = find(options.model or _shipped_for(language))
-    state_terms(parent)
     shape = config.model if config and config.model else parent.config
+    if as_released and options.config == "mini":
+        shape = find("mini").config
     is_alike = all(getattr(shape, name) == getattr(parent.config, name) for name in _SHAPE.split())
     inherits = is_alike and not options.from_scratch
     if not inherits and not options.from_scratch and options.model:
@@ -158,9 +166,10 @@ def make_plan(options: Options) -> Plan:
     known = read_exchanges(teacher.path(EXCHANGES)) if teacher.has(EXCHANGES) else []
     replays = inherits and not model.is_moshi and not knows_words and config.training.base_minutes
     words = Path(options.words) if options.words else _words_for(language, parent)
-    own = exchanges_of(_language.read_words(words)) if words else []
+    own_words = words and _language.read_words(words)
+    own = exchanges_of(released.words(own_words) if as_released else own_words) if own_words else []
     passes = 0 if options.steps else config.training.passes
-    plan = Plan(
+    return Plan(
         parent=parent,
         inherits=inherits,
         model=model,
@@ -174,8 +183,6 @@ def make_plan(options: Options) -> Plan:
         from_words=own if options.words or not knows_words else [],
         other_language=replayable(known) if replays else [],
     )
-    _warn(plan)
-    return plan
 
 
 def _asr_for(language: str) -> str | None:
@@ -194,7 +201,8 @@ def _shipped_for(language: str | None) -> str:
     return name if (name := f"mini-{language}") in shipped_models() else "mini"
 
 
-def _warn(plan: Plan) -> None:
+def warn_about(plan: Plan) -> None:
+    source.state_terms(plan.parent)
     language, asr = plan.model.language, plan.asr or "Whisper"
     name = _language.name_of(language)
     if language not in LANGUAGES or (asr.endswith(".en") and language != "en"):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from duplexlm.dialogue.phrase import Phrase
-from duplexlm.jobs import Render
+from duplexlm.jobs import Ask, Render
 from duplexlm.model.drafts import Move
 from duplexlm.tts.speech import Speech
 from tests.dialogue.rig import Rig
@@ -42,3 +42,37 @@ def test_a_cut_phrase_fades_out_and_resumes_at_a_word(tokenizer, played):
     assert max(np.abs(np.diff(sound.gain)).max() for sound in (fading, resumed)) < 0.005
     cut_word = audio[played * 1920 - 1]
     assert set(resumed.audio[resumed.gain == 1]) == {cut_word}
+
+
+def speeds_of(rig, text):
+    return [job.speed for job in rig.sent(Render) if job.text == text]
+
+
+def test_asked_to_slow_down_it_says_its_last_reply_again_more_slowly(tokenizer):
+    rig = Rig(tokenizer)
+    rig.answer(rig.turn("Where is it?"), "It is here.")
+    rig.play(20)
+    rig.turn("Can you speak more slowly?", Move.SLOWER)
+    assert rig.play(20).endswith("It is here.")
+    assert speeds_of(rig, "It is here.") == [1, 0.8]
+    assert len(rig.sent(Ask)) == 1
+
+
+@pytest.mark.parametrize(("move", "speed"), [(Move.SLOWER, 0.8), (Move.FASTER, 1.25)])
+def test_asked_in_mid_reply_it_goes_on_at_that_speed_and_loses_no_word(tokenizer, move, speed):
+    rig = Rig(tokenizer)
+    rig.answer(rig.turn("Count."), "One and two. Three and four. Five and six.")
+    assert rig.play(10).endswith("Three and")
+    rig.turn("Not like that.", move)
+    assert rig.play(30) == "Three and four. Five and six."
+    assert speeds_of(rig, "Five and six.")[-1] == speed
+
+
+def test_the_speed_stays_in_range_and_returns_to_the_one_that_was_set(tokenizer):
+    rig, speeds = Rig(tokenizer), []
+    rig.dialogue.set_speed(1.4)
+    for move in (Move.FASTER, Move.FASTER, Move.USUAL_SPEED):
+        rig.turn("Otherwise, please.", move)
+        assert rig.play(30).endswith("I will speak like this.")
+        speeds.append(rig.dialogue.speed)
+    assert speeds == [1.75, 2, 1.4]

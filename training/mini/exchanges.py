@@ -11,12 +11,12 @@ from types import ModuleType
 from typing import get_args
 
 from duplexlm.bench.answers.prompts import read_prompts
-from duplexlm.model.drafts import Move
+from duplexlm.model.drafts import OVERLAP_MOVES, Move
 from duplexlm.model.words import Context, split_words
 from duplexlm.train.exchanges import Exchange, write_exchanges
 from training.mini import wording as english
 from training.mini.endings import compose_endings, english_sentences
-from training.mini.patterns import PATTERNS, vary
+from training.mini.patterns import OTHER_SPEEDS, PATTERNS, vary
 from training.mini.turn_texts import exchanges_in
 from training.pack import read_rows, split_of
 
@@ -29,6 +29,12 @@ _SOCIAL = re.compile(
     re.I,
 )
 _AGREES = re.compile(r"ye[sap]|sure", re.I)
+# CLINC has one intent for them all. The first that matches counts.
+_SPEEDS = {
+    "usual_speed": "normal",
+    "faster": "too slow|so slo|faster|quicker|speed (it )?up|more (quickly|rapidly)|increase",
+    "slower": "slow|fast|quickly|rapidly|decrease|reduce",
+}
 # Requests, plain statements and answers, and small talk by kind.
 Texts = tuple[list[str], list[str], dict[str, list[str]]]
 
@@ -41,6 +47,8 @@ def collect(pack: Path) -> Texts:
         kind = row["intent"]
         if kind == "greeting" and not _ASKS_HOW.search(row["text"]):
             kind = "hello"
+        if kind == "change_speed":
+            kind = next((k for k, cue in _SPEEDS.items() if re.search(cue, row["text"])), kind)
         if kind != "cancel":  # It mixes "stop talking" with tasks to cancel.
             small_talk.get(kind, requests).append(row["text"])
     for name, most in (("nq_open", 4000), ("slurp", 6000), ("disfl_qa", 2500), ("gsm8k", 500)):
@@ -141,7 +149,7 @@ def compose(
         if exchange.delegate and rng.random() < 0.4:
             return Exchange(user=" ".join(words[-rng.randint(1, 2) :]), context="overlap")
         is_a_request = exchange.delegate or exchange.agent == Move.REPEAT
-        if exchange.agent == Move.STOP or (is_a_request and len(words) > 2):
+        if exchange.agent in OVERLAP_MOVES or (is_a_request and len(words) > 2):
             return replace(exchange, context="overlap")
         return Exchange(user=exchange.user, context="overlap")
 
@@ -160,7 +168,9 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    exchanges = compose(english, PATTERNS, collect(args.pack), 160_000)
+    (requests, statements, small_talk), rng = collect(args.pack), random.Random("speeds")
+    requests += [vary(OTHER_SPEEDS, rng) for _ in range(1200)]
+    exchanges = compose(english, PATTERNS, (requests, statements, small_talk), 160_000)
     exchanges += compose_endings(english, exchanges, english_sentences(args.pack, "train"), 240_000)
     write_exchanges(exchanges, args.out)
 

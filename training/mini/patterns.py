@@ -11,6 +11,42 @@ _AGAIN = "(again|again|once more|once again|one more time|another time)"
 _SORRY = "(|||sorry|i'm sorry|excuse me|wait|huh|pardon)"
 _FRIEND = "(|||||there|again|friend|my friend|mate|buddy|computer|assistant)"
 _HELLO = f"(hi|hello|hey|heya|yo|howdy|(good|good|) (morning|afternoon|evening|day)) {_FRIEND}"
+_TALK = "(speak|speak|talk|talk|go|read|say (it|that|things)|explain (it|that))"
+_A_BIT = "(||||a (bit|little|little bit|lot|touch)|slightly|much|even)"
+_PACE = "(speed|speed|pace|rate|tempo)"
+_PLEASE = "(||||please|please|for me|thanks|from now on)"
+
+
+def _speed(comparative: str, adverb: str, verb: str, change: str, wrong: str) -> list[str]:
+    return [
+        f"{_POLITELY} {_TALK} {_A_BIT} {comparative} {_PLEASE}",
+        f"(i (want|need|would like) you to|would you be able to|try to|you should) {_TALK} "
+        f"{_A_BIT} ({comparative}|{adverb}) {_PLEASE}",
+        f"{_POLITELY} {verb} {_A_BIT} {_PLEASE}",
+        f"{_A_BIT} {comparative} {_PLEASE}",
+        f"{_POLITELY} {change} (your|your|the) ((|speaking|talking|speech|voice) {_PACE}|"
+        f"{_PACE} of your (voice|speech)) {_PLEASE}",
+        f"{_SORRY} (you (speak|talk)|(you're|you are) (speaking|talking|going)|that (is|was)|"
+        f"your voice is) (|a bit|way|much|far) too {wrong} (||for me|{verb}|please {verb})",
+        f"(|please|sorry) (don't|do not|could you not) {_TALK} so {wrong} {_PLEASE}",
+    ]
+
+
+# About speed, but not the agent's: they are for the LLM.
+OTHER_SPEEDS = [
+    "(how (do|can) i|help me|i want to|i need to|why can't i|should i|teach me to) "
+    "(run|read|type|walk|eat|drive|learn|swim|speak|talk|breathe|fall asleep) "
+    "(faster|slower|more (slowly|quickly)|normally)",
+    "(why is|i think|is|help) (my|the|this) (internet|laptop|phone|train|traffic|clock|pulse|wifi) "
+    "(is|so|too|running|getting) (slow|fast|slower|faster)",
+    "(|can you|how do i|please) (slow down|speed up) (my|the|a) "
+    "(computer|music|song|video|fan|delivery|order|refund|breathing|browser|process)",
+    "(which|what) (is|one is|way is|route is) (faster|slower|quicker) (|the bus or the train)",
+    "what is (the|a) (normal|usual|average|top) (speed|pace|rate) (of|for) "
+    "(a (car|runner|train)|light|sound|walking|speech)",
+    "(he|she|my (son|teacher|boss|friend)) (talks|speaks|drives|walks|is) (too|so|very) "
+    "(fast|slow|slowly|quickly)",
+]
 
 PATTERNS = {
     "hello": [
@@ -67,7 +103,21 @@ PATTERNS = {
         "(this|that|it|any more|the rest)) (|||now|please|thanks|stop)",
         "(wait|hold on|hang on) (a|one|just a) (second|sec|moment|minute) (||please)",
     ],
-}
+    "slower": _speed(
+        "(slower|more slowly)", "slowly", "slow (|it|your speech) down", "(lower|reduce|decrease)",
+        "(fast|fast|quickly)",
+    ),
+    "faster": _speed(
+        "(faster|faster|quicker|more quickly)", "(quickly|fast)", "speed (|it|your speech) up",
+        "(raise|increase|pick up)", "(slow|slowly)",
+    ),
+    "usual_speed": [
+        f"{_POLITELY} {_TALK} (normally|at (|a|your|the) (normal|usual|regular) {_PACE}) "
+        f"(|again) {_PLEASE}",
+        f"{_POLITELY} (|go back to|back to|return to|use|reset to) (|your|the) "
+        f"(normal|usual|regular|default|original) (|speaking) {_PACE} {_PLEASE}",
+    ],
+}  # fmt: skip
 
 _INNERMOST_CHOICE = re.compile(r"\(([^()]*)\)")
 
