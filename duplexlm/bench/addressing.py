@@ -139,6 +139,7 @@ def _aside(name: str, number: int, steps: list[Step], placing: Placing) -> Probe
         first, _ = user.speak(placed(steps[1], turn), keeps_tone=True)
         user.wait(2.5)
         goes_on = all(e.action == "speak" and not e.interruption for e in user.between(first))
+        is_back = user.model_speaks and user.words(user.now - 1, source="llm")
         user.conversation.stop()
         user.wait(1.5)
         second, _ = user.speak(placed(steps[2], turn), keeps_tone=True)
@@ -149,6 +150,7 @@ def _aside(name: str, number: int, steps: list[Step], placing: Placing) -> Probe
         )
         yield mark(f"Does not stop: {name}", goes_on, origin)
         yield mark(f'Answers neither, but for an "Okay": {name}', is_brief, origin)
+        yield mark(f"Not answered, and the reply goes on: {name}", is_brief and is_back, origin)
         yield user.transcript(first)
 
     return Probe(f"{name}-{number}", "Asides", steps, script, wants_story=True)

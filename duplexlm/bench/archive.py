@@ -17,7 +17,7 @@ from duplexlm._files import atomic, sha256_of
 from duplexlm.bench.scene import Scene
 
 # Raise it when the player or a line changes, so that old recordings are not reused.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 Kept = TypeVar("Kept")
 
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,10 +11,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from duplexlm.cli.main import main
-from duplexlm.model.checkpoint import save_checkpoint
+from duplexlm.model.checkpoint import locate, save_checkpoint
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
 from duplexlm.train.initialization import fit_tokenizer
+from duplexlm.train.plan import Options, make_plan
 from duplexlm.train.trainer import Trainer
 from tests.train.conftest import killed_at
 
@@ -86,3 +89,35 @@ def test_a_damaged_state_is_named(resume, capsys, damage):
         path.write_bytes(path.read_bytes()[:1000])
     assert resume() == 1
     assert f"{path}: damaged" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "identity"),
+    [
+        ({}, "62f8a719b0a17df3b9a653cc4fe0f5f0"),
+        ({"config": "mini", "from_scratch": True}, "1ddefa8b0f9b1716ef3aa65b20ac0e0d"),
+        ({"language": "fr"}, "d8772f118316a72e4b5607c37cf28fb2"),
+        ({"model": "mini-de", "language": "en"}, "cddeaf443871ab8767e9941a233403a2"),
+    ],
+)
+def test_it_knows_the_runs_that_0_2_began(flags, identity):
+    """The identities are those that 0.2.0 gave."""
+    unset = dict.fromkeys(field.name for field in fields(Options))
+    options = Options(**unset | {"precision": "fast"} | flags)
+    assert make_plan(options, as_released=True).identity(options, ["call"]) == identity
+
+
+def test_a_run_begun_on_the_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch):
+    monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
+    (tmp_path / "x.toml").write_text(
+        "[training]\nbatch = 2\nexchanges_per_step = 8\nsave_every = 2"
+    )
+    run = partial(finetune, "out", "--config", tmp_path / "x.toml", steps=4, tiny=False)
+    with monkeypatch.context() as released, killed_at(3):
+        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, as_released=True))
+        run()
+    assert run()[0] == 0
+    earlier, out = locate("mini") / "format-2", tmp_path / "out"
+    for name in ("config.json", "tokenizer.model"):
+        assert (out / name).read_bytes() == (earlier / name).read_bytes()
+    assert (out / "voice.safetensors").exists()

@@ -27,6 +27,7 @@ from duplexlm.train.preparation import PreparationConfig, Preparer
 from duplexlm.train.prepared import Prepared
 from duplexlm.train.rollout import SHORTEST_SILENCE, silences_of
 from duplexlm.train.transcripts import USER
+from training.figures import rate, table
 
 _CPU, _HEARD, _WAIT, _HELD_S = torch.device("cpu"), 90, ticks(2), 1.0
 
@@ -65,15 +66,12 @@ def chances(lm: DuplexLM, latents: Tensor, reading: tuple[float, ...]) -> Tensor
     return lm(inputs).action[0, -_WAIT:].softmax(-1)[:, Action.SPEAK]
 
 
-def summary(speaks: Tensor, is_pause: np.ndarray, threshold: float) -> str:
+def summary(speaks: Tensor, is_pause: np.ndarray, threshold: float) -> list[str]:
     starts = (speaks > threshold).numpy()
     waits = np.where(starts.any(1), (starts.argmax(1) + 1) * TICK_S, np.inf)
     pauses, ends = waits[is_pause], waits[~is_pause]
-    return (
-        f"holds {(pauses > _HELD_S).sum()} of {len(pauses)} pauses; answers {(ends <= 0.5).sum()} "
-        f"of {len(ends)} ends within 0.5 s and {(ends <= 2).sum()} within 2 s; "
-        f"median {1000 * np.median(ends):.0f} ms"
-    )
+    answered = [rate((ends <= seconds).sum(), len(ends)) for seconds in (0.5, 2)]
+    return [rate((pauses > _HELD_S).sum(), len(pauses)), *answered, f"{1000 * np.median(ends):.0f}"]
 
 
 def main() -> None:
@@ -86,13 +84,16 @@ def main() -> None:
     head = load_completion_head(folder)
     assert head
     heard, exchanges, is_pause = zip(*silences(args.scenes), strict=True)
-    for name, words, context in ("sound", 0, 0), ("words", 1, 0), ("words and context", 1, 1):
+    rows = []
+    for name, words, context in ("Sound", 0, 0), ("… and words", 1, 0), ("… and context", 1, 1):
         readings = (
             head.reading(classifier, agent * context, user) if words and user else (0.0,)
             for agent, user in exchanges
         )
         speaks = torch.stack([chances(lm, *each) for each in zip(heard, readings, strict=True)])
-        print(f"{name}: {summary(speaks, np.array(is_pause), lm.config.thresholds.start)}")
+        rows.append([name, *summary(speaks, np.array(is_pause), lm.config.thresholds.start)])
+    header = ["It reads", "Pauses held", "Ends answered in 0.5 s", "In 2 s", "Median wait, ms"]
+    print(table(header, rows))
 
 
 if __name__ == "__main__":

@@ -17,10 +17,12 @@ from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import converse
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.drafts import would_delegate
+from duplexlm.model.drafts import CONTROL_MOVES, Move, choose_move, would_delegate
 from duplexlm.model.words import word_features
+from training.figures import rate, table
 from training.mini.exchanges import collect
 from training.mini.sounds import at_level
+from training.mini.wording import SMALL_TALK
 from training.pack import TEST_AMBIENCE, read_audio, sample_turns, split_of
 
 
@@ -62,12 +64,21 @@ def score_speech(model: duplexlm.Model, turns: list[Audio]) -> None:
 
 
 def score_delegation(name: str, pack: Path, split: str) -> None:
-    lm = load_checkpoint(locate(name), code_vectors).lm
+    checkpoint = load_checkpoint(locate(name), code_vectors)
+    lm, tokenizer = checkpoint.lm, checkpoint.tokenizer
     requests, statements, small_talk = collect(pack)
+    moves = dict.fromkeys(small_talk, Move.REPLY)
+    moves |= {k: Move(said[0]) for k, (_, said) in SMALL_TALK.items() if said[0] in CONTROL_MOVES}
+    rows = []
     for kind, texts in ({"requests": requests, "statements": statements} | small_talk).items():
         if unseen := {text for text in texts if split_of(text.casefold()) == split}:
-            fired = sum(would_delegate(lm, word_features(text)) for text in unseen)
-            print(f"delegation, {kind}: {fired} of {len(unseen)} delegated")
+            chosen = [
+                None if would_delegate(lm, words) else choose_move(lm, tokenizer, words)
+                for words in map(word_features, unseen)
+            ]
+            label = f"`{kind}` dealt with rightly" if kind in moves else f"{kind.title()} delegated"
+            rows.append([label, rate(chosen.count(moves.get(kind)), len(unseen))])
+    print(table(["Unseen text", ""], rows))
 
 
 def main() -> None:

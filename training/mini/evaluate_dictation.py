@@ -6,12 +6,14 @@ It prints how many were heard whole, with no sound from the agent before their e
 import argparse
 import random
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, TICK_S, Audio, samples
+from training.figures import rate, table
 from training.mini.dictation import DIGITS
 from training.pack import packed_clips
 
@@ -98,15 +100,15 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=_QUESTIONS, default=list(_QUESTIONS))
     parser.add_argument("--count", type=int, default=10, help="of each kind")
     args = parser.parse_args()
+    rows = []
     with duplexlm.load(args.model, llm="none") as model:
         for kind in args.kinds:
-            played = zip(range(args.count), answers(args.pack, kind, args.split), strict=False)
-            gaps = np.array([gap_after(model, _QUESTIONS[kind], answer) for _, answer in played])
-            print(
-                f"{kind}: {(gaps > 0).sum()} of {len(gaps)} whole; {(gaps > 2).sum()} of those "
-                f"waited over 2 s; gaps {np.sort(gaps).round(2).tolist()}",
-                flush=True,
-            )
+            played = islice(answers(args.pack, kind, args.split), args.count)
+            gaps = np.array([gap_after(model, _QUESTIONS[kind], answer) for answer in played])
+            whole = gaps[gaps > 0]
+            waits = [f"{np.median(whole):.2f}", str((whole > 2).sum()), str(np.isinf(whole).sum())]
+            rows.append([kind.capitalize(), rate(len(whole), len(gaps)), *waits])
+    print(table(["", "Heard to the end", "Median gap, s", "Over 2 s", "Never answered"], rows))
 
 
 if __name__ == "__main__":
