@@ -154,6 +154,8 @@ def toward_base(batch: Batch, lm: DuplexLM, base: DuplexLM, share: float) -> Bat
     inputs = batch.inputs.to(lm.device)
     # The text may be in another tokenizer's pieces, and the base has learned to do without it.
     inputs = replace(inputs, tokens=F.pad(inputs.tokens[..., 1:], (1, 0), value=NOTHING))
+    if inputs.reading is not None:  # An earlier base knows only a reading's first values.
+        inputs = replace(inputs, reading=inputs.reading[..., : len(base.heads.ending.vectors)])
     base.heads.ending.table.copy_(lm.heads.ending.table)  # It cannot read new words' endings.
     its = base(inputs)
     assert its.action is not None and its.activity is not None

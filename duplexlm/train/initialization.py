@@ -23,6 +23,7 @@ from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, load_moshi, read_tokenizer
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.drafts import FLOOR_MOVES, Move
+from duplexlm.model.endings import READING_WIDTH
 from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
 from duplexlm.model.weights import merge_lora
 from duplexlm.train.dataset import Encoded
@@ -53,6 +54,8 @@ def starting_model(
     else:
         old = load_checkpoint(plan.weights_folder, code_vectors)
     lm = _inherit(Checkpoint(old.lm, tokenizer) if keeps else old, config, tokenizer)
+    if config.audio_input == "vectors":
+        lm.audio.requires_grad_(plan.settings.trains_audio_input)
     is_new_language = config.language != parent.config.language
     if (heads := lm.deciding_heads) and is_new_language and not plan.other_language:
         # The new language's words would find the old one's meanings in their buckets.
@@ -82,11 +85,12 @@ def _inherit(old: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProce
         lm.side = SideHeads(config.temporal.dim)
     if config.patient_head and not lm.patient:
         lm.patient = patient_head(config.temporal.dim)
+    if config.reads_completion and lm.heads:
+        old_vectors = lm.heads.ending.vectors
+        added = READING_WIDTH - len(old_vectors)
+        lm.heads.ending.vectors = nn.Parameter(F.pad(old_vectors, (0, 0, 0, added)))
     lm.config = replace(config)
-    lm.requires_grad_(True)
-    if config.audio_input == "vectors":
-        lm.audio.requires_grad_(False)  # A small corpus would teach it that corpus's voices.
-    return lm
+    return lm.requires_grad_(True)
 
 
 def _origins(new: SentencePieceProcessor, old: SentencePieceProcessor) -> list[list[int]]:

@@ -100,6 +100,7 @@ class Plan:
         """A hash of all that the weights depend on."""
         added = self.from_words, self.other_language, self.settings.base_minutes
         later = ["reads_completion"] * self.model.reads_completion
+        later += ["trains_audio_input"] * self.settings.trains_audio_input
         return key_of(self.format_1_identity(options, recordings), *added, *later)
 
     def as_format_1(self) -> "Plan":
@@ -143,6 +144,7 @@ def make_plan(options: Options, as_released: bool = False) -> Plan:
     if config and config.model and inherits and not model.is_moshi:
         model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
         model = replace(model, patient_head=model.patient_head or shape.patient_head)
+        model = replace(model, reads_completion=model.reads_completion or shape.reads_completion)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
     is_same_language = language == parent.config.language
     default = "mini" if not inherits else "finetune" if is_same_language else "new-language"

@@ -30,6 +30,8 @@ class ConversationSettings(Checked):
     seed: int = 0
     # The base model's behaviour counts as this many minutes of corpus; 0 lets it be forgotten.
     base_minutes: float = field(default=60, repr=False)
+    # The layers that read audio are trained too. A small corpus would teach them its voices.
+    trains_audio_input: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from duplexlm._files import shipped
 from duplexlm.cli.main import main
 from duplexlm.model.checkpoint import locate, save_checkpoint
 from duplexlm.model.config import ModelConfig
@@ -121,3 +122,22 @@ def test_a_run_begun_on_the_earlier_mini_ends_on_it(finetune, tmp_path, monkeypa
     for name in ("config.json", "tokenizer.model"):
         assert (out / name).read_bytes() == (earlier / name).read_bytes()
     assert (out / "voice.safetensors").exists()
+
+
+@pytest.mark.parametrize("trains_audio", [False, True])
+def test_a_config_teaches_an_earlier_checkpoint_to_read_completion(
+    finetune, tmp_path, monkeypatch, trains_audio
+):
+    monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
+    parent = shutil.copytree(locate("mini"), tmp_path / "parent")
+    shutil.copytree(parent / "format-2", parent, dirs_exist_ok=True)
+    shape = shipped("configs").joinpath("mini.toml").read_text().partition("[training]")[0]
+    settings = f"batch = 2\nexchanges_per_step = 8\ntrains_audio_input = {json.dumps(trains_audio)}"
+    (tmp_path / "x.toml").write_text(f"{shape}[training]\n{settings}")
+    flags = "--model", parent, "--config", tmp_path / "x.toml"
+    assert finetune("out", *flags, steps=3, tiny=False)[0] == 0
+    old, new = (load_file(folder / "model.safetensors") for folder in (parent, tmp_path / "out"))
+    was, now = old["heads.ending.vectors"], new["heads.ending.vectors"]
+    assert (len(was), len(now)) == (3, 8) and now[3:].any()
+    torch.testing.assert_close(now[:3], was, atol=0.01, rtol=0)
+    assert torch.equal(old["audio.agent.weight"], new["audio.agent.weight"]) != trains_audio
