@@ -73,7 +73,7 @@ class LiveConnection(JsonConnection):
         self._session: dict[str, Any] = {}
         self._now_ms, self._speech_ms = 0, list[int]()
         self._muted, self._sent, self._fillers = False, 0, 0
-        self._request, self._delegation = 0, ""
+        self._request, self._delegation, self._speed = 0, "", 1.0
         self._answer = Future[str]()
         self._answer.cancel()
 
@@ -95,7 +95,7 @@ class LiveConnection(JsonConnection):
         await self.join()
         own = {"patience": config.patience_for(asked.speech_eagerness)}
         if self.call and self.call.steering.has_speed:
-            own["rate"] = self.call.steering.conversation.speed
+            own["rate"] = self._speed = self.call.steering.conversation.speed
         if self._to_client:
             self.steer(lambda steering: steering.ask_client_first(self._clients_answer))
         for message in asked.input or ():
@@ -181,6 +181,7 @@ class LiveConnection(JsonConnection):
             self.emit("session.output_audio.delta", delta=encoded(self._writer.encode(tick.audio)))
         if event.text:
             self._transcript("output", event.text, self._now_ms, self._now_ms + 80)
+        self._follow_speed()
         if event.error:
             self.emit_error(
                 {"type": "server_error", "code": "backend_error", "message": FAILED}, None
@@ -200,6 +201,16 @@ class LiveConnection(JsonConnection):
         patience, rate = own["patience"], own.get("rate", 1)
         self.steer(lambda steering: steering.set_manner(patience))
         self.steer(lambda steering: steering.set_speed(rate))
+
+    def _follow_speed(self) -> None:
+        """The user can ask for another rate, and the client's next update must not undo that."""
+        own = self._session["duplexlm"]
+        if not self.call or "rate" not in own:
+            return
+        before, self._speed = self._speed, self.call.steering.conversation.speed
+        if self._speed not in (before, own["rate"]):
+            own["rate"] = self._speed
+            self.emit("session.updated", session=self._session)
 
     def _was_sent_as_filler(self, tick: Tick) -> bool:
         """Audio that was only held up would otherwise leave the reply late for ever after."""

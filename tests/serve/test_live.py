@@ -61,3 +61,17 @@ def test_patience_and_rate_can_be_changed_in_a_call(served):
         assert call.until("session.updated")["session"]["duplexlm"] == own
         steering = served.scheduler._calls[0].steering
         wait_for(lambda: (steering._policy.patience, steering.conversation.speed) == (0.25, 1.5))
+
+
+def test_a_rate_that_the_user_asked_for_aloud_outlasts_an_update(served):
+    with served.call(LIVE) as call:
+        steering = served.scheduler._calls[0].steering
+        call.say(np.zeros(3840, np.float32))
+        call.until(SOUND)
+        steering.conversation.speed = 0.8
+        call.say(np.zeros(3840, np.float32))
+        assert call.until("session.updated")["session"]["duplexlm"]["rate"] == 0.8
+        call.send("session.update", session={"duplexlm": {"patience": 0.25}})
+        wait_for(lambda: steering._policy.patience == 0.25)
+    assert steering.conversation.speed == 0.8
+    TypeAdapter(list[ServerEvent]).validate_python(call.events)

@@ -185,6 +185,8 @@ def test_settings_reach_the_server_and_outlast_a_reload(scripted):
     page.get_by_label("Speaking rate").fill("1.2")
     update = scripted.until("session.update", lambda c: "rate" in c["session"]["duplexlm"])
     assert update["session"]["duplexlm"] == {"patience": 0.9, "rate": 1.2}
+    scripted.send("session.updated", session={"duplexlm": {"patience": 0.9, "rate": 0.8}})
+    expect(page.get_by_label("Speaking rate")).to_have_value("0.8")
 
 
 def test_a_second_call_starts_clean_and_leaving_warns(scripted):

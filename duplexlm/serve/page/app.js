@@ -106,6 +106,9 @@ class Conversation {
     showStatus("Connecting");
     this.call = new Call(element("role").value.trim(), dials(), token(), {
       started: (inForce) => this.onStarted(inForce),
+      updated: ({ rate }) => {
+        if (rate) element("rate").value = rate; // The user can also ask for it aloud.
+      },
       audio: (samples) => {
         timeline.setModelLevel(level(samples));
         this.sound.play(samples);

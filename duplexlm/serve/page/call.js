@@ -53,6 +53,8 @@ export class Call {
 
   receive(event) {
     switch (event.type) {
+      case "session.updated":
+        return this.on.updated(event.session.duplexlm);
       case "session.started": {
         // Scripts cannot ping, but this changes nothing and is answered at once.
         const ping = () => this.send("session.input_audio.unmute", { event_id: String(performance.now()) });
