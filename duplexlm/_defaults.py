@@ -3,6 +3,11 @@ from typing import Final
 MODEL = "mini"
 PATIENCE = 0.5
 VOICE = "auto"
+PIPER_VOICES = {
+    "de": "piper:de_DE-thorsten-medium",
+    "es": "piper:es_ES-davefx-medium",
+    "fr": "piper:fr_FR-siwis-medium",
+}
 PRECISION: Final = "fast"
 ASR = "openai/whisper-base"
 ENGLISH_ASR = "openai/whisper-base.en"

@@ -37,7 +37,7 @@ from duplexlm.model.policy_config import PolicyConfig, read_policy
 from duplexlm.model.source import Source, find, state_terms
 from duplexlm.runtime.backend import Backend
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
-from duplexlm.tts.native.voice import resolve_voice, spoken_language
+from duplexlm.tts.voices import choose_voice
 from duplexlm.worker.mailbox import Mailbox
 from duplexlm.worker.process import WorkerProcess
 
@@ -122,13 +122,8 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
             "Leave out --floor and --temperature."
         )
     folder = locate(options.model)
-    checkpoint, voice = _listener(options.model, folder), resolve_voice(options.voice, folder)
-    if (spoken := spoken_language(voice, folder)) and spoken != language:
-        _log.warning(
-            "The voice speaks %s and lacks %s. Give --voice a Piper voice that has it.",
-            name_of(spoken),
-            name_of(language),
-        )
+    checkpoint = _listener(options.model, folder)
+    voice = choose_voice(options.voice, folder, language)
     spec = MiniSpec(
         checkpoint=folder,
         own_voice=voice == "native",

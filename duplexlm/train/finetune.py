@@ -13,6 +13,7 @@ import torch
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm._audio import sample_rate
+from duplexlm._defaults import PIPER_VOICES
 from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file
@@ -178,6 +179,8 @@ class _Finetuning:
             spoken = load_voice(folder).config.language
         if spoken != model.language:
             lack = f"it speaks {name_of(spoken)} and lacks {name_of(model.language)}"
+            piper = PIPER_VOICES.get(model.language)
+            lack += f", so {piper} will be the default" if piper else ""
             _log.warning("The voice is kept, but %s. --speaker learns one from the corpus.", lack)
 
     def _train_conversation(self, chosen: Selection, exchanges: list[Exchange]) -> None:

@@ -26,7 +26,7 @@ class Piper(WaveformVoice):
         self, voice: str = "piper", threads: int = 1, pronunciations: Pronunciations | None = None
     ) -> None:
         """`voice` is `piper`, `piper:NAME` or an .onnx file."""
-        path = _locate(voice)
+        path = locate_piper(voice)
         try:
             config = json.loads(Path(f"{path}.json").read_bytes())
             self._ids: dict[str, list[int]] = config["phoneme_id_map"]
@@ -72,7 +72,7 @@ def piper_voice(voice: str) -> str:
     return "piper" if is_other else voice
 
 
-def _locate(voice: str) -> Path:
+def locate_piper(voice: str) -> Path:
     name = "piper:en_US-ljspeech-medium" if voice == "piper" else voice
     if not name.startswith("piper:"):
         return Path(voice)
