@@ -21,6 +21,7 @@ from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_of
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Event
+from duplexlm.dialogue.history import EMBEDDED_WORDS, SERVER_WORDS
 from duplexlm.dialogue.policy import TurnPolicy
 from duplexlm.dialogue.prompted import PromptedDialogue
 from duplexlm.dialogue.requests import Requests
@@ -89,7 +90,8 @@ class Pipeline:
         config, listener, services = self.policy, self.listener, self.services
         router = JobRouter(services, tools)
         waits = self.llm_waits if llm_delay is None else deque([ticks(llm_delay)], maxlen=3)
-        requests = Requests(router.schemas, services.language, waits)
+        most_words = EMBEDDED_WORDS if services.is_embedded else SERVER_WORDS
+        requests = Requests(router.schemas, services.language, waits, most_words)
         dialogue: Dialogue
         if self.moshi_tokenizer:
             router.takes_guesses &= services.has_llm

@@ -9,14 +9,16 @@ from itertools import accumulate
 from duplexlm.jobs import Call, Message
 from duplexlm.llm.recall import Recall
 
-_WINDOW_WORDS, _NEARLY_FULL = 500, 440
+# The embedded LLM must reread its window in a moment. Local servers often hold only 4,096 tokens.
+EMBEDDED_WORDS, SERVER_WORDS = 500, 1500
+_WORDS_OF_AN_EXCHANGE = 60
 _LETTERS_OF_A_WORD = 8  # at most, so that a script without spaces is bounded too
 _WORDS_OF_A_RESULT = 40  # at most, so that one long result does not push all the talk out
 
 
 class History:
-    def __init__(self, messages: Sequence[Message] = ()) -> None:
-        self.messages = list(messages)
+    def __init__(self, messages: Sequence[Message] = (), most_words: int = EMBEDDED_WORDS) -> None:
+        self.messages, self._most_words = list(messages), most_words
         self._start, self._recall, self._has_grown = 0, Recall(), False
         self._deferred: list[str] = []
 
@@ -36,7 +38,7 @@ class History:
         self._has_grown = True
         if role == "user":
             self._recall.add(text)
-            self.make_room(_WINDOW_WORDS)
+            self.make_room(0)
 
     def defer(self, text: str) -> None:
         """Words of the user's that get no answer. They join the next, and so split no reply."""
@@ -60,18 +62,18 @@ class History:
             else:
                 self._append(message["role"], message["content"])
 
-    def make_room(self, most_words: int = _NEARLY_FULL) -> bool:
+    def make_room(self, for_words: int = _WORDS_OF_AN_EXCHANGE) -> bool:
         """Halving the window now and then lets the LLM reuse its cache on the turns in between.
 
         Returns whether anything was said since the last call.
         """
         start, has_grown, self._has_grown = self._start, self._has_grown, False
-        if has_grown and self._words > most_words:
+        if has_grown and self._words + for_words > self._most_words:
             turns = [
                 n for n in range(start, len(self.messages)) if self.messages[n]["role"] == "user"
             ]
             for self._start in turns:
-                if self._words <= _WINDOW_WORDS // 2:
+                if self._words <= self._most_words // 2:
                     break
         return has_grown
 
@@ -123,11 +125,12 @@ class History:
 
     def window(self, next_turn: str = "") -> list[Message]:
         """A copy of the latest messages, as they would be after the user's `next_turn`."""
-        ahead = History(copy.deepcopy(self.messages[self._start :]))
+        ahead = History(copy.deepcopy(self.messages[self._start :]), self._most_words)
         ahead._deferred = self._deferred
         ahead.add("user", next_turn)
+        step = self._most_words // 2
         return [
-            m | {"content": _latest_lines(m["content"])} if m["role"] == "user" else m
+            m | {"content": _latest_lines(m["content"], step)} if m["role"] == "user" else m
             for m in ahead.messages[ahead._start :]
         ]
 
@@ -151,9 +154,9 @@ def _size(text: str) -> int:
     return max(len(text.split()), len(text) // _LETTERS_OF_A_WORD)
 
 
-def _latest_lines(text: str) -> str:
+def _latest_lines(text: str, step: int) -> str:
     """Of talk that went unanswered for long. It too moves on by half a window at a time."""
-    lines, step = text.split("\n"), _WINDOW_WORDS // 2
+    lines = text.split("\n")
     sizes = list(accumulate(map(_size, lines), initial=0))
     first = bisect_left(sizes, (sizes[-1] - step) // step * step)
     return "\n".join(lines[min(first, len(lines) - 1) :])

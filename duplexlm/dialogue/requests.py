@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from duplexlm._language import fixed_phrase
 from duplexlm.dialogue.clauses import ClauseSplitter
 from duplexlm.dialogue.event import Note, Source
-from duplexlm.dialogue.history import History, arguments_of
+from duplexlm.dialogue.history import EMBEDDED_WORDS, History, arguments_of
 from duplexlm.jobs import Ask, Call, Job, Message, Mode, Prime, Result, ToolSchema
 from duplexlm.llm.prompt import system_message, with_recalled
 
@@ -55,10 +55,11 @@ class Requests:
         tools: tuple[ToolSchema, ...] = (),
         language: str = "en",
         waits: deque[int] | None = None,
+        most_words: int = EMBEDDED_WORDS,
     ) -> None:
         """`waits` are the ticks that the LLM lately took to begin, and are added to."""
         self._waits = deque[int](maxlen=1) if waits is None else waits
-        self.history, self.language, self._tools = History(), language, tools
+        self.history, self.language, self._tools = History((), most_words), language, tools
         self._system = system_message(None, language)
         self._mode: Mode = "answer"
         self._ids, self._notes = itertools.count(1), Notes()

@@ -162,3 +162,13 @@ def test_reasoning_that_only_ends_is_noticed_or_left_out(server, caplog):
     assert (ask(server.url, reasoning="first").text, caplog.text) == ("Paris.", "")
     assert ask(server.url).text == "Hmm. Paris."
     assert "--llm-reasoning first" in caplog.text
+
+
+def test_a_server_is_shown_the_last_hundred_turns_or_so(model, server):
+    with model.conversation() as conversation:
+        history = conversation._session.dialogue.history
+        for number in range(300):
+            history.add("user", f"This is what I say in turn {number}.")
+            history.add("assistant", "I see, go on.")
+            words = sum(len(message["content"].split()) for message in history.window("And?"))
+            assert min(12 * number, 735) <= words <= 1500
