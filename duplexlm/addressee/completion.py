@@ -53,10 +53,13 @@ class CompletionHead(nn.Module):
 
     @torch.inference_mode()
     def reading(self, classifier: SentenceClassifier, agent: str, user: str) -> tuple[float, ...]:
-        """The chance of each `Completion`, and then which of `_LAST_MARKS` the words end with."""
-        logits = self(*encoded(classifier, [turn_text(agent, user)]))
+        """The chance of each `Completion`, the `_LAST_MARKS`, and how sure it is of an end."""
+        chances = self(*encoded(classifier, [turn_text(agent, user)]))[0].softmax(-1).tolist()
         marks = (float(bool(re.search(mark, user.rstrip(" \"'”’")))) for mark in _LAST_MARKS)
-        return *logits[0].softmax(-1).tolist(), *marks
+        finished, unfinished, hold, _ = chances
+        # A sentence may always go on, and a room's three digits hardly ever: a linear layer cannot
+        # tell those chances apart without this.
+        return *chances, *marks, finished**4 * (1 - unfinished - hold) ** 200
 
 
 def load_completion_head(folder: Path) -> CompletionHead | None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from duplexlm.model.words import BUCKETS, hashed, split_words
 
 ENDING_FEATURES = 12
-READING_WIDTH = 8  # the completion head's four chances, and four kinds of last mark
+READING_WIDTH = 9  # the completion head's four chances, four kinds of last mark, and certainty
 _RECENT_WORDS = 7
 
 

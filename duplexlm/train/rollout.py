@@ -27,6 +27,9 @@ _HELD = 27  # A recorded agent that waited this long had been asked to.
 # From the start of a silence until the words before it are known: mostly, and on a busy machine.
 _RECOGNITION, _SLOW_RECOGNITION = (2, 6), (6, 14)
 _ASKS_FOR_TIME = 0.04  # of silences, whatever the voice sounds like
+# Likewise. A small corpus's sounds can be learned by heart, and the words would then go unread.
+_SURE_WORDS = {Completion.DICTATING: 0.05, Completion.FINISHED: 0.04}
+_SURELY_DICTATING = 0.95
 _UNHEARD, _MISHEARD, _UNMARKED = 0.06, 0.05, 0.1  # of a corpus's own words
 # How the words before a silence read, where the corpus's own are not known. They mislead often.
 _READS_AS = {
@@ -59,6 +62,7 @@ class Replay:
     frames: Frames  # of the recording
     user: UserSide
     held: Flags  # in a pause that is to be waited out, however long
+    worded: Frames  # a `Completion` where the words overrule what the user did next
     ending: Frames  # an `Ending` from when the words are recognised until the silence ends
     reading: NDArray[np.float32]  # [T, width] of the corpus's own words, in place of that
     wait: Frames  # how long the simulated agent lets the next silence run before it speaks
@@ -81,7 +85,7 @@ def replay(
     waits: list[int] = []
     reached = start
     silences = silences_of(sounding) + start
-    read = np.zeros((length, READING_WIDTH), np.float32)
+    read, worded = np.zeros((length, READING_WIDTH), np.float32), np.full(length, NOTHING)
     for number, (begin, end) in enumerate(silences):
         if len(frames) >= length:
             break
@@ -89,7 +93,7 @@ def replay(
         wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=[0.52, 0.3, 0.18])]))
         is_pause = bool(user.in_turn[begin])
         is_held = is_pause and end - begin >= _HELD
-        silence, ending = np.arange(begin, end), NOTHING
+        silence, ending, sure = np.arange(begin, end), NOTHING, NOTHING
         own: Readings = np.zeros(READING_WIDTH)
         if len(silence) >= SHORTEST_SILENCE and begin > start:
             if rng.random() < _ASKS_FOR_TIME:
@@ -98,9 +102,11 @@ def replay(
                 chances = _READS_AS["held" if is_held else "pause" if is_pause else "end"]
                 ending = int(rng.choice(list(chances), p=list(chances.values())))
             else:
-                own = _as_recognised(readings, begin, rng)
+                own, sure = _as_recognised(readings, begin, rng)
             if is_held or ending == Ending.HOLD:
                 wanted = rng.integers(_HELD, 68 if rng.random() < 0.8 else 100)
+            elif sure == Completion.DICTATING:
+                wanted = rng.integers(12, 36)
             elif is_pause:
                 wanted = rng.integers(4, 18) if rng.random() < 0.55 else rng.integers(18, 44)
             elif user.in_turn[begin - 1]:
@@ -113,7 +119,8 @@ def replay(
         places += [*speech, *silence.clip(begin, end - 1)]
         delay = rng.integers(*(_RECOGNITION if rng.random() < 0.75 else _SLOW_RECOGNITION))
         known = np.where(np.arange(len(silence)) < delay, NOTHING, ending)
-        read[len(frames) - len(silence) + delay : len(frames)] = own
+        recognised = slice(len(frames) - len(silence) + delay, len(frames))
+        read[recognised], worded[recognised] = own, sure
         endings += [NOTHING] * len(speech) + known.tolist()
         held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
         waits += [wait] * (len(speech) + len(silence))
@@ -123,19 +130,26 @@ def replay(
         frames=np.array([*frames, *rest][:length]),
         user=user.at(np.array([*places, *rest][:length])),
         held=np.array(held + [False] * len(rest))[:length],
+        worded=worded[: len(frames) + len(rest)],
         ending=np.array(endings + [NOTHING] * len(rest))[:length],
         reading=read[: len(frames) + len(rest)],
         wait=np.array(waits + [length] * len(rest))[:length],
     )
 
 
-def _as_recognised(readings: Readings, frame: int, rng: Generator) -> Readings:
-    """A transcript is cleaner than what a recogniser makes of a noisy line."""
-    if rng.random() < _MISHEARD:
+def _as_recognised(readings: Readings, frame: int, rng: Generator) -> tuple[Readings, int]:
+    """A reading, and the `Completion` that it leaves no doubt of, if any."""
+    if rng.random() < _MISHEARD:  # A transcript is cleaner than what a recogniser hears.
         frame = rng.choice(np.flatnonzero(readings.any(axis=1)))
     reading = readings[frame] * (rng.random() > _UNHEARD)
-    reading[len(Completion) :] *= rng.random() > _UNMARKED
-    return reading
+    reading[len(Completion) : -1] *= rng.random() > _UNMARKED
+    for kind, share in _SURE_WORDS.items():
+        if rng.random() < share:  # The mark stays, so that it is no cue.
+            reading[: len(Completion)] = np.eye(len(Completion))[kind]
+            reading[-1] = (kind == Completion.FINISHED) * rng.uniform(0.5, 1)
+            return reading, kind
+    is_dictating = reading[Completion.DICTATING] > _SURELY_DICTATING
+    return reading, Completion.DICTATING if is_dictating else NOTHING
 
 
 def _steady(silences: Frames) -> Frames:
@@ -166,6 +180,7 @@ _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.87, 3: 0.9, 4: 1})  # The words are
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
 _SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
 _SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
+_SPEAK_IN_DICTATION = _ramp({16: 0, 23: 1})
 _SPEAK_IF_PATIENT = _ramp({42: 0, 58: 1})  # after any silence, since the user may be thinking
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
 _STOP_FOR_BARGE_IN = _ramp({1: 0, 2: 0.4, 3: 0.95, 4: 1})
@@ -256,8 +271,12 @@ class _SimulatedAgent:
         user, rng, status = self._user, self._rng, self.status
         if user.sounding[n]:
             self._owes, self._start_at = True, n + self._replay.wait[n]
-        if self._replay.held[n]:
+        if self._replay.worded[n] == Completion.FINISHED:
+            ramp = _SPEAK_AFTER_END
+        elif self._replay.held[n]:
             ramp = _SPEAK_IN_HELD_PAUSE
+        elif self._replay.worded[n] == Completion.DICTATING:
+            ramp = _SPEAK_IN_DICTATION
         elif user.in_turn[n]:
             ramp = _SPEAK_IN_PAUSE
         elif status in (Status.LONG_TURN, Status.UNACKNOWLEDGED_TURN):

@@ -31,7 +31,8 @@ def test_each_silence_is_read_from_the_words_before_it_and_the_question(tmp_path
     readings = np.load(file_of(tmp_path, labels_of(tmp_path, [ASKED, *GROUPS, THANKS])))
     assert np.flatnonzero(readings.any(axis=1)).tolist() == [40, 70]
     assert readings[[40, 70], :4].argmax(1).tolist() == [Completion.DICTATING, Completion.FINISHED]
-    assert readings[[40, 70], 4:].tolist() == [[0, 0, 0, 1], [1, 0, 0, 0]]
+    assert readings[[40, 70], 4:8].tolist() == [[0, 0, 0, 1], [1, 0, 0, 0]]
+    assert readings[40, 8] < 0.01 and readings[70, 8] > 0.3
 
 
 def test_partials_take_the_place_of_the_aligned_words(tmp_path):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from duplexlm.addressee.completion import Completion
+from duplexlm.model.endings import READING_WIDTH
 from duplexlm.model.lm import Action, Status
 from duplexlm.model.long_turn import LongTurn
 from duplexlm.train.rollout import UserSide, replay, roll_out
@@ -56,7 +58,7 @@ def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
 
 
 def test_a_corpus_s_own_words_arrive_some_way_into_their_silence_and_are_sometimes_wrong():
-    user, readings = one_turn(8), np.zeros((139, 8))
+    user, readings = one_turn(8), np.zeros((139, READING_WIDTH))
     readings[29, 1] = readings[49, 0] = 1
     delays, right = [], []
     for seed in range(200):
@@ -67,6 +69,21 @@ def test_a_corpus_s_own_words_arrive_some_way_into_their_silence_and_are_sometim
         right.append(after[20, 0] == 1)
     assert min(delays) == 2 and np.median(delays) <= 5 < max(delays)
     assert 0.8 < np.mean(right) < 0.95
+
+
+def test_words_that_leave_no_doubt_overrule_what_the_user_did_next():
+    user, readings = one_turn(8), np.zeros((139, READING_WIDTH))
+    readings[[29, 49], Completion.UNFINISHED] = 1
+    targets = {"half a number at the end": [], "a whole answer in the pause": []}
+    for seed in range(400):
+        played = replay(user, 0, 200, rng := np.random.default_rng(seed), readings)
+        run, sounding = roll_out(played, rng), np.flatnonzero(played.user.sounding)
+        pause, end = sounding[19] + 14, sounding[-1] + 14
+        if played.reading[end, Completion.DICTATING] and Action.SPEAK not in run.did[: end + 1]:
+            targets["half a number at the end"].append(run.should[end, Action.SPEAK])
+        if played.reading[pause, -1] and Action.SPEAK not in run.did[: pause + 1]:
+            targets["a whole answer in the pause"].append(run.should[pause, Action.SPEAK])
+    assert [set(each) for each in targets.values()] == [{0}, {1}]
 
 
 def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
