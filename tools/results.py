@@ -41,14 +41,16 @@ def shown(saved: dict[str, Any], target: str) -> str:
     return f"{value} ({basis}; {interval})" if interval else f"{value} ({basis})"
 
 
-def bench_table(results: dict[str, Any], rows: list[list[str]]) -> str:
-    """A row is its label here, its target, and its table and label in the bench's results."""
+def bench_table(results: dict[str, Any], targets: dict[str, dict[str, str]]) -> str:
+    """`targets` picks the rows, by their table's title and their label in the bench's results."""
     tables, lines = {each["title"]: each["rows"] for each in results["tables"]}, []
-    systems = list(dict.fromkeys(s for *_, title, name in rows for s in tables[title][name]))
-    for label, target, title, name in rows:
-        own, *others = (tables[title][name][system] for system in systems)
-        goal = target.replace(">= ", "").replace("<= ", "")
-        lines.append([label, goal, shown(own, target), *(shown(each, "") for each in others)])
+    systems = list(next(iter(tables[next(iter(targets))].values())))
+    for title, rows in targets.items():
+        lines += [[f"*{title}*", "", *[""] * len(systems)]] * (len(targets) > 1)
+        for label, target in rows.items():
+            own, *others = (tables[title][label][system] for system in systems)
+            goal = target.replace(">= ", "").replace("<= ", "")
+            lines.append([label, goal, shown(own, target), *(shown(each, "") for each in others)])
     return table(["", "Target", *(f"`{system}`" for system in systems)], lines)
 
 
@@ -79,7 +81,7 @@ def measure(section: dict[str, Any], pack: Path, out: Path) -> str:
     output = report if rest[0] == "speed" else out
     subprocess.run([sys.executable, "-m", program, *rest, "-o", output], check=True)
     saved = json.loads(report.read_bytes())
-    return speed_table(saved) if rest[0] == "speed" else bench_table(saved, section["rows"])
+    return speed_table(saved) if rest[0] == "speed" else bench_table(saved, section["targets"])
 
 
 def with_table(page: str, name: str, content: str) -> str:
