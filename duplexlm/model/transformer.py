@@ -141,6 +141,8 @@ class Transformer(nn.Module):
             key_at = query_at - (query_at - every) % (context - kept)
             key_at = key_at.where(key_at >= kept, -1)
             slots = kept + (query_at - kept) % (context - kept)
+            if ring.pinned is not None:  # A prompt's last step is read here, not in the prefix.
+                slots = slots.where(query_at >= kept, query_at)
             ring.position += 1
             # To the pinned steps it stays one context on, since it never learned to look further.
             if ring.pinned is not None and (

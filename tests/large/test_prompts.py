@@ -68,8 +68,9 @@ def test_it_goes_on_from_voice_and_role_and_hears_the_user_a_step_late(plex, que
     generator.begin(
         talker := Talker(0), read_prefix(generator.lm, voice_prompt_of(generator.lm, CLIP), role)
     )
-    heard = question[20 * 1920 : 30 * 1920]
-    steps = [generator.step([talker], frame[None])[0] for frame in heard.reshape(-1, 1920)]
+    heard, ours = question[20 * 1920 : 30 * 1920], []
+    with generator.lm.text_linear.register_forward_hook(lambda *call: ours.append(call[-1])):
+        steps = [generator.step([talker], frame[None])[0] for frame in heard.reshape(-1, 1920)]
     (user, _), _ = generator.encoder.step(torch.tensor(heard)[None])
     assert list(steps[0].codes) == SILENCE
     live = [
@@ -77,6 +78,7 @@ def test_it_goes_on_from_voice_and_role_and_hears_the_user_a_step_late(plex, que
         for step, codes in zip(steps[1:], user[0].tolist(), strict=False)
     ]
     _, logits = theirs.forward_text(delayed(prompt + live).T[None])
+    torch.testing.assert_close(torch.cat(ours), logits[0, 0, -10:], atol=1e-3, rtol=0)
     assert logits[0, 0, -10:].argmax(-1).tolist() == [step.next_token for step in steps]
 
 
