@@ -14,5 +14,5 @@ def rate(count: int, total: int) -> str:
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [f"| {' | '.join(cells)} |".replace("|  |", "| |") for cells in (header, *rows)]
+    lines = ["|" + "".join(f" {cell}".rstrip() + " |" for cell in row) for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])

@@ -122,6 +122,8 @@ def replay(
         recognised = slice(len(frames) - len(silence) + delay, len(frames))
         read[recognised], worded[recognised] = own, sure
         endings += [NOTHING] * len(speech) + known.tolist()
+        # Or a turn that trails off would look like such a pause, and might never be answered.
+        is_held &= readings is None or own[Completion.HOLD] > 0.5
         held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
         waits += [wait] * (len(speech) + len(silence))
         reached = end

@@ -123,5 +123,9 @@ def test_real_backchannels_do_not_stop_the_bot(question):
     said = ["What to eat?", *["Mm-hmm."] * 9]
     with bot(turn_strategies(), said, room_tone(question)) as (play, _):
         assert play(0.3, question, 2)[-1]
-        assert sum(all(play(hum, 1.2)) for hum in hums) >= 0.8 * len(hums) > 0
+        goes_on = []
+        for hum in hums:
+            goes_on.append(all(play(hum, 1.2)))
+            assert any(play(1)[-1] for _ in range(6)), "or one stop would fail the next hums too"
+        assert sum(goes_on) >= 0.8 * len(hums) > 0
         assert not all(play(question)), "a question does"

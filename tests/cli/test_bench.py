@@ -36,7 +36,7 @@ def test_the_controls_score_badly(bench, tmp_path, capsys):
     assert max(figures(tmp_path, "Clean turns, clean").values()) < 0.25
     assert max(figures(tmp_path, "End-of-turn score, clean").values()) < 0.7
     assert figures(tmp_path, "Cut-in score, clean")["always"] == 0.5
-    assert "Void for silent: barge-in: no reply" in capsys.readouterr().out
+    assert re.search("Void for silent: .*barge-in: no reply", capsys.readouterr().out)
 
 
 def test_answers_are_scored_and_kept(bench, tmp_path, shared_model, monkeypatch):

@@ -40,6 +40,7 @@ def test_each_case_is_counted(waits, bears, wanted):
     flags = [np.array([c in marks for c in CALL]) for marks in ("#b", "#-", "b", "", "")]
     recording = SimpleNamespace(
         prepared=SimpleNamespace(user_side=lambda: UserSide(*flags)),
+        readings=lambda: None,
         heard=lambda frames: (torch.zeros(len(frames), 8), torch.tensor(flags[0][frames])),
     )
     agent = SimpleNamespace(speech=np.zeros((5, 9)), silence=np.zeros((5, 9)))

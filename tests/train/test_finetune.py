@@ -29,8 +29,9 @@ def weights(folder, name="model.safetensors"):
 def test_every_loss_falls_and_bad_files_are_skipped(finetune, corpus, tmp_path):
     source = shutil.copytree(corpus, tmp_path / "corpus")
     write_call(source / "mono.wav", np.ones(48_000) / 9)
+    # The text loss weighs little, and rises at first while the drafts pull on its layer.
     status, printed = finetune(
-        "out", "--config", source / "tiny.toml", steps=60, source=source, tiny=False
+        "out", "--config", source / "tiny.toml", steps=100, source=source, tiny=False
     )
     assert status == 0
     assert "mono.wav: has 1 channel" in printed and "skipped 1 bad" in printed

@@ -57,6 +57,18 @@ def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
     assert max(targets) == pytest.approx(most, abs=0.05)
 
 
+@pytest.mark.parametrize(("words", "usual"), [(Completion.HOLD, 0.28), (Completion.UNFINISHED, 1)])
+def test_only_words_that_ask_for_time_earn_more_than_three_seconds(words, usual):
+    user, readings, targets = one_turn(30), np.zeros((161, READING_WIDTH)), []
+    readings[29, words] = 1
+    for seed in range(400):
+        played = replay(user, 0, 200, rng := np.random.default_rng(seed), readings)
+        run, late = roll_out(played, rng), np.flatnonzero(played.user.sounding)[19] + 45
+        if not played.user.sounding[late - 44 : late + 1].any() and not run.did[: late + 1].any():
+            targets.append(run.should[late, Action.SPEAK])
+    assert np.median(targets) == pytest.approx(usual, abs=0.02)
+
+
 def test_a_corpus_s_own_words_arrive_some_way_into_their_silence_and_are_sometimes_wrong():
     user, readings = one_turn(8), np.zeros((139, READING_WIDTH))
     readings[29, 1] = readings[49, 0] = 1

@@ -29,7 +29,7 @@ from duplexlm.train.rollout import SHORTEST_SILENCE, silences_of
 from duplexlm.train.transcripts import USER
 from training.figures import rate, table
 
-_CPU, _HEARD, _WAIT, _HELD_S = torch.device("cpu"), 90, ticks(2), 1.0
+_CPU, _HEARD, _WAIT, _HELD_S = torch.device("cpu"), 90, ticks(8), 1.0
 
 
 def silences(scenes: Path) -> Iterator[tuple[Tensor, tuple[str, str], bool]]:
@@ -70,7 +70,7 @@ def summary(speaks: Tensor, is_pause: np.ndarray, threshold: float) -> list[str]
     starts = (speaks > threshold).numpy()
     waits = np.where(starts.any(1), (starts.argmax(1) + 1) * TICK_S, np.inf)
     pauses, ends = waits[is_pause], waits[~is_pause]
-    answered = [rate((ends <= seconds).sum(), len(ends)) for seconds in (0.5, 2)]
+    answered = [rate((ends <= seconds).sum(), len(ends)) for seconds in (0.5, 2, 8)]
     return [rate((pauses > _HELD_S).sum(), len(pauses)), *answered, f"{1000 * np.median(ends):.0f}"]
 
 
@@ -92,7 +92,8 @@ def main() -> None:
         )
         speaks = torch.stack([chances(lm, *each) for each in zip(heard, readings, strict=True)])
         rows.append([name, *summary(speaks, np.array(is_pause), lm.config.thresholds.start)])
-    header = ["It reads", "Pauses held", "Ends answered in 0.5 s", "In 2 s", "Median wait, ms"]
+    ends = ["Ends answered in 0.5 s", "In 2 s", "In 8 s", "Median wait, ms"]
+    header = ["It reads", "Pauses held", *ends]
     print(table(header, rows))
 
 
