@@ -46,7 +46,7 @@ def bench_table(results: dict[str, Any], targets: dict[str, dict[str, str]]) -> 
     tables, lines = {each["title"]: each["rows"] for each in results["tables"]}, []
     systems = list(next(iter(tables[next(iter(targets))].values())))
     for title, rows in targets.items():
-        lines += [[f"*{title}*", "", *[""] * len(systems)]] * (len(targets) > 1)
+        lines.append([f"*{title}*", "", *[""] * len(systems)])
         for label, target in rows.items():
             own, *others = (tables[title][label][system] for system in systems)
             goal = target.replace(">= ", "").replace("<= ", "")

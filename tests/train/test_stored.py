@@ -14,7 +14,6 @@ from duplexlm._files import shipped
 from duplexlm.cli.main import main
 from duplexlm.model.checkpoint import locate, save_checkpoint
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.endings import READING_WIDTH
 from duplexlm.model.lm import DuplexLM
 from duplexlm.train.initialization import fit_tokenizer
 from duplexlm.train.plan import Options, make_plan
@@ -139,6 +138,6 @@ def test_a_config_teaches_an_earlier_checkpoint_to_read_completion(
     assert finetune("out", *flags, steps=3, tiny=False)[0] == 0
     old, new = (load_file(folder / "model.safetensors") for folder in (parent, tmp_path / "out"))
     was, now = old["heads.ending.vectors"], new["heads.ending.vectors"]
-    assert (len(was), len(now)) == (3, READING_WIDTH) and now[3:].any()
+    assert (len(was), len(now)) == (3, 9) and now[3:].any()
     torch.testing.assert_close(now[:3], was, atol=0.01, rtol=0)
     assert torch.equal(old["audio.agent.weight"], new["audio.agent.weight"]) != trains_audio
