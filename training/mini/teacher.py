@@ -46,10 +46,14 @@ class Teacher:
         self._phonemize = phonemizer_for("en-us")
 
     def say(
-        self, words: list[str], speed: float = 0.95, voice: str = _VOICE
+        self,
+        words: list[str],
+        speed: float = 0.95,
+        voice: str = _VOICE,
+        phonemes: list[str] | None = None,
     ) -> tuple[Audio, list[Timed]]:
         """`words` are written as they are spoken: no digits or symbols."""
-        sounds = [self._spell(word) for word in words]
+        sounds = [self._spell(each) for each in phonemes or map(self._phonemize, words)]
         marks = [re.search(r"([.,;:!?]?)\W*$", word) for word in words]
         pieces = [
             sound + [self._ids[c] for c in (mark[1] if mark else "") + " "]
@@ -75,8 +79,7 @@ class Teacher:
         audio = self._vocoder(*map(torch.tensor, [*features, style[0, :128]]))
         return audio.numpy().clip(-1, 1), durations
 
-    def _spell(self, word: str) -> list[int]:
-        phonemes = self._phonemize(word)
+    def _spell(self, phonemes: str) -> list[int]:
         for ours, theirs in _RESPELLINGS.items():
             phonemes = phonemes.replace(ours, theirs)
         return [self._ids[letter] for letter in phonemes if letter in self._ids]
