@@ -271,6 +271,16 @@ class Conversation:
             self._session.dialogue.set_speed(checked_speed(speed))
 
     @property
+    def voice(self) -> str | None:
+        """Which of the model's own voices speaks, if it has several. A reply ends as it began."""
+        return self._session.dialogue.speaker or None
+
+    @voice.setter
+    def voice(self, name: str) -> None:
+        with self._session.changing:
+            self._session.dialogue.set_speaker(_checked_text("voice", name))
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         """A copy of the turns as they were heard, and of tool calls, as OpenAI chat messages."""
         dialogue = self._session.dialogue

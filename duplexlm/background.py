@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import torch
 
@@ -24,6 +25,8 @@ from duplexlm.jobs import (
 )
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft
+from duplexlm.tts.native.phrasing import NativeVoice
+from duplexlm.tts.speech import Planned, Speech
 from duplexlm.tts.voices import open_voice
 from duplexlm.worker.loop import serve
 
@@ -39,10 +42,10 @@ class Background:
         if setup.checkpoint:
             self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
             # Openers and lead-ins come round again and again.
-            voice = open_voice(setup.voice, setup.checkpoint, threads, setup.pronunciations)
-            self._render = lru_cache(_REMEMBERED_CLAUSES)(voice.render)
+            self._voice = open_voice(setup.voice, setup.checkpoint, threads, setup.pronunciations)
+            self._render = lru_cache(_REMEMBERED_CLAUSES)(self._speak)
             self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
-            self._render("Ready in 1 second.")
+            self._render("", "Ready in 1 second.")
         self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
         self._classifier = load_classifier(setup.attention) if setup.attention else None
         self._completion = load_completion_head(setup.attention) if setup.attention else None
@@ -57,7 +60,8 @@ class Background:
     def run(self, job: Job) -> Iterator[Result | None]:
         if isinstance(job, Render):
             text = job.text if isinstance(job.text, str) else self._worded(job.text)
-            yield Result(speech=self._render(text, job.seed, job.before, job.after, job.speed))
+            speech = self._render(job.speaker, text, job.seed, job.before, job.after, job.speed)
+            yield Result(speech=speech)
         elif isinstance(job, Transcribe):
             name = job.name.text if job.name else None
             heard = yield from self._whisper.steps(job.audio, name=name, draft=job.draft)
@@ -86,6 +90,12 @@ class Background:
 
     def _classify(self, text: str, name: Name | None) -> tuple[Sentence, ...]:
         return self._classifier.classify(text, name) if self._classifier else ()
+
+    def _speak(self, speaker: str, *clause: Any) -> Speech | Planned:
+        voice = self._voice
+        if speaker and isinstance(voice, NativeVoice):
+            voice = voice.as_speaker(speaker)
+        return voice.render(*clause)
 
     def _draft(self, job: Draft) -> str:
         lm, tokenizer = self._checkpoint.lm, self._checkpoint.tokenizer

@@ -64,6 +64,7 @@ class Render(Job):
     after: str = ""
     speed: float = 1.0
     streams: bool = False
+    speaker: str = ""  # of a native voice that has several
 
     @property
     def joins_on(self) -> bool:

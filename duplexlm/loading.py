@@ -38,7 +38,7 @@ from duplexlm.model.policy_config import PolicyConfig, read_policy
 from duplexlm.model.source import Source, find, state_terms
 from duplexlm.runtime.backend import Backend
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
-from duplexlm.tts.voices import choose_voice
+from duplexlm.tts.voices import choose_voice, is_native, speakers_of
 from duplexlm.worker.mailbox import Mailbox
 from duplexlm.worker.process import WorkerProcess
 
@@ -75,6 +75,7 @@ class Pipeline:
     off_axis: OffAxisDetector | None
     steers: bool = True
     moshi_tokenizer: SentencePieceProcessor | None = None
+    speakers: Sequence[str] = ()
     llm_waits: deque[int] = field(default_factory=lambda: deque(maxlen=3))
 
     def new_session(
@@ -99,8 +100,9 @@ class Pipeline:
                 requests, config, self.moshi_tokenizer, self.steers, services.has_llm
             )
         else:
-            streams = self.backend.speaks
-            dialogue = SynthesisedDialogue(requests, config, listener.tokenizer, seed, streams)
+            dialogue = SynthesisedDialogue(
+                requests, config, listener.tokenizer, seed, self.backend.speaks, self.speakers
+            )
         dialogue.answers_first = services.can_judge
         policy = TurnPolicy(config, patience, self.steers, listener.lm.config.patient_head)
         off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None
@@ -126,9 +128,10 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     folder = locate(options.model)
     checkpoint = _listener(options.model, folder)
     voice = choose_voice(options.voice, folder, language)
+    speakers = speakers_of(voice, folder)
     spec = MiniSpec(
         checkpoint=folder,
-        own_voice=voice == "native",
+        own_voice=is_native(voice),
         device=device,
         fast=options.precision != "exact",
     )
@@ -143,7 +146,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     language = language_of(language, folder)
     with _services(worker, options, folder, attention, voice, language, device) as services:
         backend = MiniBackend(spec, exported, checkpoint.lm)
-        return Pipeline(checkpoint, backend, services, policy, off_axis)
+        return Pipeline(checkpoint, backend, services, policy, off_axis, speakers=speakers)
 
 
 def _assemble_moshi(

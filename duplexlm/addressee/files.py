@@ -1,10 +1,12 @@
 """The two files of a checkpoint that hold the sentence classifier and the off-axis detector."""
 
 from pathlib import Path
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from duplexlm.model.stored import StoredFormat
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FILES = CONFIG_FILE, WEIGHTS_FILE = "attention.json", "attention.safetensors"
 STORED = StoredFormat(
@@ -19,17 +21,14 @@ def has_attention(folder: Path) -> bool:
     return any((folder / name).exists() for name in FILES)
 
 
-def read_part(folder: Path, part: str) -> tuple[str, dict[str, Tensor]]:
+def read_part(folder: Path, part: str) -> tuple[str, dict[str, "Tensor"]]:
     """The hub name of the encoder that the classifier adapts, and the part's weights."""
     with STORED.checking(folder):
-        return str(STORED.read_config(folder)["encoder"]), {
-            name.removeprefix(f"{part}."): weight.float()
-            for name, weight in STORED.read_weights(folder).items()
-            if name.startswith(f"{part}.")
-        }
+        encoder = str(STORED.read_config(folder)["encoder"])
+    return encoder, {name: w.float() for name, w in STORED.read_weights(folder, part).items()}
 
 
-def write_part(folder: Path, part: str, weights: dict[str, Tensor], encoder: str) -> None:
+def write_part(folder: Path, part: str, weights: dict[str, "Tensor"], encoder: str) -> None:
     """The other part stays as it is."""
     old = STORED.read_weights(folder) if (folder / WEIGHTS_FILE).exists() else {}
     kept = {name: weight for name, weight in old.items() if not name.startswith(f"{part}.")}

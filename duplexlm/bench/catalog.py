@@ -25,8 +25,9 @@ from duplexlm.llm.choice import choose_llm
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import find
-from duplexlm.tts.native import voice as native
+from duplexlm.tts.native import files as native
 from duplexlm.tts.piper import piper_voice
+from duplexlm.tts.voices import is_native
 
 BASELINES = ("silero", "smart-turn")
 CASCADES = ("pipecat", "pipecat-duplexlm")  # They run only when they are named.
@@ -77,7 +78,8 @@ class SystemCatalog:
     def settings(self, name: str) -> dict[str, Any]:
         """Everything that a checkpoint's behaviour depends on."""
         if name not in self._hashes:
-            own_voice = native.FILES if self.loading["voice"] in ("auto", "native") else ()
+            voice = self.loading["voice"]
+            own_voice = native.FILES if voice == "auto" or is_native(voice) else ()
             source, folder = find(name), locate(name)
             files = [
                 folder / "config.json",

@@ -13,9 +13,9 @@ def _add_network_flags(add: Callable[..., object]) -> None:
     add(
         "--voice",
         default=_defaults.VOICE,
-        help="`native`, `piper`, `piper:NAME`, `kokoro:NAME` or a Piper .onnx file; for "
-        "PersonaPlex, a recording or one of its voices; default: `native` if the model has a voice "
-        "in its language, else Piper's",
+        help="`native`, `native:male`, `piper`, `piper:NAME`, `kokoro:NAME` or a Piper .onnx file; "
+        "for PersonaPlex, a recording or one of its voices; default: `native` if the model has a "
+        "voice in its language, else Piper's",
     )
     add("--pronunciations", metavar="FILE", help="a TOML file of words and how to say them")
     add("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")

@@ -18,9 +18,10 @@ def add_finetune_flags(add: Callable[..., object]) -> None:
     add("--language", metavar="CODE", help="of the corpus, such as de; default: the model's")
     add(
         "--speaker",
+        action="append",
         metavar="NAME",
         help="learn the voice of `all` agents, of those in a folder or matching a pattern, or of a "
-        "transcript's `agent`; default: keep the present voice",
+        "transcript's `agent`; repeat it for several voices; default: keep the present voice",
     )
     add("--steps", type=values.steps, metavar="N", help="of each stage; default: the config's")
     add("--batch", type=values.batch, metavar="N", help="over all processes; default: the config's")

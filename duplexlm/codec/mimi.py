@@ -101,7 +101,7 @@ class Encoder(Streaming, nn.Module):
 
 
 class Decoder(Streaming, nn.Module):
-    """Codes [B, T, K] -> audio [B, 1920 T]."""
+    """Codes [B, T, K] or latents [B, T, D] -> audio [B, 1920 T]."""
 
     def __init__(self, codebooks: int = CODEBOOKS) -> None:
         super().__init__()
@@ -119,7 +119,8 @@ class Decoder(Streaming, nn.Module):
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
         carry = Carry(tails, rings)
-        window = carry.extend(self.quantizer.decode(x).to(self.upsample.dtype), 1)[:, :, None]
+        latent = x if x.is_floating_point() else self.quantizer.decode(x)
+        window = carry.extend(latent.to(self.upsample.dtype), 1)[:, :, None]
         x = (window[:, 1:] * self.upsample[:2] + window[:, :-1] * self.upsample[2:]).flatten(1, 2)
         x = self.first(self.transformer(x, position, carry), carry)
         for strided, block in zip(self.strided, self.blocks, strict=True):

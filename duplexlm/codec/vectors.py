@@ -2,13 +2,17 @@ import torch
 from torch import Tensor
 
 from duplexlm.codec.layers import WIDTH
-from duplexlm.codec.mimi import CODEBOOKS
+from duplexlm.codec.mimi import CODEBOOKS, SILENCE
 from duplexlm.codec.weights import load_quantizer
 
 
 def no_code_vectors() -> Tensor:
     """Zeros in their place, for a model that is only to read text."""
     return torch.zeros(CODEBOOKS, 1, WIDTH)
+
+
+def silent_latent() -> Tensor:
+    return load_quantizer().decode(torch.tensor([[SILENCE]]))
 
 
 def code_vectors() -> Tensor:

@@ -1,10 +1,11 @@
 """Who has the floor, which words of the user's wait for a response, and what was said."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from duplexlm._clock import ticks
-from duplexlm._errors import DuplexError
+from duplexlm._errors import DuplexError, PromptError
 from duplexlm.dialogue.clauses import ClauseSplitter
 from duplexlm.dialogue.event import Note
 from duplexlm.dialogue.phrase import Sound
@@ -39,6 +40,8 @@ class Dialogue(ABC):
         self.interruption: Note | None = None  # for the caller to take
         self.answers_first = False  # It says nothing of its own before an answer that is in time.
         self.talks_during_tools, self.speed = True, 1.0
+        self.speakers: Sequence[str] = ()
+        self.speaker = ""
         self._config, self._held = config, 0
         self._turn: list[str] = []
         self._to_say: list[str] = []  # clauses
@@ -48,6 +51,10 @@ class Dialogue(ABC):
     def set_speed(self, speed: float) -> None:
         if speed != self.speed:
             raise DuplexError("this model sets its own pace. Leave out the speed, or use `mini`.")
+
+    def set_speaker(self, name: str) -> None:
+        known = f"Choose one of {', '.join(self.speakers)}" if self.speakers else "It has only one"
+        raise PromptError(f"no such voice. {known}.")
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True

@@ -1,7 +1,7 @@
 """One clause on its way from text to sound."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
@@ -74,10 +74,9 @@ class Phrase:
     def words_to_come(self) -> list[str]:
         return self._words[self._words_heard :]
 
-    def request(
-        self, before: str = "", after: str = "", speed: float = 1.0, streams: bool = False
-    ) -> None:
-        self.job = replace(self.job, before=before, after=after, speed=speed, streams=streams)
+    def request(self, **manner: Any) -> None:
+        """With these fields of its `Render`."""
+        self.job = replace(self.job, **manner)
         self.requested = True
 
     def set_speech(

@@ -24,7 +24,12 @@ class Clause:
 
 class Reply:
     def __init__(
-        self, voice_seed: int, streams: bool, request: Request | None = None, speed: float = 1.0
+        self,
+        voice_seed: int,
+        streams: bool,
+        request: Request | None = None,
+        speed: float = 1.0,
+        speaker: str = "",
     ) -> None:
         """A voice that `streams` joins clauses up, so they can be as short as need be."""
         self._voice_seed, self._streams, self.request = voice_seed, streams, request
@@ -32,7 +37,7 @@ class Reply:
         self._clauses: list[Clause] = []
         self._queue: deque[tuple[Clause, Phrase]] = deque()
         self._heard: list[str] = []
-        self.answer_has_begun, self.speed = False, speed
+        self.answer_has_begun, self.speed, self.speaker = False, speed, speaker
 
     @property
     def finished(self) -> bool:
@@ -68,7 +73,14 @@ class Reply:
             self._clauses.append(clause)
             self._queue.append((clause, Phrase(clause.text, self._voice_seed, clause.source)))
 
-    def rewind(self) -> None:
+    def change_speaker(self, speaker: str) -> None:
+        """Unless it has begun: nobody's voice changes in mid-sentence."""
+        if not self._heard:
+            self.speaker = speaker
+            self.render_again()
+
+    def rewind(self, speaker: str) -> None:
+        self.speaker = speaker
         clauses, self._clauses, self._heard = self._clauses, [], []
         self._queue.clear()
         self._last_job = Render("", self._voice_seed)
@@ -99,7 +111,10 @@ class Reply:
             self._queue.popleft()
         for n, phrase in enumerate(self.phrases):
             if not phrase.requested:
-                phrase.request(*self._around(n), self.speed, self._streams)
+                (before, after), speed, speaker = self._around(n), self.speed, self.speaker
+                phrase.request(
+                    before=before, after=after, speed=speed, streams=self._streams, speaker=speaker
+                )
                 self._last_job = phrase.job
 
     def play(self) -> tuple[Sound, str]:

@@ -2,6 +2,7 @@
 
 import random
 from collections import deque
+from collections.abc import Sequence
 from typing import get_args
 
 from sentencepiece import SentencePieceProcessor
@@ -26,8 +27,9 @@ _SPEED_STEP = 1.25
 class _PreparedPhrases:
     """The model's phrases that must sound at once, and so are worded and rendered beforehand."""
 
-    def __init__(self, seeds: random.Random, voice_seed: int) -> None:
-        self._seeds, self._voice_seed, self._speed = seeds, voice_seed, 1.0
+    def __init__(self, seeds: random.Random, voice_seed: int, speaker: str) -> None:
+        self._seeds, self._voice_seed = seeds, voice_seed
+        self._manner = {"speed": 1.0, "speaker": speaker}
         self._phrases: dict[StockKind, Phrase] = {}
         self._lately = {kind: deque[str](maxlen=_REMEMBERED) for kind in get_args(StockKind)}
         self.refill()
@@ -42,11 +44,11 @@ class _PreparedPhrases:
                 seed, lately = self._seeds.getrandbits(32), tuple(self._lately[kind])
                 draft = Draft(*stock_prompt(kind), seed, lately)
                 self._phrases[kind] = Phrase(draft, self._voice_seed, "model")
-                self._phrases[kind].request(speed=self._speed)
+                self._phrases[kind].request(**self._manner)
 
-    def set_speed(self, speed: float) -> None:
-        if speed != self._speed:
-            self._speed, self._phrases = speed, {}
+    def change(self, **manner: object) -> None:
+        if self._manner | manner != self._manner:
+            self._manner, self._phrases = self._manner | manner, {}
             self.refill()
 
     def take(self, kind: StockKind) -> Phrase | None:
@@ -65,11 +67,14 @@ class SynthesisedDialogue(Dialogue):
         tokenizer: SentencePieceProcessor,
         seed: int,
         streams: bool,
+        speakers: Sequence[str] = (),
     ) -> None:
+        """It begins as the first of any `speakers`."""
         super().__init__(requests, config)
+        self.speakers, self.speaker = speakers, next(iter(speakers), "")
         self._tokenizer, self._seeds = tokenizer, random.Random(seed)
         self._voice_seed, self._streams = self._seeds.getrandbits(32), streams
-        self._prepared = _PreparedPhrases(self._seeds, self._voice_seed)
+        self._prepared = _PreparedPhrases(self._seeds, self._voice_seed, self.speaker)
         self._interjection: Phrase | None = None
         self._reply = self._new_reply()
         self._last_said: Reply | None = None  # for "say that again"
@@ -101,6 +106,14 @@ class SynthesisedDialogue(Dialogue):
     def set_speed(self, speed: float) -> None:
         self._usual_speed = speed
         self._speak_at(speed)
+
+    def set_speaker(self, name: str) -> None:
+        if name not in self.speakers:
+            return super().set_speaker(name)
+        if name != self.speaker:
+            self.speaker = name
+            self._prepared.change(speaker=name)
+            self._reply.change_speaker(name)
 
     def backchannel(self) -> None:
         self._interjection = self._prepared.take("backchannel")
@@ -176,7 +189,7 @@ class SynthesisedDialogue(Dialogue):
         elif move == Move.REPEAT and (again := self._reply if is_asking else self._last_said):
             self._put_aside()
             self._reply, self._set_aside = again, None
-            again.rewind()
+            again.rewind(self.speaker)
         else:
             self._put_aside()
             if move == Move.REPEAT:
@@ -198,19 +211,19 @@ class SynthesisedDialogue(Dialogue):
             return
         if move == Move.SLOWER and self._last_said and self._last_said is not self._set_aside:
             self._reply = self._last_said
-            self._reply.rewind()
+            self._reply.rewind(self.speaker)
         else:
             self._reply = self._new_reply()
             self._reply.add([Clause(fixed_phrase("new_speed", self.language), "model")])
 
     def _speak_at(self, speed: float) -> None:
         self.speed = speed
-        self._prepared.set_speed(speed)
+        self._prepared.change(speed=speed)
         for reply in filter(None, (self._reply, self._last_said, self._set_aside)):
             reply.speed = speed
 
     def _new_reply(self, request: Request | None = None) -> Reply:
-        return Reply(self._voice_seed, self._streams, request, self.speed)
+        return Reply(self._voice_seed, self._streams, request, self.speed, self.speaker)
 
     def _replace_reply(self, request: Request) -> None:
         self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from safetensors import SafetensorError, safe_open
 
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic
+
+if TYPE_CHECKING:  # Reading a config does not wait for PyTorch.
+    from torch import Tensor
 
 _FAULTS = (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError)
 
@@ -44,12 +45,17 @@ class StoredFormat:
                 )
         return config
 
-    def read_weights(self, folder: Path) -> dict[str, Tensor]:
-        with self.checking(folder):
-            return load_file(folder / self.weights_file)
+    def read_weights(self, folder: Path, part: str = "") -> dict[str, "Tensor"]:
+        """All of them, or those of one part under the names that they have within it."""
+        prefix = f"{part}." if part else ""
+        with self.checking(folder), safe_open(folder / self.weights_file, "pt") as file:
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
-    def write(self, folder: Path, config: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    def write(self, folder: Path, config: dict[str, Any], weights: dict[str, "Tensor"]) -> None:
         """The config appears last, so a folder that has one is whole."""
+        from safetensors.torch import save_file
+
         text = json.dumps({"format_version": self.version} | config, indent=2, ensure_ascii=False)
         with atomic(folder / self.config_file) as first, atomic(folder / self.weights_file) as last:
             first.write_text(text + "\n", encoding="utf-8")

@@ -19,13 +19,14 @@ from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError
 from duplexlm._files import cache_folder
-from duplexlm.codec.mimi import CODEBOOKS, Decoder, Encoder, Step, Streaming
+from duplexlm.codec.layers import WIDTH
+from duplexlm.codec.mimi import Decoder, Encoder, Step, Streaming
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.codec.weights import load_decoder, load_encoder, weights_path
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.products import cpu_session, largest_weight
 from duplexlm.runtime.temporal import Temporal
-from duplexlm.tts.native import voice
+from duplexlm.tts.native import files, voice
 from duplexlm.tts.native.depth import Depth
 
 Part = Literal["encoder", "temporal", "depth", "decoder"]
@@ -37,7 +38,7 @@ _SOURCES = {
     "temporal": ["model/lm.py", "model/transformer.py", "model/endings.py", "runtime/temporal.py"],
     "depth": ["tts/native/depth.py", "tts/native/block.py"],
 }
-_WEIGHTS = {"temporal": ("config.json", "model.safetensors"), "depth": voice.FILES}
+_WEIGHTS = {"temporal": ("config.json", "model.safetensors"), "depth": files.FILES}
 _log = logging.getLogger(__name__)
 _parsing = threading.Lock()  # Early releases of Python 3.11 fail if two threads parse at once.
 
@@ -47,7 +48,7 @@ def load_part(part: Part, checkpoint: Path) -> tuple[Network, Tensor]:
     if part == "encoder":
         return load_encoder(), torch.zeros(1, FRAME_SAMPLES)
     if part == "decoder":
-        return load_decoder(), torch.zeros(1, 1, CODEBOOKS, dtype=torch.long)
+        return load_decoder(), torch.zeros(1, 1, WIDTH)
     if part == "temporal":
         temporal = Temporal(load_checkpoint(checkpoint, code_vectors).lm)
         return temporal.requires_grad_(False).eval(), torch.zeros(1, 1, sum(temporal.widths))
@@ -119,8 +120,7 @@ class Exported(Streaming):
         self._shapes = [i.shape[1:] for n, i in self._inputs.items() if n > 1]
         self._tails = sum(len(shape) == 2 for shape in self._shapes)
         self.ring_length = self._shapes[-1][1]  # Rings come last, if there are any.
-        dtype = torch.long if "int64" in first.type else torch.float32
-        self.example = torch.zeros(1, *first.shape[1:], dtype=dtype)
+        self.example = torch.zeros(1, *first.shape[1:])
 
     def forward(
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]

@@ -99,8 +99,8 @@ class MiniBackend:
             return {}
         streams, rows = [slot.agent for slot in plans], np.stack(list(plans.values()))
         with self._speaking:
-            (codes,) = self.stages["depth"](streams, torch.from_numpy(rows)[:, None])
-            (audio,) = self.stages["decoder"](streams, codes)
+            codes, latents = self.stages["depth"](streams, torch.from_numpy(rows)[:, None])
+            (audio,) = self.stages["decoder"](streams, latents)
             frames = zip(audio.cpu().numpy().clip(-1, 1), codes[:, 0].tolist(), strict=True)
             return {slot: (x, tuple(its), ()) for slot, (x, its) in zip(plans, frames, strict=True)}
 

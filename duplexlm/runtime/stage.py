@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from duplexlm._device import has_bfloat16
 from duplexlm._errors import gist
-from duplexlm.codec.mimi import SILENCE, Decoder, Encoder, Streaming
+from duplexlm.codec.mimi import Decoder, Encoder, Streaming
 from duplexlm.codec.state import StreamState
+from duplexlm.codec.vectors import silent_latent
 from duplexlm.runtime.exported import Exported, Part, load_part
 from duplexlm.runtime.pool import Pool, Stream
 
@@ -153,7 +154,7 @@ def streaming_stage(
             to_bfloat16(module)
         network, weight_bytes = module.to(device), sum(w.nbytes for w in module.parameters())
     # A decoder that has never heard silence starts with a click, which can pass for a word.
-    past = [torch.tensor([[SILENCE]], device=device)] * _PRIMING_FRAMES if part == "decoder" else []
+    past = [silent_latent().to(device)] * _PRIMING_FRAMES if part == "decoder" else []
     step, fresh = streaming_step(network, example.to(device), past)
     return Stage(step, fresh, accelerator_for(device), weight_bytes=weight_bytes)
 

@@ -46,6 +46,7 @@ class _Delegation(BaseModel):
 class _OwnSettings(BaseModel):
     patience: Annotated[float, Field(ge=0, le=1)] | None = None
     rate: Annotated[float, Field(ge=SLOWEST, le=FASTEST)] | None = None
+    voice: Name | None = None
 
 
 class _LiveSession(BaseModel):
@@ -93,9 +94,11 @@ class LiveConnection(JsonConnection):
         )
         self._instructions.base = asked.instructions or self._instructions.base
         await self.join()
-        own = {"patience": config.patience_for(asked.speech_eagerness)}
+        own: dict[str, Any] = {"patience": config.patience_for(asked.speech_eagerness)}
         if self.call and self.call.steering.has_speed:
             own["rate"] = self._speed = self.call.steering.conversation.speed
+        if self.call and (voices := self.call.steering.voices):
+            own |= {"voice": voices[0], "voices": voices}
         if self._to_client:
             self.steer(lambda steering: steering.ask_client_first(self._clients_answer))
         for message in asked.input or ():
@@ -197,7 +200,11 @@ class LiveConnection(JsonConnection):
 
     def _apply_own(self, asked: _OwnSettings | None) -> None:
         own = self._session["duplexlm"]
-        own |= asked.model_dump(include=set(own), exclude_none=True) if asked else {}
+        changes = asked.model_dump(include=set(own), exclude_none=True) if asked else {}
+        if (voice := changes.pop("voice", None)) in own.get("voices", ()):
+            changes["voice"] = voice
+            self.steer(lambda steering: steering.choose_voice(voice))
+        own |= changes
         patience, rate = own["patience"], own.get("rate", 1)
         self.steer(lambda steering: steering.set_manner(patience))
         self.steer(lambda steering: steering.set_speed(rate))

@@ -31,6 +31,7 @@ class Steering:
         self._policy, self._router = session.policy, session.router
         self.language = self._dialogue.language
         self.has_speed = isinstance(self._dialogue, SynthesisedDialogue)  # Moshi sets its own pace.
+        self.voices = list(self._dialogue.speakers)
         self._offered: tuple[ToolSchema, ...] = ()
 
     @property
@@ -48,7 +49,10 @@ class Steering:
 
     def choose_voice(self, name: str) -> None:
         """One that is packaged with the model, if it takes any; never a file."""
-        self.conversation._backend.prompt(self._session.slot, voice=name)
+        if name in self.voices:
+            self.conversation.voice = name
+        else:
+            self.conversation._backend.prompt(self._session.slot, voice=name)
 
     def prefer_voice(self, name: str) -> None:
         """Clients name one of OpenAI's by default, so one that it lacks is no error."""

@@ -1,7 +1,7 @@
 """What a trained model does with recorded turns, and how it sounds."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import jiwer
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio, ticks
-from duplexlm.codec.mimi import SILENCE
+from duplexlm.codec.vectors import silent_latent
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.lm import Action, DuplexLM, Inputs, Status
 from duplexlm.model.source import Source, find
@@ -22,8 +22,9 @@ from duplexlm.train.dataset import Dataset, Encoded
 from duplexlm.train.prepared import Prepared
 from duplexlm.train.rollout import Flags, Frames, silences_of
 from duplexlm.train.transcripts import AGENT
+from duplexlm.tts.native.files import has_voice
 from duplexlm.tts.native.phrasing import NativeVoice
-from duplexlm.tts.native.voice import VoiceModel, has_voice, load_voice
+from duplexlm.tts.native.voice import VoiceModel, load_voice
 
 _BEFORE, _LONGEST, _WAIT = 10, 150, ticks(2)  # frames
 _LEAD, _BARGE_IN, _RECOGNITION = 24, 12, 3
@@ -118,7 +119,12 @@ def samples(
     for when, folder in {"before": parent, "after": out}.items():
         if folder and has_voice(folder):
             voice = load_voice(folder)
-            yield from ((f"{when}-{n}", said(voice, text)) for n, text in enumerate(texts, start=1))
+            for n, (text, speaker) in enumerate(in_turns(texts, voice.config.speakers), start=1):
+                yield f"{when}-{n}", said(voice, text, speaker)
+
+
+def in_turns(texts: list[str], speakers: list[str]) -> Iterator[tuple[str, str]]:
+    return zip(texts, cycle(speakers or [""]))
 
 
 def agents_texts(recordings: list[Prepared], most: int) -> list[str]:
@@ -136,12 +142,14 @@ def word_errors(texts: list[str], heard: list[str]) -> dict[str, float]:
 
 
 @torch.inference_mode()
-def said(voice: VoiceModel, text: str) -> Audio:
-    state, codes = None, [torch.tensor([[SILENCE]])] * 3
-    for plan in NativeVoice(voice.planner).render(text).plan:
-        (frame,), state = voice.depth.step(torch.from_numpy(plan)[None, None], state)
-        codes.append(frame)
-    (audio,), _ = load_decoder().step(torch.cat(codes, dim=1))
+def said(voice: VoiceModel, text: str, speaker: str = "") -> Audio:
+    """As that speaker, if the voice has one of the name."""
+    reader, state, latents = NativeVoice(voice.planner), None, [silent_latent()] * 3
+    reader = reader.as_speaker(speaker) if speaker in voice.config.speakers else reader
+    for plan in reader.render(text).plan:
+        (_, latent), state = voice.depth.step(torch.from_numpy(plan)[None, None], state)
+        latents.append(latent)
+    (audio,), _ = load_decoder().step(torch.cat(latents, dim=1))
     return audio[0, 2 * FRAME_SAMPLES :].numpy()
 
 

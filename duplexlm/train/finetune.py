@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,7 +28,7 @@ from duplexlm.train import conversation
 from duplexlm.train.dataset import AgentStreams, Dataset, Encoded, TextDataset
 from duplexlm.train.derivation import derive
 from duplexlm.train.distributed import World
-from duplexlm.train.evaluation import agents_texts, said, samples, word_errors
+from duplexlm.train.evaluation import agents_texts, in_turns, said, samples, word_errors
 from duplexlm.train.exchanges import (
     Exchange,
     mix,
@@ -48,7 +48,8 @@ from duplexlm.train.transcripts import AGENT, USER
 from duplexlm.train.voice import trainer as voice
 from duplexlm.train.voice.utterances import VoiceUtterance
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.voice import copy_voice, has_voice, load_voice
+from duplexlm.tts.native.files import copy_voice, has_voice, read_voice_config
+from duplexlm.tts.native.voice import load_voice
 from duplexlm.tts.phonemes import BUILT_IN
 
 Item = TypeVar("Item")
@@ -114,7 +115,7 @@ class _Finetuning:
         for fault in (each for each in labelled if isinstance(each, DuplexError)):
             complain(str(fault))
         good = [each for each in labelled if isinstance(each, Prepared)]
-        chosen = select(good, Path(options.corpus), options.speaker, plan.voice.most_hours)
+        chosen = select(good, Path(options.corpus), options.speaker or [], plan.voice.most_hours)
         learns_voice = bool(options.speaker) and not plan.model.is_moshi
         converses = any(each.answered for each in chosen.training) or plan.model.is_moshi
         if not converses and not learns_voice:
@@ -176,7 +177,7 @@ class _Finetuning:
         spoken = "en"
         if has_voice(folder := self._plan.parent_folder):
             copy_voice(folder, out)
-            spoken = load_voice(folder).config.language
+            spoken = read_voice_config(folder).language
         if spoken != model.language:
             lack = f"it speaks {name_of(spoken)} and lacks {name_of(model.language)}"
             piper = PIPER_VOICES.get(model.language)
@@ -252,7 +253,7 @@ class _Finetuning:
         answering = [each for each in chosen.training if each.answered]
         answering = answering[: plan.settings.agent_recordings or None]
         with_agent = set(everything if plan.model.is_moshi else answering)
-        voiced = set(chosen.voice if plan.inherits or chosen.voice else everything)
+        voiced = set(chain(*chosen.voices.values())) or set(() if plan.inherits else everything)
         bfloat16 = self._bfloat16 and plan.model.audio_input == "vectors"
 
         def encode(preparer: Preparer, each: Prepared) -> Encoded:
@@ -266,15 +267,11 @@ class _Finetuning:
 
     def _train_voice(self, chosen: Selection) -> None:
         plan, corpus = self._plan, Path(self._options.corpus)
-        if sample_rate(chosen.voice[0].path) < 16_000:
+        if any(sample_rate(first.path) < 16_000 for first, *_ in chosen.voices.values()):
             _log.warning(
                 "The speaker was recorded at telephone quality, and the voice will sound like that."
             )
-        measured = self._prepare("Measuring the voice", Preparer.utterances, chosen.voice)
-        learned, held = list[VoiceUtterance](), list[VoiceUtterance]()
-        for each, utterances in zip(chosen.voice, measured, strict=True):
-            is_held = each in chosen.held_out and len(chosen.voice) > 1
-            (held if is_held else learned).extend(utterances)
+        speakers = [self._readings(theirs, chosen.held_out) for theirs in chosen.voices.values()]
         inherits = has_voice(plan.parent_folder) and not self._options.from_scratch
         parent = load_voice(plan.parent_folder) if inherits else None
         built_in = "phonemes" if plan.model.language in BUILT_IN else "letters"
@@ -283,15 +280,22 @@ class _Finetuning:
             language=plan.model.language,
             spelling=built_in if plan.voice.spelling == "auto" else plan.voice.spelling,  # type: ignore[arg-type]
             pace=VoiceConfig.pace,
+            speakers=list(chosen.voices) if len(speakers) > 1 else [],
         )
-        voice.train_voice(
-            corpus, learned or held, held, config, plan.voice, parent, self._run, self._bfloat16
-        )
+        voice.train_voice(corpus, speakers, config, plan.voice, parent, self._run, self._bfloat16)
+
+    def _readings(self, recordings: list[Prepared], held_out: list[Prepared]) -> voice.Readings:
+        measured = self._prepare("Measuring the voice", Preparer.utterances, recordings)
+        learned, held = list[VoiceUtterance](), list[VoiceUtterance]()
+        for each, utterances in zip(recordings, measured, strict=True):
+            (held if each in held_out and len(recordings) > 1 else learned).extend(utterances)
+        return learned or held, held
 
     def _judge_voice(self, texts: list[str]) -> None:
         for when, folder in (("before", self._plan.parent_folder), ("after", self._run.folder)):
             if texts and has_voice(folder):
-                sounds = list(map(partial(said, load_voice(folder)), texts))
+                judged = load_voice(folder)
+                sounds = [said(judged, *each) for each in in_turns(texts, judged.config.speakers)]
                 heard = self._prepare("Transcribing the voice", Preparer.transcribe, sounds)
                 figures = self._run.figures[voice.STAGE][when] | word_errors(texts, heard)
                 self._run.record(voice.STAGE, when, figures)

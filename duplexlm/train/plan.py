@@ -44,7 +44,7 @@ class Options:
     heads: bool
     language: str | None
     tokenizer: str | None
-    speaker: str | None
+    speaker: list[str] | None
     exchanges: str | None
     words: str | None
     agent_channel: str
@@ -118,7 +118,8 @@ class Plan:
         )
         files = self.parent.weights, self.parent.lora, self.tokenizer_file
         hashes = [path and sha256_of(path) for path in files]
-        text = f"(({plan}, {options.speaker!r}, {options.precision!r}), {hashes}, {recordings})"
+        speaker = options.speaker and "\n".join(options.speaker)
+        text = f"(({plan}, {speaker!r}, {options.precision!r}), {hashes}, {recordings})"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

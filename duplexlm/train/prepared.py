@@ -129,11 +129,11 @@ def _user_side(floor: Floor, speech: list[Span], frames: int) -> UserSide:
 class Selection:
     training: list[Prepared]
     held_out: list[Prepared]
-    voice: list[Prepared]
+    voices: dict[str, list[Prepared]]  # by speaker
 
 
 def select(
-    recordings: list[Prepared], corpus: Path, speaker: str | None, voice_hours: float
+    recordings: list[Prepared], corpus: Path, speakers: list[str], voice_hours: float
 ) -> Selection:
     """By the audio's hash, so that no name or copy can move a conversation across the split."""
     if not recordings:
@@ -149,8 +149,8 @@ def select(
     _log.info("Recordings: %d, %.2f hours; %d held out to validate.", *sizes)
     if not held_out:
         _log.warning("With none held out, the closing figures are for what it trained on.")
-    voice = _of_speaker(ordered, corpus, speaker, voice_hours) if speaker else []
-    return Selection(training, held_out, voice)
+    voices = {s: _of_speaker(ordered, corpus, s, voice_hours / len(speakers)) for s in speakers}
+    return Selection(training, held_out, voices)
 
 
 def _of_speaker(
@@ -174,6 +174,7 @@ def _of_speaker(
         _log.warning("%.1f minutes of speech are too few for a clear voice. %s", minutes, advice)
     if speaker == "all" and len({each.agent for each in theirs}) > 1:
         _log.warning(
-            "The corpus names several agents, whose voices will blur into one. Name one of them."
+            "The corpus names several agents, whose voices will blur into one. Give each a "
+            "--speaker of its own."
         )
     return theirs[: bisect_left(totals, 3600 * most_hours)]

@@ -68,7 +68,7 @@ class Piper(WaveformVoice):
 def piper_voice(voice: str) -> str:
     """The Piper voice that goes with a value of --voice."""
     is_personaplex = Path(voice).suffix.lower() in (".pt", ".wav", ".flac", ".ogg", ".opus", ".mp3")
-    is_other = is_personaplex or re.fullmatch(r"auto|native|kokoro(:.*)?|(NAT|VAR)[FM]\d", voice)
+    is_other = is_personaplex or re.fullmatch(r"auto|(native|kokoro)(:.*)?|(NAT|VAR)[FM]\d", voice)
     return "piper" if is_other else voice
 
 

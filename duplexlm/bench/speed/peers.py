@@ -78,7 +78,7 @@ def _ours(frame: torch.Tensor, fast: bool) -> Tick:
     encode = streaming_stage("encoder", Path(), frame.device, fast, exported=frame.is_cpu)
     decode = streaming_stage("decoder", Path(), frame.device, fast, exported=frame.is_cpu)
     streams = [Stream()]
-    return torch.inference_mode()(lambda: decode(streams, encode(streams, frame[0])[0])[0].cpu())
+    return torch.inference_mode()(lambda: decode(streams, encode(streams, frame[0])[1])[0].cpu())
 
 
 def _random_mimi(device: torch.device) -> Any:

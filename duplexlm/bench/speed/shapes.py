@@ -23,7 +23,7 @@ from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, accelerator_for, streaming_step, to_bfloat16
 from duplexlm.runtime.temporal import Temporal
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.depth import HALF, Depth
+from duplexlm.tts.native.depth import Depth
 
 _WARM_UP = 5
 NetworkAndFrame = tuple[Network, Tensor]
@@ -74,13 +74,13 @@ def random_parts(
     """The four networks of a `mini`, each with one frame of input."""
     encoder, decoder = random_codec(device, fast and device.type == "cuda" and has_bfloat16(device))
     temporal = Temporal(DuplexLM(config, torch.randn(CODEBOOKS, CARDINALITY, LATENT_WIDTH)))
-    depth = Depth(voice := VoiceConfig())
-    depth.use_codebooks(torch.randn(CODEBOOKS, CARDINALITY, HALF))
+    depth = Depth(voice := VoiceConfig()).to(device)
+    depth.use_codebooks(encoder.quantizer)
     return {
         "encoder": (encoder, torch.randn(1, FRAME_SAMPLES)),
         "temporal": (temporal.to(device).eval(), torch.rand(1, 1, sum(temporal.widths))),
-        "depth": (depth.to(device).eval(), torch.randn(1, 1, voice.plan_width)),
-        "decoder": (decoder, torch.randint(CARDINALITY, (1, 1, CODEBOOKS))),
+        "depth": (depth.eval(), torch.randn(1, 1, voice.plan_width)),
+        "decoder": (decoder, torch.randn(1, 1, LATENT_WIDTH)),
     }
 
 

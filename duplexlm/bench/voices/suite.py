@@ -28,7 +28,7 @@ from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.checkpoint import locate
 from duplexlm.model.source import find
-from duplexlm.tts.native.voice import has_voice
+from duplexlm.tts.native.files import has_voice
 from duplexlm.tts.piper import piper_voice
 
 TEXTS, TEACHER_CODES = (Path(__file__).with_name(n) for n in ("texts.json", "teacher.safetensors"))

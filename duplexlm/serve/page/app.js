@@ -34,7 +34,13 @@ function choose(name, value) {
 }
 
 function dials() {
-  return Object.fromEntries(DIALS.filter((name) => name in chosen).map((name) => [name, element(name).valueAsNumber]));
+  const moved = DIALS.filter((name) => name in chosen).map((name) => [name, element(name).valueAsNumber]);
+  return { ...Object.fromEntries(moved), voice: chosen.voice };
+}
+
+function listVoices({ voices = [], voice }) {
+  element("voice-field").hidden = !voices.length;
+  element("voice").replaceChildren(...voices.map((name) => new Option(name, name, false, name === voice)));
 }
 
 function show(id, text) {
@@ -143,6 +149,7 @@ class Conversation {
     element("token-field").hidden = element("download").hidden = true;
     element("mute").hidden = isUnsaved = false;
     element("rate-field").hidden = !("rate" in inForce);
+    listVoices(inForce);
     for (const name of DIALS) if (name in inForce && !(name in chosen)) element(name).value = inForce[name];
     this.call.adjust(dials()); // They may have moved while it connected.
     this.mute(false);
@@ -251,6 +258,10 @@ element("role").oninput = ({ target }) => choose("role", target.value);
 element("microphone").onchange = ({ target }) => {
   choose("microphone", target.value);
   if (current?.call) current.sound.listenTo(target.value).catch((error) => warn(error.message));
+};
+element("voice").onchange = ({ target }) => {
+  choose("voice", target.value);
+  current?.call?.adjust(dials());
 };
 for (const name of DIALS) {
   if (name in chosen) element(name).value = chosen[name];

@@ -78,6 +78,8 @@ class RealtimeConnection(JsonConnection):
             "tool_choice": "auto",
         }
         await self.join()
+        self._voices = self.call.steering.voices if self.call else []
+        self._voice = {"voice": self._voices[0]} if self._voices else {}
         self._describe("session.created")
 
     @handles("session.update")
@@ -94,6 +96,7 @@ class RealtimeConnection(JsonConnection):
             self.steer(lambda steering: steering.set_speed(speed))
         if sides.output and isinstance(voice := sides.output.voice, str):
             self.steer(lambda steering: steering.prefer_voice(voice))
+            self._voice = {"voice": voice} if voice in self._voices else self._voice
         if sides.input and "turn_detection" in sides.input.model_fields_set:
             self._detect_turns(sides.input.turn_detection)
         if asked.instructions is not None:
@@ -227,7 +230,7 @@ class RealtimeConnection(JsonConnection):
         detection = self._detection.model_dump(exclude_none=True) if self._detection else None
         audio = {
             "input": {"format": _format(self._reader.format), "turn_detection": detection},
-            "output": {"format": _format(self._writer.format), "speed": self._speed},
+            "output": {"format": _format(self._writer.format), "speed": self._speed} | self._voice,
         }
         tools = [tool.model_dump(exclude_none=True) for tool in self._tools.values()]
         self.emit(kind, session=self._session | {"audio": audio, "tools": tools})

@@ -19,7 +19,6 @@ from duplexlm.tts.native.planner import (
     FRAME_STEPS,
     PITCH_AT,
     STEP_S,
-    Prosody,
     point_times,
     unit_ids,
 )
@@ -153,7 +152,8 @@ def _features(chain: StateChain) -> Tensor:
 @dataclass(frozen=True)
 class VoiceBatch:
     ids: Tensor  # [B, U, 3]
-    prosody: Prosody
+    speakers: Tensor  # [B]
+    prosody: Tensor  # [B, U, 4]: each unit's steps, level and two pitches
     times: Tensor  # [B, points]
     pitch: Tensor  # [B, points]
     codes: Tensor  # [B, past + T, K]
@@ -161,7 +161,16 @@ class VoiceBatch:
     inside: Tensor  # [B, T]: whether the frame ends before the window's units do
 
 
+def batch_of(speakers: Sequence["VoiceDataset"], size: int, device: torch.device) -> VoiceBatch:
+    """They have equal shares of it, however much each has said."""
+    counts = torch.randint(len(speakers), (size,)).bincount()
+    parts = [vars(speakers[n].batch(count, n)) for n, count in enumerate(counts.tolist()) if count]
+    return VoiceBatch(**{k: torch.cat([part[k] for part in parts]).to(device) for k in parts[0]})
+
+
 class VoiceDataset:
+    """Of one speaker."""
+
     def __init__(self, chains: list[StateChain], aligner: Aligner, symbols: str) -> None:
         units, lengths = zip(*map(aligner.align, chains), strict=True)
         parts = [_trimmed(chain, steps) for chain, steps in zip(chains, lengths, strict=True)]
@@ -184,7 +193,7 @@ class VoiceDataset:
     def frames(self) -> int:
         return len(self._codes) // PHASES
 
-    def batch(self, size: int, device: torch.device) -> VoiceBatch:
+    def batch(self, size: int, speaker: int) -> VoiceBatch:
         """Windows begin and end anywhere, as the words known so far do. The timeline is a ring."""
         total = len(self._pitch)
         first = torch.randint(len(self._steps), (size, 1))
@@ -198,15 +207,16 @@ class VoiceDataset:
         points = point_times(_WINDOW_FRAMES)
         ends = frames[:, PAST_FRAMES:] * _PHASE_STEPS + FRAME_STEPS - start
         frames %= len(self._codes)
-        prosody = steps, self._level[units], self._pitch[pitch_at % total]
+        lengths_and_levels = torch.stack([steps, self._level[units]], dim=-1)
         return VoiceBatch(
-            ids=self._ids[units].to(device),
-            prosody=Prosody(*(values.to(device) for values in prosody)),
-            times=(phase * _PHASE_STEPS - start + points).to(device),
-            pitch=self._pitch[(phase * _PHASE_STEPS + points.long()) % total].to(device),
-            codes=self._codes[frames].long().to(device),
-            vectors=self.vectors[frames[:, PAST_FRAMES:]].float().to(device),
-            inside=(ends <= steps.sum(1, keepdim=True)).to(device),
+            ids=self._ids[units],
+            speakers=torch.full((size,), speaker),
+            prosody=torch.cat([lengths_and_levels, self._pitch[pitch_at % total]], dim=-1),
+            times=phase * _PHASE_STEPS - start + points,
+            pitch=self._pitch[(phase * _PHASE_STEPS + points.long()) % total],
+            codes=self._codes[frames].long(),
+            vectors=self.vectors[frames[:, PAST_FRAMES:]].float(),
+            inside=ends <= steps.sum(1, keepdim=True),
         )
 
 

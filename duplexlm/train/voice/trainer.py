@@ -15,21 +15,23 @@ from duplexlm.codec.weights import load_quantizer
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import VoiceSettings
 from duplexlm.train.trainer import Trainer
-from duplexlm.train.voice.dataset import Aligner, VoiceBatch, VoiceDataset, state_chain
+from duplexlm.train.voice.dataset import Aligner, VoiceBatch, VoiceDataset, batch_of, state_chain
 from duplexlm.train.voice.utterances import VoiceUtterance
 from duplexlm.tts.native.config import VoiceConfig
-from duplexlm.tts.native.depth import HALF, PAST_FRAMES
+from duplexlm.tts.native.depth import CHOSEN_CODES, HALF, PAST_FRAMES
+from duplexlm.tts.native.planner import Prosody
 from duplexlm.tts.native.spelling import Speller, symbols_of
 from duplexlm.tts.native.voice import VoiceModel
 
+Readings = tuple[list[VoiceUtterance], list[VoiceUtterance]]  # to learn from, and held out
 _log = logging.getLogger(__name__)
 STAGE = "Voice"
 _WARM_UP_STEPS = 30
 _SMALLEST_MATRIX = 64
 _VALIDATION_WINDOWS = 96
 WEIGHTS = {"length": 2.0, "melody": 1.0, "codes": 1.0, "vector": 10.0}
-# The share of frames on which each codebook is trained. The first ones carry most of the sound.
-_SHARES = (0.6, 0.5, 0.35, 0.25, 0.15, 0.15, 0.1, 0.1)
+# The share of frames on which each step is trained: the chosen codes, and then the rest.
+_SHARES = (0.5, 0.45, 0.3, 0.2, 0.2, 0.45)
 _FORGOTTEN = 0.2  # of past frames, so that the plan decides what is said
 _PAST_NOISE = 0.8
 _MOMENTUM, _ROUNDS = 0.9, 5  # Muon's
@@ -39,8 +41,7 @@ _ADAMS_RMS = 0.2  # so that both optimisers can share a learning rate
 
 def train_voice(
     corpus: Path,
-    utterances: list[VoiceUtterance],
-    held_out: list[VoiceUtterance],
+    speakers: list[Readings],
     config: VoiceConfig,
     settings: VoiceSettings,
     parent: VoiceModel | None,
@@ -49,22 +50,26 @@ def train_voice(
 ) -> None:
     """`parent` has the same widths."""
     device, speller = run.world.device, Speller(replace(config, symbols=""))
-    learned = [each for some in utterances if (each := state_chain(some, speller))]
-    unseen = [each for some in held_out if (each := state_chain(some, speller))]
-    if not learned:
+    chains = [
+        [list(filter(None, (state_chain(each, speller) for each in half))) for half in readings]
+        for readings in speakers
+    ]
+    if not all(learned for learned, _ in chains):
         raise DuplexError(f"{corpus}: has no speech to learn a voice from. Check --speaker.")
-    symbols = symbols_of(unit for chain in learned + unseen for unit in chain.units)
-    aligner = Aligner(learned, unseen)
-    data = VoiceDataset(learned, aligner, symbols)
-    validation = VoiceDataset(unseen, aligner, symbols) if unseen else data
-    _log.info("Aligned %.0f minutes of the voice.", data.frames * TICK_S / 60)
+    symbols = symbols_of(unit for a, b in chains for chain in a + b for unit in chain.units)
+    data, validation = list[VoiceDataset](), list[VoiceDataset]()
+    for learned, unseen in chains:
+        aligner = Aligner(learned, unseen)
+        data.append(VoiceDataset(learned, aligner, symbols))
+        validation.append(VoiceDataset(unseen, aligner, symbols) if unseen else data[-1])
+        _log.info("Aligned %.0f minutes of the voice.", data[-1].frames * TICK_S / 60)
     torch.manual_seed(settings.seed)
-    voice = _new_voice(replace(config, symbols=symbols), data, parent).to(device)
+    voice = _new_voice(replace(config, symbols=symbols), data[0], parent).to(device)
 
-    def losses_on(some: VoiceDataset, size: int, seed: int) -> dict[str, Tensor]:
+    def losses_on(some: list[VoiceDataset], size: int, seed: int) -> dict[str, Tensor]:
         torch.manual_seed(seed)
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            return voice_losses(voice, some.batch(size, device))
+            return voice_losses(voice, batch_of(some, size, device))
 
     def losses_at(step: int) -> dict[str, Tensor]:
         return losses_on(data, settings.batch, settings.seed * settings.steps + step)
@@ -93,18 +98,25 @@ def _new_voice(config: VoiceConfig, data: VoiceDataset, parent: VoiceModel | Non
         halves = data.vectors[:: 1 + data.frames // 5000].float().unflatten(1, (2, HALF))
         voice.depth.mean = halves.mean(0)
         voice.depth.scale = halves.var(0).mean(1, keepdim=True).sqrt()
-    voice.depth.use_codebooks(load_quantizer().centroids)
+    voice.depth.use_codebooks(load_quantizer())
     return voice
 
 
 def _inherit(voice: VoiceModel, parent: VoiceModel) -> None:
-    """Symbols that the parent did not know start afresh."""
+    """Symbols and speakers that the parent did not know start afresh."""
     old, new, weights = parent.config.symbols, voice.config.symbols, parent.state_dict()
     table = voice.planner.symbols.weight.detach().clone()
     for row, symbol in enumerate(new, start=1):
         if symbol in old:
             table[row] = parent.planner.symbols.weight[old.index(symbol) + 1]
-    voice.load_state_dict(weights | {"planner.symbols.weight": table})
+    weights.pop("planner.speakers.weight", None)
+    voice.load_state_dict(voice.state_dict() | weights | {"planner.symbols.weight": table})
+    theirs = parent.config.speakers
+    for row, name in enumerate(voice.config.speakers):
+        if row and name in theirs[1:]:  # The first speaker is the network itself.
+            voice.planner.speakers.weight.data[row] = parent.planner.speakers.weight[
+                theirs.index(name)
+            ]
 
 
 def _optimizers(
@@ -120,9 +132,10 @@ def _optimizers(
 
 def voice_losses(voice: VoiceModel, batch: VoiceBatch) -> dict[str, Tensor]:
     depth, device = voice.depth, batch.ids.device
-    read, guessed = voice.planner.read(batch.ids)
-    errors = (guessed - batch.prosody.packed()).square()
-    plan = voice.planner(read, batch.prosody, batch.times, batch.pitch)[batch.inside]
+    prosody = Prosody(batch.prosody[..., 0], batch.prosody[..., 1], batch.prosody[..., 2:])
+    read, guessed = voice.planner.read(batch.ids, batch.speakers)
+    errors = (guessed - prosody.packed()).square()
+    plan = voice.planner(read, batch.speakers, prosody, batch.times, batch.pitch)[batch.inside]
 
     heard = depth.vector(batch.codes.flatten(0, 1)).unflatten(0, batch.codes.shape[:2])
     heard += torch.randn_like(heard) * torch.rand(len(heard), 1, 1, device=device) * _PAST_NOISE
@@ -145,7 +158,7 @@ def voice_losses(voice: VoiceModel, batch: VoiceBatch) -> dict[str, Tensor]:
     surprise = [
         F.cross_entropy(depth.logits(thought, rest, k).float(), codes[some, k], reduction="none")
         for k, (thought, rest, some) in enumerate(
-            zip(thoughts.split(sizes), rests.split(sizes), rows, strict=True)
+            zip(thoughts.split(sizes), rests.split(sizes), rows[:CHOSEN_CODES], strict=False)
         )
     ]
     return {

@@ -1,29 +1,32 @@
-"""One frame of a plan to the agent's Mimi codes, a codebook at a time.
+"""One frame of a plan to Mimi's latent: a few codes one by one, and then the rest as a vector.
 
-One network serves every codebook. It reads and scores codes through Mimi's own vectors, since
-learned tables would memorise a small corpus. A frame's vector is its semantic half, then its
-acoustic half. Shapes: rows N, codebooks K.
+The codes commit it to one sound, where a mean of all likely ones would be muffled. Later codes are
+too hard to guess, and sound rougher than the mean. One network serves every step. It reads and
+scores codes through Mimi's own vectors, since learned tables would memorise a small corpus. A
+frame's vector is its semantic half, then its acoustic half. Shapes: rows N, codebooks K.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Step, Streaming
+from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Quantizer, Step, Streaming
 from duplexlm.tts.native.block import Block
 from duplexlm.tts.native.config import VoiceConfig
 
 HALF = 256
 PAST_FRAMES = 2
+CHOSEN_CODES = 5
 
 
 class Depth(Streaming, nn.Module):
-    """A plan [B, 1, D] -> codes [B, 1, K]. Its one tail holds the last frames' vectors."""
+    """A plan [B, 1, D] -> codes [B, 1, K] and the latent. Its one tail holds the last frames."""
 
     books: Tensor
     half_norms: Tensor
     mean: Tensor
     scale: Tensor
+    to_latent: Tensor
 
     def __init__(self, config: VoiceConfig) -> None:
         super().__init__()
@@ -44,13 +47,15 @@ class Depth(Streaming, nn.Module):
         self.prior = nn.Parameter(torch.zeros(CODEBOOKS, CARDINALITY))
         nn.init.zeros_(self.query.weight)
 
-    def use_codebooks(self, centroids: Tensor) -> None:
-        """Mimi's [K, card, 256], which the checkpoint does not repeat."""
-        semantic, acoustic = centroids[:1], centroids[1:].clone()
+    def use_codebooks(self, quantizer: Quantizer) -> None:
+        """Mimi's, which the checkpoint does not repeat."""
+        semantic, acoustic = quantizer.centroids[:1], quantizer.centroids[1:].clone()
         acoustic[0] -= self.mean[1]
         books = torch.cat([(semantic - self.mean[0]) / self.scale[0], acoustic / self.scale[1]])
         self.register_buffer("books", books, persistent=False)
         self.register_buffer("half_norms", books.square().sum(-1) / 2, persistent=False)
+        to_latent = torch.cat([weight.T for weight in quantizer.outputs.parameters()])
+        self.register_buffer("to_latent", to_latent, persistent=False)
 
     def forward(
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
@@ -58,12 +63,18 @@ class Depth(Streaming, nn.Module):
         past = tails[0] if tails else x.new_zeros(x.shape[0], PAST_FRAMES, 2 * HALF)
         context, codes = self.context(x, past[:, None]), []
         halves = [x.new_zeros(x.shape[0], 1, HALF)] * 2
-        for k in range(CODEBOOKS):
+        for k in range(CHOSEN_CODES):
             thought = self.think(context, torch.cat(halves, dim=-1), k)
             codes.append(self.logits(thought, self.rest(thought), k).argmax(-1))
             halves[min(k, 1)] = halves[min(k, 1)] + F.embedding(codes[-1], self.books[k])
-        past = torch.cat([past[:, 1:], torch.cat(halves, dim=-1)], dim=1)
-        return [torch.stack(codes, dim=-1)], [past], []
+        rest = self.rest(self.think(context, torch.cat(halves, dim=-1), CHOSEN_CODES))[..., HALF:]
+        frame = torch.cat([halves[0], halves[1] + rest], dim=-1)
+        for k in range(CHOSEN_CODES, CODEBOOKS):  # The transformer hears itself through all eight.
+            codes.append((rest @ self.books[k].T - self.half_norms[k]).argmax(-1))
+            rest = rest - F.embedding(codes[-1], self.books[k])
+        unscaled = frame * self.scale.expand(2, HALF).flatten() + self.mean.flatten()
+        past = torch.cat([past[:, 1:], frame], dim=1)
+        return [torch.stack(codes, dim=-1), unscaled @ self.to_latent], [past], []
 
     def vector(self, codes: Tensor) -> Tensor:
         """The frame [N, 512] as far as these first codes [N, k] tell it."""

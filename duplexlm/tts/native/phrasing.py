@@ -1,5 +1,6 @@
 """Plan a few words at a time, so that they flow on from the words before and into those after."""
 
+import copy
 import math
 from dataclasses import replace
 from itertools import accumulate
@@ -32,6 +33,12 @@ _SEEDED_PACE = 0.03
 class NativeVoice:
     def __init__(self, planner: Planner, pronunciations: Pronunciations | None = None) -> None:
         self._planner, self._speller = planner, Speller(planner.config, pronunciations)
+        self._speaker = torch.tensor([0])
+
+    def as_speaker(self, name: str) -> "NativeVoice":
+        other = copy.copy(self)
+        other._speaker = torch.tensor([self._planner.config.speakers.index(name)])
+        return other
 
     @torch.inference_mode()
     def render(
@@ -50,7 +57,7 @@ class NativeVoice:
         if last == len(units) - 1 and units[last] == NO_PAUSE:
             units[last] = COMMA
 
-        read, packed = planner.read(unit_ids(units, config.symbols)[None])
+        read, packed = planner.read(unit_ids(units, config.symbols)[None], self._speaker)
         prosody = Prosody.unpacked(packed)
         pace = speed * config.pace * (1 + _SEEDED_PACE * np.random.default_rng(seed).uniform(-1, 1))
         steps = (prosody.steps[0] / pace).clamp(_SHORTEST, _LONGEST)
@@ -70,7 +77,8 @@ class NativeVoice:
         pitch_at = (starts[:, None] + steps[:, None] * torch.tensor(PITCH_AT))[sounds]
         pitch = np.interp(times, pitch_at.flatten(), prosody.pitch[0, sounds].flatten())
         melody = torch.tensor(pitch, dtype=torch.float32)
-        plan = planner(read, replace(prosody, steps=steps[None]), times[None], melody[None])
+        timed = replace(prosody, steps=steps[None])
+        plan = planner(read, self._speaker, timed, times[None], melody[None])
         word_starts = starts[[min(n, last - 1) for n in firsts[:-1]]] - begin
         return Planned(
             plan[0, REACH_FRAMES:-REACH_FRAMES].numpy(),

@@ -4,6 +4,7 @@ Each unit gets a length before any sound is made, so no word can be skipped or s
 Shapes: batch B, units U, frames T. Times are in steps of 10 ms.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -27,7 +28,7 @@ _PITCH_BANDS = 17
 
 @dataclass(frozen=True)
 class Prosody:
-    """Pitch and level are in standard deviations of the corpus."""
+    """Pitch and level are in standard deviations of the speaker."""
 
     steps: Tensor  # [B, U]
     level: Tensor  # [B, U]
@@ -71,13 +72,21 @@ class Planner(nn.Module):
             *(Block(plan, 4 * plan // 3, 1) for _ in range(REACH_FRAMES)),
             nn.LayerNorm(plan),
         )
+        # How each speaker differs from the first: in the units, the points and the plan.
+        self._widths = [units, point, plan]
+        if config.speakers:
+            self.speakers = nn.Embedding(len(config.speakers), sum(self._widths), padding_idx=0)
+            nn.init.normal_(self.speakers.weight[1:], std=0.5)
 
-    def read(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, ids: Tensor, speakers: Tensor) -> tuple[Tensor, Tensor]:
         """Each unit's vector, and its prosody as `Prosody.packed` lays it out."""
-        read = self.units(self.symbols(ids).sum(-2) + self.place(_places(ids[..., 0])).sum(-2))
+        units = self.symbols(ids).sum(-2) + self.place(_places(ids[..., 0])).sum(-2)
+        read = self.units(units + self._offsets(speakers)[0])
         return read, self.prosody(read).float()
 
-    def forward(self, read: Tensor, prosody: Prosody, times: Tensor, pitch: Tensor) -> Tensor:
+    def forward(
+        self, read: Tensor, speakers: Tensor, prosody: Prosody, times: Tensor, pitch: Tensor
+    ) -> Tensor:
         """The plan [B, T, D] of the frames whose points lie at `times`, with `pitch` there."""
         ends = prosody.steps.cumsum(-1)
         at = torch.searchsorted(ends, times.contiguous(), right=True).clamp(max=ends.shape[1] - 1)
@@ -96,7 +105,14 @@ class Planner(nn.Module):
         units = self.point_unit(read)
         points = units.gather(1, at[..., None].expand(-1, -1, units.shape[-1]))
         points = points + 3 * self.point_time(torch.cat([torch.stack(timing, -1), bands], -1))
-        return self.frames(F.gelu(points).unflatten(1, (-1, _POINTS)).flatten(2))
+        _, in_points, in_plan = self._offsets(speakers)
+        frames = F.gelu(points + in_points).unflatten(1, (-1, _POINTS)).flatten(2)
+        return self.frames(frames) + in_plan
+
+    def _offsets(self, speakers: Tensor) -> Sequence[Tensor | float]:
+        if not self.config.speakers:
+            return [0.0] * len(self._widths)
+        return self.speakers(speakers)[:, None].split(self._widths, dim=-1)
 
 
 def _places(ids: Tensor) -> Tensor:
