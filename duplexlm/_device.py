@@ -1,24 +1,53 @@
-"""Which device runs the networks, and what it can do."""
+"""Which device runs the networks, and what it can do. PyTorch is imported only to ask it."""
 
 import ctypes
 import logging
+import os
+import sys
 import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
 
 from duplexlm._errors import DuplexError, gist
+
+if TYPE_CHECKING:
+    import torch
 
 _BANDWIDTH_BYTES = 1 << 29  # far more than any cache holds
 _CGROUP = Path("/sys/fs/cgroup")
 _log = logging.getLogger(__name__)
 
 
-def choose_device(name: str) -> torch.device:
+def device_name(asked: str) -> str:
+    """Of the device that `choose_device` would give."""
+    is_plain = asked == "cpu" or (asked == "auto" and not _has_gpu_driver())
+    return "cpu" if is_plain else str(choose_device(asked))
+
+
+def _has_gpu_driver() -> bool:
+    """CUDA's library, or ROCm's device or library. Without one, PyTorch can find no GPU."""
+    windows = ["nvcuda.dll", "amdhip64.dll", "amdhip64_6.dll", "amdhip64_7.dll"]
+    for library in windows if sys.platform == "win32" else ["libcuda.so.1"]:
+        with suppress(OSError):
+            return bool(ctypes.CDLL(library))
+    return Path("/dev/kfd").exists() or Path("/dev/dxg").exists()
+
+
+def usable_cores() -> int:
+    """As PyTorch counts them."""
+    process, limit = psutil.Process(), os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(limit) if limit.isdecimal() else psutil.cpu_count(logical=False) or 1
+    return min(cores, len(process.cpu_affinity())) if hasattr(process, "cpu_affinity") else cores
+
+
+def choose_device(name: str) -> "torch.device":
     """`cpu` never touches CUDA. `auto` never takes MPS, on which nothing has been timed."""
+    import torch
+
     if name == "auto":
         try:
             return choose_device("cuda" if torch.cuda.is_available() else "cpu")
@@ -43,15 +72,19 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: "torch.device | str") -> bool:
     """Whether it computes in bfloat16 itself. Emulated, that is slower than float32."""
-    if device.type == "cuda":
+    import torch
+
+    if (device := torch.device(device)).type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
+def free_bytes(device: "torch.device | str") -> int:
+    if str(device).startswith("cuda"):
+        import torch
+
         return torch.cuda.mem_get_info(device)[0]
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError, KeyError):  # That is the host's, even in a container.
@@ -61,7 +94,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 @contextmanager
-def fitting_in_memory(name: str, needed: float, device: torch.device, fix: str) -> Iterator[None]:
+def fitting_in_memory(name: str, needed: float, device: "torch.device", fix: str) -> Iterator[None]:
     """For a block that loads `needed` bytes. It checks first, since Linux kills without a word."""
     free = free_bytes(device)
     shortage = DuplexError(
@@ -85,8 +118,10 @@ def release_freed_memory() -> None:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
-def memory_bandwidth(device: torch.device) -> float:
+def memory_bandwidth(device: "torch.device") -> float:
     """Bytes a second, read by one thread of a CPU or by the whole of a GPU."""
+    import torch
+
     values = torch.ones(_BANDWIDTH_BYTES // 4, device=device)
     read = values.numpy().max if device.type == "cpu" else lambda: values.sum().item()
     return _BANDWIDTH_BYTES / min(timeit.repeat(read, number=1, repeat=8))

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from duplexlm._clock import Audio
 from duplexlm.addressee.sentence import Name, Sentence
+from duplexlm.model.streams import Status
 from duplexlm.tts.speech import NO_PAUSE, Planned, Speech, gap_after
-
-if TYPE_CHECKING:  # The worker is launched before PyTorch is imported.
-    from duplexlm.model.lm import Status
 
 Message = dict[str, Any]  # as in OpenAI's chat completions
 ToolSchema = dict[str, Any]  # the same
@@ -34,7 +32,7 @@ class Setup:
 class Draft:
     """A phrase that the model is to word itself. That takes too many steps for one tick."""
 
-    kind: "Status"
+    kind: Status
     features: list[int]  # of the user's words
     seed: int
     unlike: tuple[str, ...] = ()  # what it said lately

@@ -7,23 +7,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import torch
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm import _defaults
 from duplexlm._clock import Audio, ticks
-from duplexlm._device import choose_device
+from duplexlm._device import device_name
 from duplexlm._errors import DuplexError
 from duplexlm._files import download
 from duplexlm._language import default_llm, language_of, llm_lacks, name_of
 from duplexlm.addressee.files import has_attention
 from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
-from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.codec.codes import MIMI
 from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Event
 from duplexlm.dialogue.history import EMBEDDED_WORDS, SERVER_WORDS
 from duplexlm.dialogue.policy import TurnPolicy
-from duplexlm.dialogue.prompted import PromptedDialogue
 from duplexlm.dialogue.requests import Requests
 from duplexlm.dialogue.session import Session, tick
 from duplexlm.dialogue.settings import TurnSettings
@@ -33,9 +31,10 @@ from duplexlm.llm.choice import choose_llm
 from duplexlm.llm.prose import Reasoning
 from duplexlm.llm.providers import AnswerFunction
 from duplexlm.llm.router import JobRouter, Services, is_embedded
-from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
+from duplexlm.model.config import ModelConfig
+from duplexlm.model.listener import Listener
 from duplexlm.model.policy_config import PolicyConfig, read_policy
-from duplexlm.model.source import Source, find, state_terms
+from duplexlm.model.source import Source, find, locate, state_terms
 from duplexlm.runtime.backend import Backend
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
 from duplexlm.tts.voices import choose_voice, is_native, speakers_of
@@ -68,13 +67,14 @@ class LoadOptions:
 class Pipeline:
     """Everything that a model's conversations share."""
 
-    listener: Checkpoint  # which is not always the model that speaks
+    listener: Listener  # which is not always the model that speaks
     backend: Backend
     services: Services
     policy: PolicyConfig
     off_axis: OffAxisDetector | None
     steers: bool = True
     moshi_tokenizer: SentencePieceProcessor | None = None
+    uses_torch: bool = True
     speakers: Sequence[str] = ()
     llm_waits: deque[int] = field(default_factory=lambda: deque(maxlen=3))
 
@@ -95,6 +95,8 @@ class Pipeline:
         requests = Requests(router.schemas, services.language, waits, most_words)
         dialogue: Dialogue
         if self.moshi_tokenizer:
+            from duplexlm.dialogue.prompted import PromptedDialogue
+
             router.takes_guesses &= services.has_llm
             dialogue = PromptedDialogue(
                 requests, config, self.moshi_tokenizer, self.steers, services.has_llm
@@ -104,17 +106,22 @@ class Pipeline:
                 requests, config, listener.tokenizer, seed, self.backend.speaks, self.speakers
             )
         dialogue.answers_first = services.can_judge
-        policy = TurnPolicy(config, patience, self.steers, listener.lm.config.patient_head)
+        policy = TurnPolicy(config, patience, self.steers, listener.config.patient_head)
         off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None
         mailbox = Mailbox(router.submit, live, llm_delay)
         return Session(listener, policy, dialogue, off_axis, router, mailbox, settings, guesses)
 
     def tick(self, frames: Mapping[Session, Audio]) -> dict[Session, tuple[Audio, Event]]:
-        return tick(self.backend, frames)
+        if not self.uses_torch:
+            return tick(self.backend, frames)
+        from duplexlm.runtime.networks import one_thread
+
+        with one_thread():
+            return tick(self.backend, frames)
 
 
 def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
-    device, source = choose_device(options.device), find(options.model)
+    device, source = device_name(options.device), find(options.model)
     if source.folder is None:
         state_terms(source)
     language = source.config.language
@@ -126,7 +133,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
             "Leave out --floor and --temperature."
         )
     folder = locate(options.model)
-    checkpoint = _listener(options.model, folder)
+    config = _listeners_config(options.model, folder)
     voice = choose_voice(options.voice, folder, language)
     speakers = speakers_of(voice, folder)
     spec = MiniSpec(
@@ -137,7 +144,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     )
     attention = folder if has_attention(folder) else None
     off_axis = load_off_axis_detector(attention) if attention else None
-    policy = read_policy(folder, checkpoint.lm.config.thresholds)
+    policy = read_policy(folder, config.thresholds)
     if options.llm == "auto":  # Beside a Moshi-shaped model it stays small.
         options = replace(options, llm=choose_llm(language, device))
     _download_together(options, language, bool(attention))
@@ -145,13 +152,17 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     exported = spec.export()
     language = language_of(language, folder)
     with _services(worker, options, folder, attention, voice, language, device) as services:
-        backend = MiniBackend(spec, exported, checkpoint.lm)
-        return Pipeline(checkpoint, backend, services, policy, off_axis, speakers=speakers)
+        backend = MiniBackend(spec, exported)
+        parts = backend.listener, backend, services, policy, off_axis
+        return Pipeline(*parts, uses_torch=not exported, speakers=speakers)
 
 
 def _assemble_moshi(
-    worker: WorkerProcess, options: LoadOptions, source: Source, device: torch.device
+    worker: WorkerProcess, options: LoadOptions, source: Source, device: str
 ) -> Pipeline:
+    import torch
+
+    from duplexlm.model.drafts import listener_of
     from duplexlm.runtime.large import load_backend, room_for
 
     config, voice = source.config, None if options.voice in ("auto", "native") else options.voice
@@ -173,30 +184,30 @@ def _assemble_moshi(
     folder = (
         locate(options.floor or _defaults.MODEL) if options.floor or not config.side_heads else None
     )
-    listener = _listener(options.floor or _defaults.MODEL, folder) if folder else None
-    if listener and options.floor and listener.lm.config.language != config.language:
+    floor = _listeners_config(options.floor or _defaults.MODEL, folder) if folder else None
+    if floor and options.floor and floor.language != config.language:
         _log.warning(
             "%s reads words in another language, so it will delegate nearly all.", options.floor
         )
     attention = folder if options.floor and folder and has_attention(folder) else None
     off_axis = load_off_axis_detector(attention) if attention else None
-    room_for(source, device, options.precision)
+    room_for(source, torch.device(device), options.precision)
     spec = MiniSpec(
         checkpoint=folder or Path(),
         own_voice=False,
         device=device,
         fast=options.precision != "exact",
     )
-    exported = bool(listener) and spec.export()
+    exported = bool(floor) and spec.export()
     language = language_of(config.language, source.folder)
     with _services(worker, options, None, attention, "", language, device) as services:
-        mini = MiniBackend(spec, exported, listener.lm) if listener else None
+        mini = MiniBackend(spec, exported) if floor else None
         services.worker.wait_until_loaded()  # Its models take their memory first.
         backend, own = load_backend(
-            source, device, options.precision, options.temperature, voice, mini
+            source, torch.device(device), options.precision, options.temperature, voice, mini
         )
-        listener = listener or own
-        policy = read_policy(folder or source.folder, listener.lm.config.thresholds)
+        listener = mini.listener if mini else listener_of(own.lm, own.tokenizer)
+        policy = read_policy(folder or source.folder, listener.config.thresholds)
         return Pipeline(
             listener, backend, services, policy, off_axis, is_steered, backend.tokenizer
         )
@@ -210,13 +221,13 @@ def _download_together(options: LoadOptions, language: str, has_classifier: bool
     if is_embedded(options.llm) and not Path(str(options.llm)).is_dir():
         names.append(str(options.llm))
     with suppress(DuplexError):
-        download([("kyutai/mimi", "model.safetensors"), *((name, None) for name in names)])
+        download([MIMI, *((name, None) for name in names)])
 
 
-def _listener(name: str, folder: Path) -> Checkpoint:
-    if not find(folder.resolve()).config.duplex_heads:
+def _listeners_config(name: str, folder: Path) -> ModelConfig:
+    if not (config := find(folder.resolve()).config).duplex_heads:
         raise DuplexError(f"{name}: has no action head, so it cannot take turns. Use `mini`.")
-    return load_checkpoint(folder, no_code_vectors)  # The backend reads the audio.
+    return config
 
 
 @contextmanager
@@ -227,7 +238,7 @@ def _services(
     attention: Path | None,
     voice: str,
     language: str,
-    device: torch.device,
+    device: str,
 ) -> Iterator[Services]:
     """The background loads while the block runs. If either fails, it is closed."""
     llm = default_llm(language) if options.llm == "auto" else options.llm
@@ -245,7 +256,7 @@ def _services(
         asr=options.asr,
         llm=str(llm) if is_embedded(llm) else None,
         language=language,
-        device=str(device),
+        device=device,
         fast=options.precision != "exact",
     )
     worker.load(setup)

@@ -6,25 +6,22 @@ from functools import cache
 from typing import Literal, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, ticks
 from duplexlm._errors import DuplexError
 from duplexlm.api import _checked_frame
-from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.dialogue.addressing import Owed
 from duplexlm.dialogue.policy import Command, TurnPolicy, TurnState
 from duplexlm.dialogue.settings import TurnSettings
-from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, locate
-from duplexlm.model.drafts import Move, choose_move, would_delegate
-from duplexlm.model.endings import ending_features
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.features import ending_features, word_features
+from duplexlm.model.listener import Listener
 from duplexlm.model.monologue import PAD
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig, read_policy
-from duplexlm.model.source import find
-from duplexlm.model.words import word_features
+from duplexlm.model.source import find, locate
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.backend import Backend, Observation, Slot
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
 
@@ -54,7 +51,7 @@ class TurnDetector:
     ) -> None:
         if not 0 <= patience <= 1:
             raise ValueError(f"patience is a number from 0 to 1, not {patience}")
-        self._checkpoint, self._backend, config = _load(os.fspath(model))
+        self._listener, self._backend, config = _load(os.fspath(model))
         self._policy = TurnPolicy(config, patience, steers=True, has_patient_head=False)
         self._slot, self._floor, self._words = Slot(), _Floor.OPEN, ""
         self._speech_frames = 0  # in a row
@@ -146,9 +143,8 @@ class TurnDetector:
         """Nothing is a mere acknowledgement while there is nothing to acknowledge."""
         if not self._agent_sounds:
             return True
-        lm, words = self._checkpoint.lm, word_features(text, "overlap")
-        move = choose_move(lm, self._checkpoint.tokenizer, words)
-        return would_delegate(lm, words) or move not in (Move.PASS, Move.RESUME)
+        move = self._listener.choose_move(words := word_features(text, "overlap"))
+        return self._listener.would_delegate(words) or move not in (Move.PASS, Move.RESUME)
 
     def _state(self, action: Action) -> TurnState:
         return TurnState(
@@ -167,12 +163,11 @@ class TurnDetector:
 
 
 @cache
-def _load(model: str) -> tuple[Checkpoint, Backend, PolicyConfig]:
+def _load(model: str) -> tuple[Listener, Backend, PolicyConfig]:
     config = find(model).config
     if config.is_moshi or not config.duplex_heads:
         raise DuplexError(f"{model}: cannot take turns without its voice. Use `mini`.")
     folder = locate(model)
-    checkpoint = load_checkpoint(folder, no_code_vectors)
-    spec = MiniSpec(checkpoint=folder, own_voice=False, device=torch.device("cpu"), fast=True)
-    backend = MiniBackend(spec, spec.export(), checkpoint.lm)
-    return checkpoint, backend, read_policy(folder, config.thresholds)
+    spec = MiniSpec(checkpoint=folder, own_voice=False, device="cpu", fast=True)
+    backend = MiniBackend(spec, spec.export())
+    return backend.listener, backend, read_policy(folder, config.thresholds)

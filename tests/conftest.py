@@ -8,7 +8,7 @@ import torch
 import duplexlm
 from duplexlm._audio import read_channels
 from duplexlm.cli.plan import SAMPLE
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from duplexlm.tts.piper import Piper
 from tests.llm_server import LLMServer
 

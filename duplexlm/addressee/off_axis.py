@@ -1,94 +1,106 @@
 """Hear whether a sound is aimed at the microphone, by comparison with the user's own turns.
 
 It goes by level, colour and reverberation. A new voice that is just as close counts as aimed.
+training/mini/off_axis.py has the same network in PyTorch.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
-from duplexlm.addressee.files import STORED, read_part
+from duplexlm.addressee.files import STORED, WEIGHTS_FILE
 from duplexlm.model.policy_config import PolicyConfig
 
-_WINDOW, _BANDS, _WIDTH = 480, 32, 64
-_SLICES = FRAME_SAMPLES // _WINDOW
+_WINDOW, BANDS, WIDTH = 480, 32, 64
+SLICES = FRAME_SAMPLES // _WINDOW
 _FALLS = (0.03, 0.1, 0.3)  # quantiles of the change in level, which a room slows down
 _GROUPS = 4
+PROFILE_WIDTH = BANDS + _GROUPS * len(_FALLS)
 _DEEPEST = 5.0  # bels below the user's level, so that digital silence is no special case
+_EDGES = np.geomspace(500, 8400, BANDS + 2) - 420
+_HERTZ = np.fft.rfftfreq(_WINDOW, 1 / SAMPLE_RATE)
+_FILTERS = np.array([np.interp(_HERTZ, _EDGES[n : n + 3], [0, 1, 0]) for n in range(BANDS)]).T
+_HANN = np.hanning(_WINDOW + 1)[:-1]
+_erf = np.vectorize(math.erf)
 
 
-class OffAxisDetector(nn.Module):
-    filters: Tensor
-    window: Tensor
+def levels_of(audio: Audio) -> NDArray:
+    """In bels, [20 ms slices, bands]."""
+    slices = audio[: len(audio) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+    return np.log10(np.abs(np.fft.rfft(slices * _HANN)) ** 2 @ _FILTERS + 1e-10)
 
-    def __init__(self) -> None:
-        super().__init__()
-        edges = np.geomspace(500, 8400, _BANDS + 2) - 420
-        hertz = np.fft.rfftfreq(_WINDOW, 1 / SAMPLE_RATE)
-        filters = [np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(_BANDS)]
-        self.register_buffer("filters", torch.tensor(np.array(filters).T).float(), persistent=False)
-        self.register_buffer("window", torch.hann_window(_WINDOW), persistent=False)
-        self.sound = nn.Linear(_SLICES * _BANDS, 2 * _WIDTH)
-        self.user = nn.Linear(_BANDS + _GROUPS * len(_FALLS), 2 * _WIDTH)
-        self.memory, self.out = nn.GRU(2 * _WIDTH, _WIDTH, batch_first=True), nn.Linear(_WIDTH, 1)
 
-    def levels(self, audio: Audio) -> Tensor:
-        """In bels, [20 ms slices, bands]."""
-        slices = torch.from_numpy(audio[: len(audio) // _WINDOW * _WINDOW]).view(-1, _WINDOW)
-        power = torch.fft.rfft(slices * self.window).abs().square()
-        return (power @ self.filters + 1e-10).log10()
+def profile_of(turn: Audio) -> NDArray:
+    """The spectrum of its louder part, and how fast its level falls."""
+    power = 10 ** levels_of(turn)
+    is_loud = power.sum(1) >= np.quantile(power.sum(1), 0.95) / 100
+    groups = np.log10(power.reshape(len(power), _GROUPS, -1).sum(-1))
+    changes = (np.roll(groups, -2, 0) - groups)[is_loud].clip(min=-_DEEPEST)
+    return np.append(np.log10(power[is_loud].mean(0)), np.quantile(changes, _FALLS, axis=0))
 
-    def profile(self, audio: Audio) -> Tensor:
-        """Of a turn: the spectrum of its louder part, and how fast its level falls."""
-        levels = self.levels(audio)
-        power = 10**levels
-        is_loud = power.sum(1) >= power.sum(1).quantile(0.95) / 100
-        groups = power.unflatten(1, (_GROUPS, -1)).sum(-1).log10()
-        changes = (groups.roll(-2, 0) - groups)[is_loud].clamp(min=-_DEEPEST)
-        falls = changes.quantile(torch.tensor(_FALLS), dim=0)
-        return torch.cat([power[is_loud].mean(0).log10(), falls.flatten()])
 
-    def forward(
-        self, levels: Tensor, profile: Tensor, state: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Levels [B, 4T, bands] -> logits [B, T] that the latest sound was not aimed at it."""
-        spectrum, falls = profile[:, :_BANDS], profile[:, _BANDS:]
-        top = spectrum.amax(1, keepdim=True)
-        relative = (levels - spectrum.maximum(top - _DEEPEST)[:, None]).clamp(min=-_DEEPEST)
-        sound = self.sound((relative / 2 + 1).reshape(len(levels), -1, _SLICES * _BANDS))
-        user = self.user(torch.cat([(spectrum - top).clamp(min=-_DEEPEST) / 2 + 1, falls + 1], 1))
-        x, state = self.memory(nn.functional.gelu(sound + user[:, None]), state)
-        return self.out(x)[..., 0], state
+def inputs_of(levels: NDArray, profile: NDArray) -> tuple[NDArray, NDArray]:
+    """Each frame's levels against the user's, and the user's own."""
+    spectrum, falls = profile[:BANDS], profile[BANDS:]
+    top = spectrum.max()
+    relative = (levels - spectrum.clip(min=top - _DEEPEST)).clip(min=-_DEEPEST)
+    user = np.append((spectrum - top).clip(min=-_DEEPEST) / 2, falls)
+    return (relative / 2 + 1).reshape(-1, SLICES * BANDS), user + 1
+
+
+class OffAxisDetector:
+    def __init__(self, weights: dict[str, NDArray]) -> None:
+        self._weights = weights
+
+    def step(self, frame: Audio, profile: NDArray, state: NDArray) -> tuple[float, NDArray]:
+        """The chance that the latest sound was not aimed at it, and its GRU's new state."""
+        (sound,), user = inputs_of(levels_of(frame), profile)
+        x = self._layer("sound.{}", sound) + self._layer("user.{}", user)
+        x = x * (1 + _erf(x / 2**0.5)) / 2
+        new = self._layer("memory.{}_ih_l0", x).reshape(3, WIDTH)
+        old = self._layer("memory.{}_hh_l0", state).reshape(3, WIDTH)
+        reset, kept = _sigmoid(new[:2] + old[:2])
+        state = kept * state + (1 - kept) * np.tanh(new[2] + reset * old[2])
+        return _sigmoid(self._layer("out.{}", state)).item(), state
+
+    def _layer(self, name: str, x: NDArray) -> NDArray:
+        return self._weights[name.format("weight")] @ x + self._weights[name.format("bias")]
 
 
 class OffAxisTracker:
     """One conversation's use of the detector."""
 
     def __init__(self, detector: OffAxisDetector, config: PolicyConfig) -> None:
-        self._detector, self._config = detector, config
-        self._profile: Tensor | None = None
-        self._state: Tensor | None = None
+        self._detector, self._config, self._state = detector, config, np.zeros(WIDTH)
+        self._profile: NDArray | None = None
 
     def add_turn(self, turn: Audio) -> None:
         """Later sounds are compared with the turns that were meant for the agent."""
         if len(turn) >= samples(self._config.shortest_profile_s):
-            new = self._detector.profile(turn[-samples(self._config.longest_profile_s) :])[None]
+            new = profile_of(turn[-samples(self._config.longest_profile_s) :])
             self._profile = new if self._profile is None else (self._profile + new) / 2
 
-    @torch.inference_mode()
     def is_far(self, frame: Audio) -> bool:
         if self._profile is None:
             return False
-        levels = self._detector.levels(frame)[None]
-        logit, self._state = self._detector(levels, self._profile, self._state)
-        return logit.sigmoid().item() > self._config.off_axis_p
+        chance, self._state = self._detector.step(frame, self._profile, self._state)
+        return chance > self._config.off_axis_p
 
 
 def load_off_axis_detector(folder: Path) -> OffAxisDetector:
-    detector, (_, weights) = OffAxisDetector(), read_part(folder, "bearing")
+    STORED.read_config(folder)  # It refuses a newer format.
     with STORED.checking(folder):
-        detector.load_state_dict(weights)
-    return detector.requires_grad_(False).eval()
+        stored = load_file(folder / WEIGHTS_FILE).items()
+        detector = OffAxisDetector(
+            {k.partition(".")[2]: w.astype(float) for k, w in stored if k.startswith("bearing.")}
+        )
+        detector.step(np.zeros(FRAME_SAMPLES, "f"), np.zeros(PROFILE_WIDTH), np.zeros(WIDTH))
+    return detector
+
+
+def _sigmoid(x: NDArray) -> NDArray:
+    return (1 + np.tanh(x / 2)) / 2

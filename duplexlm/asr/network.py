@@ -21,8 +21,7 @@ from torch import Tensor
 
 from duplexlm._clock import Audio
 from duplexlm._files import weight_files
-from duplexlm.model.int8 import Int8Linear, has_x86_kernel
-from duplexlm.model.products import Int8Product
+from duplexlm.model.int8 import Int8Linear, Int8Product, has_x86_kernel
 
 RATE = 16_000
 _WINDOW, _HOP = 400, 160

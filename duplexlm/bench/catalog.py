@@ -12,7 +12,7 @@ from typing import Any
 import duplexlm
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES
-from duplexlm._device import choose_device
+from duplexlm._device import device_name
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm._language import default_llm
@@ -22,9 +22,8 @@ from duplexlm.bench.remote import is_address, remote
 from duplexlm.bench.system import Stepper, System, strict
 from duplexlm.codec.weights import weights_path
 from duplexlm.llm.choice import choose_llm
-from duplexlm.model.checkpoint import locate
 from duplexlm.model.policy_config import POLICY_FILE
-from duplexlm.model.source import find
+from duplexlm.model.source import find, locate
 from duplexlm.tts.native import files as native
 from duplexlm.tts.piper import piper_voice
 from duplexlm.tts.voices import is_native
@@ -101,7 +100,7 @@ class SystemCatalog:
         if llm != "auto" or config.is_moshi:
             return default_llm(config.language) if llm == "auto" else llm
         if name not in self._llms:
-            self._llms[name] = choose_llm(config.language, choose_device(self.loading["device"]))
+            self._llms[name] = choose_llm(config.language, device_name(self.loading["device"]))
         return self._llms[name]
 
     def close(self) -> None:

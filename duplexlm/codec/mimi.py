@@ -4,13 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from duplexlm.codec.codes import CARDINALITY, CODEBOOKS
 from duplexlm.codec.layers import WIDTH, Conv, MimiTransformer, Residual, TransposedConv, elu
 from duplexlm.codec.state import CONTEXT, Carry, StreamState
 
-CODEBOOKS = 8
-CARDINALITY = 2048
 STRIDES = (4, 5, 6, 8)
-SILENCE = (1316, 1211, 1697, 546, 1736, 1572, 825, 1648)  # What zeros most often encode to.
 _CODE_WIDTH = 256
 
 # What a step returns: its outputs, the convolutions' new tails, and new keys and values.

@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
+from duplexlm.codec.codes import CODEBOOKS, SILENCE
 from duplexlm.codec.layers import WIDTH
-from duplexlm.codec.mimi import CODEBOOKS, SILENCE
 from duplexlm.codec.weights import load_quantizer
 
 

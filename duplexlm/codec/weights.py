@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from duplexlm._errors import DuplexError
 from duplexlm._files import hub_file
+from duplexlm.codec.codes import CODEBOOKS, MIMI
 from duplexlm.codec.kyutai import read_original
-from duplexlm.codec.mimi import CODEBOOKS, STRIDES, Decoder, Encoder, Quantizer
+from duplexlm.codec.mimi import STRIDES, Decoder, Encoder, Quantizer
 
 Weights = dict[str, Tensor]
 Read = Callable[[str], Tensor]
@@ -21,7 +22,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def weights_path() -> Path:
-    return hub_file("kyutai/mimi", "model.safetensors")
+    return hub_file(*MIMI)
 
 
 def load_quantizer(codebooks: int = CODEBOOKS) -> Quantizer:

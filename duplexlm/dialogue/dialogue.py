@@ -12,10 +12,10 @@ from duplexlm.dialogue.phrase import Sound
 from duplexlm.dialogue.requests import Requests
 from duplexlm.jobs import Job, Render, Result
 from duplexlm.llm.prose import Prose
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.features import Context
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
-from duplexlm.model.words import Context
+from duplexlm.model.streams import Action, Status
 
 # A longer turn enters the history in lines, so that a window can be cut from it.
 _TURN_WORDS = 1000

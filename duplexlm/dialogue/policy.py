@@ -8,10 +8,10 @@ from enum import Enum, auto
 
 from duplexlm.dialogue.addressing import Owed
 from duplexlm.dialogue.settings import TurnSettings
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import Action, Status
 from duplexlm.model.long_turn import LongTurn
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.backend import Observation, Prediction
 
 

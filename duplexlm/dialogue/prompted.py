@@ -13,11 +13,11 @@ from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Source
 from duplexlm.dialogue.phrase import FADE_OUT, Sound
 from duplexlm.dialogue.requests import Request, Requests
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import NOTHING, Action
+from duplexlm.model.features import Context
 from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
-from duplexlm.model.words import Context
+from duplexlm.model.streams import NOTHING, Action
 from duplexlm.runtime.generator import Cue
 from duplexlm.tts.speech import NO_PAUSE, gap_after
 

@@ -4,13 +4,11 @@ import copy
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
-
-import torch
 
 from duplexlm._clock import TICK_S, Audio, ticks
 from duplexlm._echo import EchoCanceller
@@ -26,12 +24,10 @@ from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.speak_up import SpeakUpCheck
 from duplexlm.jobs import Ask, Call, Classify, Job, Prime, Render, Result, Transcribe
 from duplexlm.llm.router import JobRouter
-from duplexlm.model.checkpoint import Checkpoint
-from duplexlm.model.drafts import choose_move, would_delegate
-from duplexlm.model.endings import ending_features
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.features import ending_features, word_features
+from duplexlm.model.listener import Listener
 from duplexlm.model.released import as_three_endings
-from duplexlm.model.words import word_features
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.backend import Backend, Observation, Prediction, Slot, Voiced
 from duplexlm.worker.mailbox import Mailbox
 from duplexlm.worker.process import CRASHED
@@ -55,7 +51,6 @@ def tick(
     with ExitStack() as stack:
         for session in sorted(frames, key=id):  # One order, so that threads cannot deadlock.
             stack.enter_context(session.stepping)
-        stack.enter_context(_one_thread())
         observations = [session.observe(frame) for session, frame in frames.items()]
         expected = _plans({session: session.dialogue.upcoming for session in frames})
         begun = backend.begin_speaking(expected)
@@ -78,7 +73,7 @@ class Session:
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        listener: Listener,
         policy: TurnPolicy,
         dialogue: Dialogue,
         off_axis: OffAxisTracker | None,
@@ -95,10 +90,10 @@ class Session:
         self.orders: deque[Callable[[], Sound | None]] = deque()  # from any thread
         self.stepping, self.changing = threading.Lock(), threading.Lock()
         self.user_is_speaking, self._guesses = False, guesses
-        self._checkpoint, self._off_axis, self._mailbox = checkpoint, off_axis, mailbox
+        self._listener, self._off_axis, self._mailbox = listener, off_axis, mailbox
         self._speak_up = SpeakUpCheck(dialogue.language)
         self._would_delegate = lru_cache(1)(
-            lambda *words: would_delegate(checkpoint.lm, word_features(*words))
+            lambda *words: listener.would_delegate(word_features(*words))
         )
         self._may_warn_of_language = dialogue.language == "en"
         self._role: str | None = None
@@ -142,7 +137,7 @@ class Session:
             pending = dialogue.words_to_consider(segmenter.recognising, overlaps_count)
         last = None if dialogue.has_floor else segmenter.last
         reading = last.completion if last else ()
-        if reading and not self._checkpoint.lm.config.reads_completion:
+        if reading and not self._listener.config.reads_completion:
             reading = as_three_endings(reading, segmenter.quiet_s, self.policy.config)
         return Observation(
             slot=self.slot,
@@ -304,7 +299,7 @@ class Session:
             self._applied = settings
 
     def _state(self, frame: Audio, words: list[int] | None = None) -> TurnState:
-        dialogue, listener = self.dialogue, self._checkpoint
+        dialogue = self.dialogue
         has_asked = dialogue.has_asked
         # In a group, those who sit further off have as much right to speak.
         off_axis = None if self.settings.name else self._off_axis
@@ -315,7 +310,7 @@ class Session:
             was_interrupted=dialogue.was_interrupted,
             insists=self._insistence > 0,
             has_user_words=dialogue.has_words,
-            move=choose_move(listener.lm, listener.tokenizer, words) if words else None,
+            move=self._listener.choose_move(words) if words else None,
             awaits_answer=dialogue.awaits_answer,
             awaits_words=self.segmenter.awaits_words and (dialogue.answers_first or has_asked),
             has_role=dialogue.answers_first
@@ -389,14 +384,3 @@ def _voiced(backend: Backend, slot: Slot, sound: Sound, made: Voiced) -> Sound:
     if slot not in made or sound.fades_out:
         backend.hush(slot)
     return sound if sound.gain is None else replace(sound, audio=sound.audio * sound.gain)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A second thread would wait for the core that the worker is using."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

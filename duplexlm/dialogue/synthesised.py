@@ -14,10 +14,10 @@ from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.reply import Clause, Reply
 from duplexlm.dialogue.requests import Request, Requests
 from duplexlm.jobs import Draft, Job, Render, Result
-from duplexlm.model.drafts import SPEED_MOVES, Move, StockKind, stock_prompt
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.features import Context, word_features
+from duplexlm.model.moves import SPEED_MOVES, Move, StockKind, stock_prompt
 from duplexlm.model.policy_config import PolicyConfig
-from duplexlm.model.words import Context, word_features
+from duplexlm.model.streams import Action, Status
 from duplexlm.tts.speech import FASTEST, SLOWEST
 
 _REMEMBERED = 3  # phrases of each kind, which it tries not to say again

@@ -2,10 +2,8 @@
 
 import logging
 
-import torch
-
 from duplexlm import _defaults
-from duplexlm._device import free_bytes, has_bfloat16
+from duplexlm._device import free_bytes, has_bfloat16, usable_cores
 from duplexlm._language import default_llm, name_of
 
 LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -15,20 +13,21 @@ _LEAST_GB = {"cpu": 8, "cuda": 6}
 _log = logging.getLogger(__name__)
 
 
-def choose_llm(language: str, device: torch.device) -> str:
+def choose_llm(language: str, device: str) -> str:
     """It goes by the hardware, since a timing would change the model from one start to the next."""
-    cores, free_gb = torch.get_num_threads(), free_bytes(device) / 1e9
-    name, least_gb = _defaults.LLM, _LEAST_GB.get(device.type)
+    cores, free_gb = usable_cores(), free_bytes(device) / 1e9
+    kind = device.partition(":")[0]
+    name, least_gb = _defaults.LLM, _LEAST_GB.get(kind)
     if language != "en":
         name, why = default_llm(language), f"is the default for {name_of(language)}"
-    elif least_gb is None or (device.type == "cuda" and not has_bfloat16(device)):
+    elif least_gb is None or (kind == "cuda" and not has_bfloat16(device)):
         why = f"is small, since {LARGER} would run in float32 on this GPU"
-    elif device.type == "cpu" and cores < _LEAST_CORES:
+    elif kind == "cpu" and cores < _LEAST_CORES:
         why = f"is small, since {LARGER} needs {_LEAST_CORES} cores to keep up, not {cores}"
     elif free_gb < least_gb:
         why = f"is small, since {LARGER} needs {least_gb} GB free, not {free_gb:.1f}"
     else:
-        where = f"{cores} cores" if device.type == "cpu" else "the GPU"
+        where = f"{cores} cores" if kind == "cpu" else "the GPU"
         name, why = LARGER, f"suits {where} and {free_gb:.0f} GB free"
     _log.info("LLM: %s, which %s. --llm chooses another.", name, why)
     return name

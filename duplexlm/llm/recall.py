@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Set
 
-from duplexlm.model.words import split_words
+from duplexlm.model.features import split_words
 
 _MOST_KEPT = 4000  # sentences: some hours of talk
 _MOST_FOUND, _STEM, _LONGEST = 3, 5, 300

@@ -10,18 +10,13 @@ from torch import Tensor
 
 from duplexlm._errors import DuplexError
 from duplexlm._files import atomic
-from duplexlm._language import WORDS_FILE
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
-from duplexlm.model.source import CHECKPOINT, CONFIG, TOKENIZER, Source, find
+from duplexlm.model.source import CHECKPOINT, TOKENIZER, Source
 from duplexlm.model.weights import load_lm
 
 _FIRST_FORMAT_OF = dict.fromkeys(("patient_head", "side_heads", "takes_prompts", "sampling"), 2)
 _FIRST_FORMAT_OF["reads_completion"] = 3
-_OPTIONAL_FILES = (
-    WORDS_FILE,
-    "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -42,17 +37,6 @@ def save_checkpoint(
     with atomic(folder / TOKENIZER) as partial:
         partial.write_bytes(tokenizer.serialized_model_proto())
     replace(CHECKPOINT, version=version).write(folder, {"model": model}, weights)
-
-
-def locate(name_or_path: str | Path) -> Path:
-    """A model's folder. One on the hub is downloaded."""
-    source = find(name_or_path)
-    if source.folder:
-        return source.folder
-    for file in (CONFIG, TOKENIZER, *_OPTIONAL_FILES) if source.is_ours else ():
-        if source.has(file):
-            source.path(file)
-    return source.weights.parent
 
 
 def load_checkpoint(folder: Path, code_vectors: Callable[[], Tensor]) -> Checkpoint:

@@ -1,40 +1,19 @@
 """What the model says and does of its own accord, read from its monologue run ahead."""
 
-from enum import StrEnum
-from typing import Literal
-
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
-from torch import Tensor
+from torch import Tensor, nn
 
-from duplexlm.model.lm import NOTHING, Action, DuplexLM, Inputs, Outputs, State, Status
+from duplexlm.model.listener import Listener
+from duplexlm.model.lm import DuplexLM, Inputs, Outputs, State
 from duplexlm.model.monologue import BOS, EOS, EPAD, PAD
-from duplexlm.model.words import hashed, word_features
+from duplexlm.model.moves import CONTROL_MOVES, SPEED_MOVES, Move
+from duplexlm.model.streams import NOTHING, Action, Status
 
 _LONGEST_DRAFT = 24
 _LEAST_RELATIVE_PROBABILITY = 0.2
-
-# Phrases that suit any words of the user's, and so can be made beforehand.
-StockKind = Literal["opener", "backchannel", "lead-in", "filler"]
-
-
-class Move(StrEnum):
-    """The values in angle brackets are control tokens of the monologue."""
-
-    REPLY = "reply"  # with a phrase of its own
-    PASS = ""  # Go on with the reply that it had.
-    REPEAT = "<repeat>"
-    RESUME = "<resume>"
-    STOP = "<stop>"
-    SLOWER = "<slower>"
-    FASTER = "<faster>"
-    USUAL_SPEED = "<usual-speed>"
-
-
-FLOOR_MOVES = (Move.REPEAT, Move.RESUME, Move.STOP)
-SPEED_MOVES = (Move.SLOWER, Move.FASTER, Move.USUAL_SPEED)  # Only a model taught them has these.
-CONTROL_MOVES = FLOOR_MOVES + SPEED_MOVES
-OVERLAP_MOVES = (Move.STOP, *SPEED_MOVES)  # They count even if the agent talked through them.
 
 
 def _move_tokens(tokenizer: SentencePieceProcessor) -> dict[Move, int]:
@@ -51,12 +30,6 @@ def draft_tokens(tokenizer: SentencePieceProcessor, phrase: str) -> list[int]:
     return [BOS, *body, EOS]
 
 
-def stock_prompt(kind: StockKind) -> tuple[Status, list[int]]:
-    if kind == "backchannel":
-        return Status.DRAFT_BACKCHANNEL, word_features("")
-    return Status.DRAFT_OPENER, word_features("") if kind == "opener" else hashed([f"<{kind}>"])
-
-
 def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> Inputs:
     """A draft is the monologue `text` [B, T] with no audio and no padding."""
     tokens = text.new_full((*text.shape, len(lm.config.delays)), NOTHING)
@@ -71,36 +44,49 @@ def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> I
 
 
 def _step(
-    lm: DuplexLM, token: int, kind: Status, features: list[int], state: State | None = None
+    lm: DuplexLM, token: int, kind: Status, words: Tensor, state: State | None = None
 ) -> Outputs:
-    text, status, words = torch.tensor([[token]]), torch.tensor([kind]), torch.tensor([features])
-    return lm(draft_inputs(lm, text, status, words), state)
+    return lm(draft_inputs(lm, torch.tensor([[token]]), torch.tensor([kind]), words), state)
 
 
 def _text_logits(lm: DuplexLM, outputs: Outputs) -> Tensor:
     return lm.text_linear(outputs.hidden)[0, 0].float().cpu()
 
 
-@torch.inference_mode()
-def would_delegate(lm: DuplexLM, features: list[int]) -> bool:
-    """DELEGATE on the words alone, which leaves a conversation's state as it is."""
-    if lm.side:
-        logit = lm.side.delegate(lm.side.words(torch.tensor([features])))
-    else:
-        logit = _step(lm, BOS, Status.DRAFT_REPLY, features).delegate
-    assert logit is not None
-    return logit.sigmoid().item() > lm.config.thresholds.delegate
+class WordsReader(nn.Module):
+    """Features [1, L] -> the words' vector, the chance of DELEGATE, and a score for each `Move`.
+
+    The move is a draft's first token. Words are never padded to a batch, which would change them.
+    """
+
+    def __init__(self, lm: DuplexLM, tokenizer: SentencePieceProcessor) -> None:
+        super().__init__()
+        self.lm = lm
+        # Every token that is not another move begins a reply.
+        move_of = torch.zeros(lm.config.text_card, dtype=torch.long)
+        for move, token in _move_tokens(tokenizer).items():
+            move_of[token] = list(Move).index(move)
+        self._moves = F.one_hot(move_of, len(Move)).float()
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        lm = self.lm
+        if lm.side:
+            vector = lm.side.words(features)
+            return vector, lm.side.delegate(vector).sigmoid(), lm.side.move(vector)
+        outputs = _step(lm, BOS, Status.DRAFT_REPLY, features)
+        assert lm.heads and outputs.delegate is not None
+        moves = _text_logits(lm, outputs).softmax(-1) @ self._moves
+        return lm.heads.words(features), outputs.delegate.sigmoid(), moves
 
 
-@torch.inference_mode()
-def choose_move(lm: DuplexLM, tokenizer: SentencePieceProcessor, features: list[int]) -> Move:
-    """What the model does about words that it does not delegate: a draft's first token."""
-    if lm.side:
-        return list(Move)[lm.side.move(lm.side.words(torch.tensor([features]))).argmax()]
-    probabilities = _text_logits(lm, _step(lm, BOS, Status.DRAFT_REPLY, features)).softmax(-1)
-    moves = {move: probabilities[token].item() for move, token in _move_tokens(tokenizer).items()}
-    moves[Move.REPLY] = 1 - sum(moves.values())
-    return max(moves, key=moves.__getitem__)
+def listener_of(lm: DuplexLM, tokenizer: SentencePieceProcessor) -> Listener:
+    reader = WordsReader(lm, tokenizer)
+
+    @torch.inference_mode()
+    def read(features: NDArray) -> list[NDArray]:
+        return [y.float().cpu().numpy() for y in reader(torch.from_numpy(features))]
+
+    return Listener(lm.config, tokenizer, read)
 
 
 @torch.inference_mode()
@@ -110,7 +96,7 @@ def draft(
     """Word a phrase ahead of time, since a synthesiser needs it whole."""
     state, tokens, generator = lm.new_state(1), [BOS], torch.Generator().manual_seed(seed)
     while len(tokens) <= _LONGEST_DRAFT:
-        logits = _text_logits(lm, _step(lm, tokens[-1], kind, features, state))
+        logits = _text_logits(lm, _step(lm, tokens[-1], kind, torch.tensor([features]), state))
         if len(tokens) == 1:
             logits[[EPAD, BOS, PAD, *_move_tokens(tokenizer).values()]] = -torch.inf
         probabilities = logits.softmax(-1)

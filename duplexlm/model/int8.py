@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from duplexlm.model.products import BLOCK, HADAMARD, largest_weight, multiply, rotates
+
 _VECTOR = 32  # The x86 kernel reads each row in whole vectors.
 _ROWS_AT_ONCE = 1024  # are rounded, so that no whole matrix is copied
 
@@ -58,3 +60,25 @@ def round_to_int8(model: nn.Module, only_if_faster: bool = True) -> None:
 def has_x86_kernel(matrix: Tensor) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return is_x86 and matrix.is_cpu and matrix.shape[1] % _VECTOR == 0
+
+
+class Int8Product(nn.Module):
+    """A linear layer, for inference on a CPU. It rounds its inputs as well as its weights."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        weight, self._bias = self._rotated(weight), bias
+        scales = weight.abs().amax(dim=1).clamp(min=1e-12) / largest_weight()
+        steps = (weight / scales[:, None]).round_().to(torch.int8)
+        self._steps, self._scales = steps.T.contiguous().numpy(), scales.numpy()
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = self._rotated(x.reshape(-1, x.shape[-1])).contiguous().numpy()
+        y = torch.from_numpy(multiply(rows, self._steps, self._scales, torch.get_num_threads()))
+        return (y if self._bias is None else y.add_(self._bias)).reshape(*x.shape[:-1], -1)
+
+    @staticmethod
+    def _rotated(rows: Tensor) -> Tensor:
+        if not rotates(rows.shape[1]):
+            return rows
+        return (rows.reshape(-1, BLOCK) @ torch.from_numpy(HADAMARD)).reshape(rows.shape)

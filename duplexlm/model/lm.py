@@ -5,41 +5,21 @@ Step n reads what sounded during frame n and decides frame n + 1.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.endings import READING_WIDTH, Ending, EndingReader
+from duplexlm.model.features import READING_WIDTH, Ending
+from duplexlm.model.streams import NOTHING, Action, Status
 from duplexlm.model.transformer import KVRing, RMSNorm, Transformer
-from duplexlm.model.words import WordEncoder
+from duplexlm.model.words import EndingReader, WordEncoder
 
-NOTHING = -1  # A token that embeds to zero and is never a target.
 LATENT_WIDTH = 512
 _SIDE_WIDTH, _MOVES = 256, 5
 # Predicted for these ranges of frames from now: whether the user sounds, then who has the floor.
 ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
-
-
-class Action(IntEnum):
-    SILENCE = 0
-    SPEAK = 1
-    BACKCHANNEL = 2
-
-
-class Status(IntEnum):
-    """The state of the reply or of a long turn, or which of its own phrases is to be drafted."""
-
-    NO_REPLY = 0
-    REPLYING = 1
-    INTERRUPTED = 2
-    DRAFT_REPLY = 3
-    DRAFT_OPENER = 4
-    DRAFT_BACKCHANNEL = 5
-    LONG_TURN = 6
-    UNACKNOWLEDGED_TURN = 7
 
 
 @dataclass(frozen=True, kw_only=True)

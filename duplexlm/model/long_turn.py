@@ -1,7 +1,7 @@
 """Tell the model what lies beyond its window: that the user has been talking for a long time."""
 
 from duplexlm._clock import ticks
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.streams import Action, Status
 
 _REPLY = ticks(2)  # Anything shorter was a false start, and the user's turn goes on.
 

@@ -1,4 +1,4 @@
-"""Matrix products in 8 bits on ONNX Runtime, for PyTorch layers that take many rows at once.
+"""Matrix products in 8 bits on ONNX Runtime, for layers that take many rows at once.
 
 Every row of the input has a scale of its own, and integers add up exactly in any order. So a
 stream's result does not depend on which others share its batch.
@@ -9,8 +9,6 @@ from functools import cache, reduce
 
 import numpy as np
 import onnxruntime
-import torch
-from torch import Tensor, nn
 
 from duplexlm._files import atomic, cache_folder
 
@@ -41,7 +39,7 @@ def _product(threads: int) -> onnxruntime.InferenceSession:
     return cpu_session(graph, threads)
 
 
-def _multiply(x: np.ndarray, steps: np.ndarray, scales: np.ndarray, threads: int) -> np.ndarray:
+def multiply(x: np.ndarray, steps: np.ndarray, scales: np.ndarray, threads: int) -> np.ndarray:
     return _product(threads).run(None, {"x": x, "w/int8": steps, "w/scales": scales})[0]
 
 
@@ -49,30 +47,8 @@ def _multiply(x: np.ndarray, steps: np.ndarray, scales: np.ndarray, threads: int
 def largest_weight() -> int:
     """An x86 processor without VNNI adds pairs of products in 16 bits, which 127 overflows."""
     ones, steps = np.ones((4, 256), np.float32), np.full((256, 256), 127, np.int8)
-    return 127 if np.allclose(_multiply(ones, steps, ones[0] / 127, 1), 256) else 63
+    return 127 if np.allclose(multiply(ones, steps, ones[0] / 127, 1), 256) else 63
 
 
 def rotates(inputs: int) -> bool:
     return inputs >= ROTATED_FROM and inputs % BLOCK == 0
-
-
-class Int8Product(nn.Module):
-    """A linear layer, for inference on a CPU. It rounds its inputs as well as its weights."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        weight, self._bias = self._rotated(weight), bias
-        scales = weight.abs().amax(dim=1).clamp(min=1e-12) / largest_weight()
-        steps = (weight / scales[:, None]).round_().to(torch.int8)
-        self._steps, self._scales = steps.T.contiguous().numpy(), scales.numpy()
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows = self._rotated(x.reshape(-1, x.shape[-1])).contiguous().numpy()
-        y = torch.from_numpy(_multiply(rows, self._steps, self._scales, torch.get_num_threads()))
-        return (y if self._bias is None else y.add_(self._bias)).reshape(*x.shape[:-1], -1)
-
-    @staticmethod
-    def _rotated(rows: Tensor) -> Tensor:
-        if not rotates(rows.shape[1]):
-            return rows
-        return (rows.reshape(-1, BLOCK) @ torch.from_numpy(HADAMARD)).reshape(rows.shape)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from duplexlm._language import OwnWords
 from duplexlm.model import source
-from duplexlm.model.drafts import SPEED_MOVES
+from duplexlm.model.moves import SPEED_MOVES
 from duplexlm.model.policy_config import PolicyConfig
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import cached_file, hub_file, hub_has, shipped
+from duplexlm._language import WORDS_FILE
 from duplexlm.model import kyutai
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.stored import StoredFormat
@@ -25,6 +26,10 @@ REPOSITORIES = {
     "personaplex": "nvidia/personaplex-7b-v1",
     "j-moshi": "nu-dialogue/j-moshi",
 }
+_OPTIONAL_FILES = (
+    WORDS_FILE,
+    "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
+)  # fmt: skip
 _TERMS = {
     "nvidia/personaplex": "is gated, and under the NVIDIA Open Model License. Accept that on its "
     "page at huggingface.co, and run `hf auth login`",
@@ -144,6 +149,17 @@ def find(name_or_path: str | Path) -> Source:
             "the hub, or a checkpoint's folder."
         )
     return Source(REPOSITORIES.get(name, name))
+
+
+def locate(name_or_path: str | Path) -> Path:
+    """A model's folder. One on the hub is downloaded."""
+    source = find(name_or_path)
+    if source.folder:
+        return source.folder
+    for file in (CONFIG, TOKENIZER, *_OPTIONAL_FILES) if source.is_ours else ():
+        if source.has(file):
+            source.path(file)
+    return source.weights.parent
 
 
 def state_terms(source: Source) -> None:

@@ -1,40 +1,12 @@
-"""How the user's recognised words reach the model: one vector, on one tick."""
+"""How the user's words reach the model: as one vector on one tick, and as how they end."""
 
-import re
-import zlib
-from itertools import pairwise
-from typing import Literal
-
-import regex
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm._language import UNSPACED
+from duplexlm.model.features import BUCKETS, Ending
 
-BUCKETS = 32_768
 _WIDTH = 24
-_MOST_WORDS = 40
-
-# When the words were said: in the user's own turn, making the model stop, or while it talked on.
-Context = Literal["turn", "interruption", "overlap"]
-
-
-def split_words(text: str) -> list[str]:
-    """In a script without spaces, each letter counts as one."""
-    spaced = regex.sub(rf"{UNSPACED}\p{{M}}*", r" \g<0> ", re.sub("['’]", "", text.casefold()))
-    return regex.findall(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*", spaced)[-_MOST_WORDS:]
-
-
-def hashed(features: list[str]) -> list[int]:
-    return [1 + zlib.crc32(feature.encode()) % (BUCKETS - 1) for feature in features]
-
-
-def word_features(text: str, context: Context = "turn") -> list[int]:
-    """Hashed words and pairs of words, which need no vocabulary in any language."""
-    words = split_words(text)
-    pairs = [f"{a} {b}" for a, b in pairwise(["<start>", *words, "<end>"])]
-    return hashed([*words, *pairs, f"<length {len(words).bit_length()}>", f"<{context}>"])
 
 
 def pad_features(rows: list[list[int]]) -> Tensor:
@@ -56,3 +28,27 @@ class WordEncoder(nn.Module):
         vectors = F.embedding(features, self.table) * present * 10
         pooled = vectors.sum(dim=1) / present.sum(dim=1).clamp(min=1).sqrt()
         return self.mix(torch.cat([pooled, vectors.amax(dim=1)], dim=-1))
+
+
+class EndingReader(nn.Module):
+    """Vectors for a reading of the user's words, and a reader of hashes for where there is none.
+
+    The reader learns from text alone, in any language, and gives a reading's first three values.
+    """
+
+    def __init__(self, dim: int, width: int = len(Ending)) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(BUCKETS, len(Ending)))
+        # Zeros, so that a model that was trained without endings ignores them.
+        self.vectors = nn.Parameter(torch.zeros(width, dim))
+
+    def logits(self, features: Tensor) -> Tensor:
+        """[..., ENDING_FEATURES] -> [..., endings]"""
+        return (F.embedding(features, self.table) * (features > 0)[..., None]).sum(dim=-2) * 3
+
+    def forward(self, features: Tensor) -> Tensor:
+        reading = self.logits(features).detach().softmax(dim=-1) * (features[..., :1] > 0)
+        return self.embed(reading)
+
+    def embed(self, reading: Tensor) -> Tensor:
+        return 3 * reading @ self.vectors[: reading.shape[-1]]

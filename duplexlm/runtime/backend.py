@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from duplexlm._clock import Audio
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.pool import Stream
 
 Codes = tuple[int, ...]

@@ -1,6 +1,8 @@
 """Write a network's ONNX graph from its PyTorch definition. This runs in a process of its own."""
 
 import io
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +11,40 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from duplexlm._errors import DuplexError
 from duplexlm._files import atomic
+from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.drafts import WordsReader
 from duplexlm.model.onnx_int8 import quantize
 from duplexlm.model.products import largest_weight
-from duplexlm.runtime.exported import Network, Part, load_part
+from duplexlm.runtime.exported import BAD_INPUT, Graph
+from duplexlm.runtime.networks import Network, load_part
 
 _CPU = ["CPUExecutionProvider"]
 
 
-def build(part: Part, checkpoint: str, exact: str, wanted: str) -> None:
-    if not Path(exact).exists():
-        module, frame = load_part(part, Path(checkpoint))
-        _export(module, torch.cat([frame] * 2), Path(exact))
+def build(part: Graph, checkpoint: str, exact: str, wanted: str) -> None:
+    try:
+        if part == "words":
+            loaded = load_checkpoint(Path(checkpoint), no_code_vectors)
+            reader = WordsReader(loaded.lm, loaded.tokenizer)
+            _export(reader, [torch.ones(1, 5, dtype=torch.long)], 1, Path(exact), {})
+        elif not Path(exact).exists():
+            _export_step(*load_part(part, Path(checkpoint)), Path(exact))
+    except DuplexError as error:
+        print(error, file=sys.stderr)
+        sys.exit(BAD_INPUT)
     if wanted != exact:
         quantize(model := onnx.load(exact), largest_weight())
-        _save(model, Path(wanted))
+        _save(model, Path(wanted), json.loads(model.doc_string))
 
 
-def _save(model: onnx.ModelProto, path: Path) -> None:
-    """Its description is the size of the weights that a step reads whole."""
+def _save(model: onnx.ModelProto, path: Path, facts: dict[str, object]) -> None:
+    """Its description holds the facts, and the size of the weights that a step reads whole."""
     read = {name for node in model.graph.node if node.op_type != "Gather" for name in node.input}
-    model.doc_string = str(sum(w.ByteSize() for w in model.graph.initializer if w.name in read))
+    size = sum(weight.ByteSize() for weight in model.graph.initializer if weight.name in read)
+    model.doc_string = json.dumps(facts | {"weight_bytes": size})
     with atomic(path) as partial:
         partial.write_bytes(model.SerializeToString())
 
@@ -46,21 +61,26 @@ class _Flat(nn.Module):
         return tuple(tensor for group in step for tensor in group)
 
 
-def _export(module: Network, example: Tensor, path: Path) -> None:
-    _, state = module.step(example)
-    inputs = (example, state.position, *state.tails, *state.rings)
+def _export_step(module: Network, frame: Tensor, path: Path) -> None:
+    _, state = module.step(example := torch.cat([frame] * 2))
+    inputs = [example, state.position, *state.tails, *state.rings]
+    _export(_Flat(module, len(state.tails)), inputs, 0, path, {"silence": frame.tolist()})
+
+
+def _export(
+    module: nn.Module, inputs: list[Tensor], free_axis: int, path: Path, facts: dict[str, object]
+) -> None:
     names = [f"input_{n}" for n in range(len(inputs))]
-    flat = _Flat(module, len(state.tails)).eval()
-    outputs = [f"output_{n}" for n in range(len(flat(*inputs)))]
+    outputs = [f"output_{n}" for n in range(len(module.eval()(*inputs)))]
     file: Any = io.BytesIO()
     # Tracing takes a fifth of the time of `torch.export`, and these steps have no branches.
     torch.onnx.export(
-        flat,
-        inputs,
+        module,
+        tuple(inputs),
         file,
         input_names=names,
         output_names=outputs,
-        dynamic_axes={name: {0: "batch"} for name in names + outputs},
+        dynamic_axes={name: {free_axis: "free"} for name in names + outputs * (not free_axis)},
         opset_version=20,
         dynamo=False,
     )
@@ -71,4 +91,4 @@ def _export(module: Network, example: Tensor, path: Path) -> None:
         options.optimized_model_filepath = str(partial)
         kept = ["MatMulAddFusion"]  # `quantize` looks for plain products.
         onnxruntime.InferenceSession(file.getvalue(), options, _CPU, disabled_optimizers=kept)
-        _save(onnx.load(partial), partial)
+        _save(onnx.load(partial), partial, facts)

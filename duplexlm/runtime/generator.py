@@ -14,8 +14,9 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.codec.mimi import Decoder, Encoder
 from duplexlm.model.config import Sampling
 from duplexlm.model.int8 import Int8Linear
-from duplexlm.model.lm import NOTHING, DuplexLM
+from duplexlm.model.lm import DuplexLM
 from duplexlm.model.monologue import EPAD, PAD
+from duplexlm.model.streams import NOTHING
 from duplexlm.model.transformer import Gating, KVRing, RMSNorm
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.prompts import SILENCE, Prefix, read_prefix

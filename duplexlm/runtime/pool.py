@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from torch import Tensor
+import numpy as np
+
+Tensor = Any  # PyTorch's or NumPy's
 
 
 class Stream:
@@ -51,7 +54,11 @@ class Pool:
 
     def _allocate(self, capacity: int) -> list[Tensor]:
         # Left unwritten, so that on a CPU a row takes no memory until it is used.
-        return [tensor.new_empty(capacity, *tensor.shape[1:]) for tensor in self._fresh]
+        shaped = ((tensor, (capacity, *tensor.shape[1:])) for tensor in self._fresh)
+        return [
+            np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
+            for like, shape in shaped
+        ]
 
     def _join(self, stream: Stream) -> None:
         taken = set(self._rows.values())
@@ -68,7 +75,7 @@ class Pool:
         old = self._rows[stream]
         displaced = next((other for other, its in self._rows.items() if its == row), None)
         for tensor in self._tensors:
-            held = tensor[row].clone() if displaced else tensor[old]
+            held = 1 * tensor[row] if displaced else tensor[old]  # a copy, in either library
             tensor[row] = tensor[old]
             tensor[old] = held
         self._rows[stream] = row

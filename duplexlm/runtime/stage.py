@@ -7,18 +7,14 @@ import copy
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from duplexlm._device import has_bfloat16
 from duplexlm._errors import gist
 from duplexlm.codec.mimi import Decoder, Encoder, Streaming
 from duplexlm.codec.state import StreamState
-from duplexlm.codec.vectors import silent_latent
-from duplexlm.runtime.exported import Exported, Part, load_part
 from duplexlm.runtime.pool import Pool, Stream
 
 # Takes the inputs and the state, which it changes in place. Every tensor is batch first.
@@ -28,7 +24,6 @@ Recorded = tuple[Callable[[], object], list[Tensor]]
 Recorder = Callable[[Callable[[], list[Tensor]]], Recorded]
 
 _FIRST_CAPACITY = 16
-_PRIMING_FRAMES = 3
 # A class's layers share their compiled code, which has a variant for each shape of weights and kind
 # of batch. Past its limit, which is 8 by default, PyTorch runs the rest uncompiled.
 _VARIANTS = 64
@@ -133,30 +128,6 @@ class Stage:
 def _pick(tensor: Tensor, rows: list[int]) -> Tensor:
     # Indexing with a list would wait for the GPU while the list is copied there.
     return torch.stack([tensor[row] for row in rows])
-
-
-@torch.inference_mode()
-def streaming_stage(
-    part: Part, checkpoint: Path, device: torch.device, fast: bool, exported: bool
-) -> Stage:
-    network: Streaming
-    if exported:
-        network = Exported(part, fast, checkpoint)
-        example, weight_bytes = network.example, network.weight_bytes
-    else:
-        module, example = load_part(part, checkpoint)
-        if (
-            fast
-            and device.type == "cuda"
-            and has_bfloat16(device)
-            and isinstance(module, Encoder | Decoder)
-        ):
-            to_bfloat16(module)
-        network, weight_bytes = module.to(device), sum(w.nbytes for w in module.parameters())
-    # A decoder that has never heard silence starts with a click, which can pass for a word.
-    past = [silent_latent().to(device)] * _PRIMING_FRAMES if part == "decoder" else []
-    step, fresh = streaming_step(network, example.to(device), past)
-    return Stage(step, fresh, accelerator_for(device), weight_bytes=weight_bytes)
 
 
 def to_bfloat16(codec: Encoder | Decoder) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from duplexlm.codec.mimi import Step, Streaming
-from duplexlm.model.endings import ENDING_FEATURES
+from duplexlm.model.features import ENDING_FEATURES, READING_WIDTH, Ending
 from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, Inputs, Outputs, State
 from duplexlm.model.transformer import KVRing
 
@@ -40,19 +40,20 @@ class Temporal(Streaming, nn.Module):
     """Gives the probabilities [B, 1, 5], in the order of the fields of `Prediction`.
 
     Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
-    ending, the words' vector, and the user's codes and latent.
+    ending or its reading, the words' vector, and the user's codes and latent.
     """
 
     def __init__(self, lm: DuplexLM) -> None:
         super().__init__()
         books, temporal = lm.config.codebooks, lm.config.temporal
         self.lm, self.ring_length = lm, temporal.context
-        self.widths = [1 + books, 1, 1, ENDING_FEATURES, temporal.dim, books, LATENT_WIDTH]
+        known = [1 + books, 1, 1, ENDING_FEATURES, READING_WIDTH, temporal.dim]
+        self.widths = [*known, books, LATENT_WIDTH]
 
     def forward(
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]
     ) -> Step:
-        agent, action, status, ending, words, codes, latent = x.split(self.widths, dim=-1)
+        agent, action, status, ending, reading, words, codes, latent = x.split(self.widths, dim=-1)
         inputs = Inputs(
             tokens=torch.cat([agent, codes], dim=-1).long(),
             user_latent=latent,
@@ -60,6 +61,7 @@ class Temporal(Streaming, nn.Module):
             status=status[..., 0].long(),
             word_vectors=words,
             ending=ending.long(),
+            reading=reading if self.lm.config.reads_completion else reading[..., : len(Ending)],
         )
         fresh = self.lm.new_state(x.shape[0])
         rings = rings or list(fresh.ring.entries.flatten(1, 2).unbind(1))

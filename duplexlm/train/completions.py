@@ -10,7 +10,7 @@ from duplexlm._files import sha256_of
 from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.files import WEIGHTS_FILE
-from duplexlm.model.endings import READING_WIDTH
+from duplexlm.model.features import READING_WIDTH
 from duplexlm.train.prepared import Labels, Prepared, labels_path, save_array
 from duplexlm.train.rollout import SHORTEST_SILENCE, silences_of
 from duplexlm.train.transcripts import AGENT, USER

@@ -17,11 +17,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._clock import TICK_S
 from duplexlm.model.checkpoint import save_checkpoint
-from duplexlm.model.drafts import CONTROL_MOVES, FLOOR_MOVES, Move, draft_inputs, draft_tokens
-from duplexlm.model.endings import EndingReader
-from duplexlm.model.lm import NOTHING, DuplexLM, Inputs, SideHeads
+from duplexlm.model.drafts import draft_inputs, draft_tokens
+from duplexlm.model.lm import DuplexLM, Inputs, SideHeads
 from duplexlm.model.monologue import EPAD, PAD
+from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, Move
+from duplexlm.model.streams import NOTHING
 from duplexlm.model.transformer import Transformer
+from duplexlm.model.words import EndingReader
 from duplexlm.train.dataset import Batch, Dataset, TextDataset, features_of
 from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, whole
 from duplexlm.train.evaluation import turn_figures

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._errors import DuplexError
-from duplexlm.model.endings import ENDING_FEATURES, Ending, ending_features
-from duplexlm.model.lm import ACTIVITY_RANGES, NOTHING, Action, Inputs
+from duplexlm.model.features import ENDING_FEATURES, Ending, ending_features
+from duplexlm.model.lm import ACTIVITY_RANGES, Inputs
+from duplexlm.model.streams import NOTHING, Action
 from duplexlm.model.words import pad_features
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepared import Prepared, flags

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from duplexlm._language import joined
-from duplexlm.model.words import split_words
+from duplexlm.model.features import split_words
 from duplexlm.train.exchanges import Exchange
 from duplexlm.train.prepared import Labels
 from duplexlm.train.transcripts import AGENT, USER, Word

@@ -12,9 +12,10 @@ from torch import Tensor
 from duplexlm._clock import FRAME_SAMPLES, TICK_S, Audio, ticks
 from duplexlm.codec.vectors import silent_latent
 from duplexlm.codec.weights import load_decoder
-from duplexlm.model.lm import Action, DuplexLM, Inputs, Status
+from duplexlm.model.features import split_words
+from duplexlm.model.lm import DuplexLM, Inputs
 from duplexlm.model.source import Source, find
-from duplexlm.model.words import split_words
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.generator import Talker
 from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo

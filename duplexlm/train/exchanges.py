@@ -16,10 +16,9 @@ from typing import get_args
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm._language import OwnWords
-from duplexlm.model.drafts import CONTROL_MOVES, OVERLAP_MOVES, StockKind, stock_prompt
-from duplexlm.model.endings import Ending
-from duplexlm.model.lm import Status
-from duplexlm.model.words import Context, word_features
+from duplexlm.model.features import Context, Ending, word_features
+from duplexlm.model.moves import CONTROL_MOVES, OVERLAP_MOVES, StockKind, stock_prompt
+from duplexlm.model.streams import Status
 
 _STOCK = {kind: stock_prompt(kind) for kind in get_args(StockKind)}
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}

@@ -20,8 +20,9 @@ from duplexlm._files import copy_file
 from duplexlm._language import WORDS_FILE, name_of, shipped_words
 from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
 from duplexlm.model.checkpoint import read_tokenizer
-from duplexlm.model.drafts import CONTROL_MOVES, FLOOR_MOVES, SPEED_MOVES, can_draft
+from duplexlm.model.drafts import can_draft
 from duplexlm.model.kyutai import VOICES
+from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, SPEED_MOVES
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
 from duplexlm.train import conversation

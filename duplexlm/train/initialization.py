@@ -22,9 +22,9 @@ from duplexlm.codec.vectors import code_vectors
 from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, load_moshi, read_tokenizer
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.drafts import FLOOR_MOVES, Move
-from duplexlm.model.endings import READING_WIDTH
+from duplexlm.model.features import READING_WIDTH
 from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
+from duplexlm.model.moves import FLOOR_MOVES, Move
 from duplexlm.model.weights import merge_lora
 from duplexlm.train.dataset import Encoded
 from duplexlm.train.plan import Plan

@@ -12,9 +12,8 @@ from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
 from duplexlm.addressee.files import has_attention
 from duplexlm.model import released, source
-from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.source import EXCHANGES, Source, shipped_models
+from duplexlm.model.source import EXCHANGES, Source, locate, shipped_models
 from duplexlm.train.exchanges import Exchange, exchanges_of, read_exchanges, replayable
 from duplexlm.train.prepared import key_of
 from duplexlm.train.settings import ConversationSettings, VoiceSettings, read_config

@@ -12,9 +12,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from duplexlm.addressee.completion import Completion
-from duplexlm.model.endings import READING_WIDTH, Ending
-from duplexlm.model.lm import NOTHING, Action, Status
+from duplexlm.model.features import READING_WIDTH, Ending
 from duplexlm.model.long_turn import LongTurn
+from duplexlm.model.streams import NOTHING, Action, Status
 
 Flags = NDArray[np.bool_]
 Frames = NDArray[np.int64]

@@ -3,17 +3,19 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from duplexlm import DuplexError
 from duplexlm.addressee.classifier import ENCODER, load_classifier
 from duplexlm.addressee.completion import load_completion_head, turn_text
-from duplexlm.addressee.files import CONFIG_FILE, FILES, WEIGHTS_FILE
+from duplexlm.addressee.files import CONFIG_FILE, FILES, WEIGHTS_FILE, read_part
 from duplexlm.addressee.names import marked
-from duplexlm.addressee.off_axis import load_off_axis_detector
+from duplexlm.addressee.off_axis import levels_of, load_off_axis_detector, profile_of
 from duplexlm.addressee.sentence import Name, Order
 from duplexlm.bench.answers.prompts import read_prompts
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
+from training.mini.off_axis import Detector
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +86,16 @@ def test_a_bad_file_is_named(tmp_path, file, content, message):
     (tmp_path / file).write_text(content)
     with pytest.raises(DuplexError, match=message):
         load_off_axis_detector(tmp_path)
+
+
+def test_the_off_axis_detector_steps_as_it_was_trained(question):
+    frames, profile = question[: 30 * 1920].reshape(30, 1920), profile_of(question)
+    detector, trained = load_off_axis_detector(locate("mini")), Detector()
+    trained.load_state_dict(read_part(locate("mini"), "bearing")[1])
+    logits = trained(torch.tensor(levels_of(frames.ravel()))[None], torch.tensor(profile)[None])
+    state, chances = np.zeros(64), []
+    for frame in frames:
+        chance, state = detector.step(frame, profile, state)
+        chances.append(chance)
+    np.testing.assert_allclose(chances, logits[0].detach().sigmoid(), atol=1e-4)
+    assert min(chances) < 0.3 and max(chances) > 0.7

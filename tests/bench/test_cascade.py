@@ -12,7 +12,7 @@ from duplexlm.bench.baselines import CHUNK
 from duplexlm.bench.cascade import pipeline
 from duplexlm.bench.lines import room_tone
 from duplexlm.bench.probe import scenes_of, steps_of
-from duplexlm.model.drafts import Move
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.pipecat import turn_strategies
 from duplexlm.runtime.backend import Prediction
@@ -36,13 +36,12 @@ class ScriptedModel:
 
 @pytest.fixture
 def heads(monkeypatch):
-    heads, checkpoint = ScriptedModel(), SimpleNamespace(lm=None, tokenizer=None)
-    stop = turn_detector.word_features("stop", "overlap")
-    monkeypatch.setattr(turn_detector, "_load", lambda _: (checkpoint, heads, PolicyConfig()))
-    monkeypatch.setattr(turn_detector, "would_delegate", lambda *_: False)
-    monkeypatch.setattr(
-        turn_detector, "choose_move", lambda *all: Move.STOP if all[-1] == stop else Move.PASS
+    heads, stop = ScriptedModel(), turn_detector.word_features("stop", "overlap")
+    listener = SimpleNamespace(
+        would_delegate=lambda _: False,
+        choose_move=lambda words: Move.STOP if words == stop else Move.PASS,
     )
+    monkeypatch.setattr(turn_detector, "_load", lambda _: (listener, heads, PolicyConfig()))
     return heads
 
 

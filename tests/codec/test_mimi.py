@@ -3,9 +3,10 @@ import pytest
 import torch
 from transformers import MimiModel
 
-from duplexlm.codec.vectors import code_vectors
+from duplexlm.codec.vectors import code_vectors, silent_latent
 from duplexlm.codec.weights import load_decoder, load_encoder
 from duplexlm.runtime.exported import Exported
+from tests.runtime.streaming import streamed
 
 FRAMES = 140  # 11.2 s: past the attention window of 125 frames
 
@@ -31,14 +32,6 @@ def decoded(encoded):
     return load_decoder().step(encoded[0])[0][0]
 
 
-def stream(codec, pieces):
-    state, outputs = None, []
-    for piece in pieces:
-        output, state = codec.step(piece, state)
-        outputs.append(output)
-    return [torch.cat(parts, dim=1) for parts in zip(*outputs, strict=True)]
-
-
 def assert_same_encoding(actual, expected):
     torch.testing.assert_close(actual[1], expected[1], atol=1e-4, rtol=0)
     assert torch.equal(actual[0], expected[0])
@@ -54,19 +47,25 @@ def test_codes_and_audio_equal_those_of_transformers(audio, encoded, decoded):
 
 @pytest.mark.parametrize("chunk", [1, 33, 130])
 def test_streaming_equals_whole_file(encoder, audio, encoded, chunk):
-    assert_same_encoding(stream(encoder, audio.split(chunk * 1920, dim=1)), encoded)
+    assert_same_encoding(streamed(encoder, audio, chunk * 1920), encoded)
 
 
 def test_exported_encoder_equals_eager_in_a_batch(audio, encoded):
     both = torch.cat([audio.flip(1), audio])
-    outputs = stream(Exported("encoder"), both.split(1920, dim=1))
+    outputs = streamed(Exported("encoder"), both, 1920)
     assert_same_encoding([output[1:] for output in outputs], encoded)
 
 
-@pytest.mark.parametrize(("load", "chunk"), [(load_decoder, 9), (lambda: Exported("decoder"), 1)])
-def test_streamed_decoding_equals_whole_file(encoded, decoded, load, chunk):
-    (streamed,) = stream(load(), encoded[0].split(chunk, dim=1))
-    torch.testing.assert_close(streamed, decoded, atol=1e-4, rtol=0)
+def test_streamed_decoding_equals_whole_file(encoded, decoded):
+    (audio,) = streamed(load_decoder(), encoded[0], 9)
+    torch.testing.assert_close(audio, decoded, atol=1e-4, rtol=0)
+
+
+def test_the_exported_decoder_goes_on_from_silence(encoder, encoded):
+    latents = encoder.quantizer.decode(encoded[0])
+    (expected,), _ = load_decoder().step(torch.cat([*[silent_latent()] * 3, latents], dim=1))
+    (audio,) = streamed(Exported("decoder"), latents, 1)
+    torch.testing.assert_close(audio, expected[:, 3 * 1920 :], atol=1e-4, rtol=0)
 
 
 def test_code_vectors_add_up_to_the_dequantised_latent(encoder, encoded):

@@ -3,7 +3,7 @@ import numpy as np
 from duplexlm.dialogue.requests import Requests
 from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Ask, Call, Draft, Render, Result
-from duplexlm.model.drafts import Move, stock_prompt
+from duplexlm.model.moves import Move, stock_prompt
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.tts.speech import Speech
 

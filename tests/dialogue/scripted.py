@@ -15,9 +15,9 @@ from duplexlm.dialogue.session import Session, tick
 from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Ask, Render, Result, Transcribe
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.backend import Prediction
 from duplexlm.worker.mailbox import Mailbox
 from tests.dialogue.rig import speech_of
@@ -41,7 +41,9 @@ class ScriptedCall:
         dialogue = SynthesisedDialogue(Requests(waits=waits), config, tokenizer, 0, streams=False)
         dialogue.answers_first = True
         self.session = Session(
-            SimpleNamespace(lm=None, tokenizer=None),
+            SimpleNamespace(
+                choose_move=lambda _: self.move, would_delegate=lambda _: self.delegates
+            ),
             TurnPolicy(config, 0.5, steers=True, has_patient_head=True),
             dialogue,
             SimpleNamespace(add_turn=lambda _: None, is_far=lambda _: False),
@@ -97,14 +99,9 @@ class ScriptedCall:
         pass
 
     def _step(self, numbers):
-        decisions = {
-            "choose_move": lambda *_: self.move,
-            "would_delegate": lambda *_: self.delegates,
-        }
-        with mock.patch.multiple("duplexlm.dialogue.session", **decisions):
-            for number in numbers:
-                frames = {self.session: np.full(1920, number, np.float32)}
-                self.events.append(tick(self, frames)[self.session][1])
+        for number in numbers:
+            frames = {self.session: np.full(1920, number, np.float32)}
+            self.events.append(tick(self, frames)[self.session][1])
 
     def _submit(self, job, deliver):
         if isinstance(job, Transcribe):

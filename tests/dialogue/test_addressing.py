@@ -11,7 +11,7 @@ from duplexlm.dialogue.policy import Command, TurnPolicy
 from duplexlm.dialogue.session import Session
 from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.jobs import Ask, Classify, Prime, Result, Transcribe
-from duplexlm.model.drafts import Move
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.runtime.backend import Prediction
 from duplexlm.worker.mailbox import Mailbox

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import duplexlm
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from tests.llm_server import ANSWER
 
 STORY = "Long ago a baker lived by the sea. Every morning she walked to the harbour with her bread."

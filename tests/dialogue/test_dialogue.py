@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from duplexlm.jobs import Ask
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import Status
+from duplexlm.model.moves import Move
+from duplexlm.model.streams import Status
 from tests.dialogue.rig import Rig, contents
 
 

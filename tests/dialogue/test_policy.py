@@ -10,11 +10,11 @@ from duplexlm import DuplexError
 from duplexlm.dialogue.addressing import Owed
 from duplexlm.dialogue.policy import Command, TurnPolicy, TurnState
 from duplexlm.dialogue.settings import TurnSettings
-from duplexlm.model.checkpoint import locate
 from duplexlm.model.config import Thresholds
-from duplexlm.model.lm import Action, Status
 from duplexlm.model.policy_config import POLICY_FILE, PolicyConfig, read_policy
 from duplexlm.model.released import as_three_endings
+from duplexlm.model.source import locate
+from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.backend import Prediction
 
 LISTENING = TurnState(

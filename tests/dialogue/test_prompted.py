@@ -6,10 +6,10 @@ from duplexlm.dialogue.phrase import Sound
 from duplexlm.dialogue.prompted import PromptedDialogue
 from duplexlm.dialogue.requests import Requests
 from duplexlm.jobs import Ask, Result
-from duplexlm.model.drafts import Move
-from duplexlm.model.lm import NOTHING, Action, Status
 from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
+from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.streams import NOTHING, Action, Status
 
 
 class Rig:

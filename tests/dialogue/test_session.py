@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from duplexlm.addressee.sentence import Order, Sentence, Situation
-from duplexlm.model.drafts import Move
+from duplexlm.model.moves import Move
 from duplexlm.runtime.backend import Prediction
 from tests.dialogue.scripted import ScriptedCall
 

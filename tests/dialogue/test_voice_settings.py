@@ -3,7 +3,7 @@ import pytest
 
 from duplexlm.dialogue.phrase import Phrase
 from duplexlm.jobs import Ask, Render
-from duplexlm.model.drafts import Move
+from duplexlm.model.moves import Move
 from duplexlm.tts.speech import Speech
 from tests.dialogue.rig import Rig
 

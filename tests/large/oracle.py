@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from duplexlm.model import kyutai
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 
 os.environ["NO_TORCH_COMPILE"] = "1"
 if not os.environ.get("CI"):

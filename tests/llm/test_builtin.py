@@ -3,7 +3,6 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-import torch
 
 from duplexlm.llm import builtin, choice
 
@@ -63,8 +62,8 @@ def test_timers_run_on_the_conversations_clock():
     ],
 )
 def test_auto_says_which_llm_and_why(monkeypatch, caplog, language, cores, free_gb, name, why):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    monkeypatch.setattr(choice, "usable_cores", lambda: cores)
     monkeypatch.setattr(choice, "free_bytes", lambda _: free_gb * 1e9)
     with caplog.at_level("INFO", "duplexlm"):
-        chosen = choice.choose_llm(language, torch.device("cpu"))
+        chosen = choice.choose_llm(language, "cpu")
     assert name in chosen and f"LLM: {chosen}" in caplog.text and why in caplog.text

@@ -6,8 +6,9 @@ import torch
 
 from duplexlm import DuplexError
 from duplexlm.codec.vectors import code_vectors
-from duplexlm.model.checkpoint import load_checkpoint, locate
+from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.monologue import EPAD, PAD, lay_out
+from duplexlm.model.source import locate
 
 
 def test_saving_and_loading_changes_nothing(tmp_path):

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from duplexlm.codec.vectors import code_vectors
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.endings import ENDING_FEATURES, Ending, ending_features
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.features import ENDING_FEATURES, Ending, ending_features
+from duplexlm.model.source import locate
 
 
 @pytest.fixture(scope="module")

@@ -38,8 +38,7 @@ def test_graphs_equal_plain_steps(part):
     step = streaming_step(module, frame.to(CUDA))
 
     def make(size):
-        rows = torch.cat([frame] * size)
-        return [3 * torch.rand_like(rows) if rows.is_floating_point() else rows.random_(2048)]
+        return [3 * torch.rand_like(torch.cat([frame] * size))]
 
     assert_same(Stage(*step, accelerator_for(CUDA)), Stage(*step), make)
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -6,21 +9,17 @@ from onnx import TensorProto, helper, numpy_helper
 
 import duplexlm
 from duplexlm import DuplexError
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.features import word_features
+from duplexlm.model.int8 import Int8Product
 from duplexlm.model.lm import Inputs
 from duplexlm.model.onnx_int8 import quantize
-from duplexlm.model.products import Int8Product, largest_weight
-from duplexlm.runtime.exported import Exported, _code_of, load_part
+from duplexlm.model.products import largest_weight
+from duplexlm.model.source import locate
+from duplexlm.runtime.exported import Exported, _code_of, exported_listener
+from duplexlm.runtime.networks import load_listener, load_part
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import load_voice
-
-
-def run(module, x, width):
-    state, outputs = None, []
-    for piece in x.split(width, dim=1):
-        output, state = module.step(piece.contiguous(), state)
-        outputs.append(output)
-    return [torch.cat(parts, dim=1) for parts in zip(*outputs, strict=True)]
+from tests.runtime.streaming import streamed
 
 
 def decibels(exact, rounded):
@@ -29,13 +28,15 @@ def decibels(exact, rounded):
 
 def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
     audio = torch.tensor(question[: 30 * 1920])[None]
-    codes, latents = run(Exported("encoder"), audio, 1920)
+    _, latents = streamed(Exported("encoder"), audio, 1920)
     fast = Exported("encoder", fast=True)
-    alone = run(fast, audio, 1920)
+    alone = streamed(fast, audio, 1920)
     assert decibels(latents, alone[1]) > 24
-    together = run(fast, torch.cat([torch.ones_like(audio), audio]), 1920)
+    together = streamed(fast, torch.cat([torch.ones_like(audio), audio]), 1920)
     torch.testing.assert_close([y[1:] for y in together], alone, atol=0, rtol=0)
-    sounds = [run(Exported("decoder", eight_bits), codes, 1)[0] for eight_bits in (False, True)]
+    sounds = [
+        streamed(Exported("decoder", eight_bits), latents, 1)[0] for eight_bits in (False, True)
+    ]
     assert decibels(*sounds) > 24
 
 
@@ -43,7 +44,25 @@ def test_the_exported_depth_step_picks_the_codes_of_its_definition():
     voice = load_voice(locate("mini"))
     plan = torch.tensor(NativeVoice(voice.planner).render("Good morning.").plan)[None]
     exported = Exported("depth", checkpoint=locate("mini"))
-    assert torch.equal(run(exported, plan, 1)[0], run(voice.depth, plan, 1)[0])
+    outputs = (streamed(network, plan, 1) for network in (exported, voice.depth))
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("text", ["", "Say that again.", "Why is the sky blue? " * 12])
+def test_the_exported_listener_equals_its_definition_at_any_length(text):
+    features = np.array([word_features(text)])
+    exported, defined = (load(locate("mini")) for load in (exported_listener, load_listener))
+    for one, other in zip(exported.read(features), defined.read(features), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+def test_the_ticks_process_does_without_pytorch(tmp_path):
+    code = (
+        "import sys, duplexlm.serve.app, duplexlm.cli.talk; from duplexlm.cli.main import main; "
+        "sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    )
+    flags = "run", "sample", "-o", tmp_path / "out.wav", "--llm=none", "--device=cpu"
+    assert not subprocess.run([sys.executable, "-c", code, *flags], check=False).returncode
 
 
 @torch.inference_mode()
@@ -57,10 +76,17 @@ def test_the_exported_temporal_step_equals_the_training_forward_past_its_context
         status=torch.randint(3, (2, 80)),
         word_vectors=torch.randn(2, 80, 128) * (torch.rand(2, 80, 1) < 0.1),
         ending=torch.randint(99, (2, 80, 12)),
+        reading=torch.rand(2, 80, 9),
     )
     known = [whole.tokens[..., :9], whole.last_action[..., None], whole.status[..., None]]
-    heard = [whole.ending, whole.word_vectors, whole.tokens[..., 9:], whole.user_latent]
-    (chances,) = run(
+    heard = [
+        whole.ending,
+        whole.reading,
+        whole.word_vectors,
+        whole.tokens[..., 9:],
+        whole.user_latent,
+    ]
+    (chances,) = streamed(
         Exported("temporal", checkpoint=locate("mini")), torch.cat(known + heard, -1), 1
     )
     outputs = temporal.lm(whole)
@@ -98,8 +124,8 @@ def test_if_the_export_fails_it_goes_on_in_pytorch_with_one_notice(tmp_path, mon
 def test_a_damaged_export_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
     monkeypatch.setattr("duplexlm.runtime.exported.fingerprint", lambda *_: "0")
-    (tmp_path / "encoder-0-2.onnx").write_bytes(b"half a file")
-    with pytest.raises(DuplexError, match=r"encoder-0-2\.onnx: damaged"):
+    (tmp_path / "encoder-0-3.onnx").write_bytes(b"half a file")
+    with pytest.raises(DuplexError, match=r"encoder-0-3\.onnx: damaged"):
         Exported("encoder")
 
 

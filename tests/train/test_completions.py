@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from duplexlm.addressee.completion import Completion
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from duplexlm.train.completions import CompletionReader, exchange_at
 from duplexlm.train.floor import find_floor, spans_of
 from duplexlm.train.prepared import Labels, Prepared, save_labels

@@ -9,8 +9,8 @@ import torch
 from duplexlm import DuplexError, _defaults
 from duplexlm.dialogue.clauses import ClauseSplitter
 from duplexlm.llm.prose import Prose
+from duplexlm.model.features import split_words
 from duplexlm.model.monologue import PAD, lay_out_whole
-from duplexlm.model.words import split_words
 from duplexlm.train.derivation import derive
 from duplexlm.train.exchanges import read_exchanges
 from duplexlm.train.floor import Floor, find_floor, spans_of

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from duplexlm.model.config import Thresholds
-from duplexlm.model.lm import Action
+from duplexlm.model.streams import Action
 from duplexlm.train.evaluation import turn_figures
 from duplexlm.train.rollout import UserSide
 

@@ -13,9 +13,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from duplexlm._language import fixed_phrase, language_of
 from duplexlm.codec.vectors import code_vectors, no_code_vectors
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.drafts import Move, choose_move, draft, stock_prompt, would_delegate
-from duplexlm.model.words import word_features
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.drafts import draft, listener_of
+from duplexlm.model.features import word_features
+from duplexlm.model.moves import Move, stock_prompt
+from duplexlm.model.source import locate
 from duplexlm.train import conversation
 from duplexlm.train.exchanges import read_exchanges
 from tests.train.conftest import TINY, killed_at, write_call
@@ -56,8 +58,9 @@ def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(fine
     )
     torch.testing.assert_close(old.lm.audio.state_dict(), new.lm.audio.state_dict(), atol=0, rtol=0)
     assert not torch.equal(old.lm.heads.action.weight, new.lm.heads.action.weight)
-    assert would_delegate(new.lm, word_features("Why is the sky blue?"))
-    assert choose_move(new.lm, new.tokenizer, word_features("Say that again.")) == Move.REPEAT
+    listener = listener_of(new.lm, new.tokenizer)
+    assert listener.would_delegate(word_features("Why is the sky blue?"))
+    assert listener.choose_move(word_features("Say that again.")) == Move.REPEAT
     passed_on = read_exchanges(tmp_path / "out/exchanges.jsonl.gz")
     assert not any("no money" in each.user for each in passed_on)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from duplexlm.addressee.completion import Completion
-from duplexlm.model.endings import READING_WIDTH
-from duplexlm.model.lm import Action, Status
+from duplexlm.model.features import READING_WIDTH
 from duplexlm.model.long_turn import LongTurn
+from duplexlm.model.streams import Action, Status
 from duplexlm.train.rollout import UserSide, replay, roll_out
 
 

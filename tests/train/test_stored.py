@@ -12,9 +12,10 @@ from safetensors.torch import load_file, save_file
 
 from duplexlm._files import shipped
 from duplexlm.cli.main import main
-from duplexlm.model.checkpoint import locate, save_checkpoint
+from duplexlm.model.checkpoint import save_checkpoint
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
+from duplexlm.model.source import locate
 from duplexlm.train.initialization import fit_tokenizer
 from duplexlm.train.plan import Options, make_plan
 from duplexlm.train.trainer import Trainer

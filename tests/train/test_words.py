@@ -4,7 +4,7 @@ import pytest
 
 from duplexlm import DuplexError
 from duplexlm._language import fixed_phrase, language_of, read_words, shipped_words
-from duplexlm.model.drafts import Move
+from duplexlm.model.moves import Move
 from duplexlm.train.exchanges import Exchange, exchanges_of, replayable, stock_phrases, with_replay
 
 ENGLISH = shipped_words("en")

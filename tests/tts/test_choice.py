@@ -1,7 +1,7 @@
 import pytest
 
 from duplexlm import DuplexError
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from duplexlm.tts.voices import choose_voice
 
 

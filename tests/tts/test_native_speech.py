@@ -11,8 +11,9 @@ import torch
 import duplexlm
 from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.answers.marking import normalised
-from duplexlm.model.checkpoint import locate
-from duplexlm.tts.native.voice import FILES, resolve_voice
+from duplexlm.model.source import locate
+from duplexlm.tts.native.files import FILES
+from duplexlm.tts.voices import choose_voice
 
 LONG = (
     "The old lighthouse stands on a rock at the edge of the bay and its keeper climbs the stairs "
@@ -75,7 +76,8 @@ def copied(tmp_path):
 def test_a_checkpoint_without_a_voice_speaks_through_piper(copied):
     for name in FILES:
         (copied / name).unlink()
-    assert [resolve_voice("auto", path) for path in (locate("mini"), copied)] == ["native", "piper"]
+    voices = [choose_voice("auto", path, "en") for path in (locate("mini"), copied)]
+    assert voices == ["native", "piper"]
     with pytest.raises(duplexlm.DuplexError, match="no voice of its own"):
         duplexlm.load(copied, voice="native")
 
@@ -86,7 +88,7 @@ def test_a_checkpoint_without_a_voice_speaks_through_piper(copied):
         ("voice.safetensors", "half", "not whole"),
         ("voice.json", "{}", "not whole"),
         ("voice.json", json.dumps({"format_version": 1, "voice": {"pace": 0}}), "pace"),
-        ("voice.json", json.dumps({"format_version": 2}), "Upgrade duplexlm"),
+        ("voice.json", json.dumps({"format_version": 3}), "Upgrade duplexlm"),
     ],
 )
 def test_a_broken_voice_is_named(copied, name, content, message):

@@ -3,12 +3,12 @@ import random
 import numpy as np
 import pytest
 
-from duplexlm.model.checkpoint import locate
 from duplexlm.model.monologue import frame_of
+from duplexlm.model.source import locate
 from duplexlm.tts.native.config import VoiceConfig
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.spelling import Speller
-from duplexlm.tts.native.voice import read_voice
+from duplexlm.tts.native.voice import load_planner
 
 ODD_WORDS = ["a", "the", "I,", "x" * 48, "$1,200.50", "—", "🙂", "Ng", "naïve", "(so)", "...",
              "日本", "C++", "'", "no.", "9" * 30, "Dr.", "\u200b", "O'Neil?!", "a-b-c"]  # fmt: skip
@@ -16,7 +16,7 @@ ODD_WORDS = ["a", "the", "I,", "x" * 48, "$1,200.50", "—", "🙂", "Ng", "naï
 
 @pytest.fixture(scope="module")
 def voice():
-    return NativeVoice(read_voice(locate("mini")).planner)
+    return NativeVoice(load_planner(locate("mini")))
 
 
 @pytest.mark.parametrize("seed", range(30))

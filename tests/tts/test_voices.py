@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from duplexlm import DuplexError
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from duplexlm.tts.kokoro import Kokoro
 from duplexlm.tts.speech import Planned, checked_speed
 from duplexlm.tts.voices import open_voice

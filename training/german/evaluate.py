@@ -17,7 +17,7 @@ from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.voices.suite import read_texts
 from duplexlm.codec.weights import load_decoder, load_encoder
-from duplexlm.model.checkpoint import locate
+from duplexlm.model.source import locate
 from duplexlm.train.evaluation import said
 from duplexlm.tts.german import spoken
 from duplexlm.tts.native.voice import load_voice

@@ -15,12 +15,14 @@ from duplexlm._clock import TICK_S, ticks
 from duplexlm._device import has_bfloat16
 from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
-from duplexlm.codec.mimi import SILENCE
+from duplexlm.codec.codes import SILENCE
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.jobs import Transcribe
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.lm import Action, DuplexLM, Inputs
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.lm import DuplexLM, Inputs
 from duplexlm.model.monologue import PAD
+from duplexlm.model.source import locate
+from duplexlm.model.streams import Action
 from duplexlm.train.completions import exchange_at
 from duplexlm.train.dataset import Encoded
 from duplexlm.train.preparation import PreparationConfig, Preparer

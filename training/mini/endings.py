@@ -6,7 +6,7 @@ import string
 from pathlib import Path
 from types import ModuleType
 
-from duplexlm.model.words import split_words
+from duplexlm.model.features import split_words
 from duplexlm.train.exchanges import Exchange
 from training.pack import read_rows, speech_rows, split_of
 

@@ -16,9 +16,11 @@ from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import converse
 from duplexlm.codec.vectors import code_vectors
-from duplexlm.model.checkpoint import load_checkpoint, locate
-from duplexlm.model.drafts import CONTROL_MOVES, Move, choose_move, would_delegate
-from duplexlm.model.words import word_features
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.drafts import listener_of
+from duplexlm.model.features import word_features
+from duplexlm.model.moves import CONTROL_MOVES, Move
+from duplexlm.model.source import locate
 from training.figures import rate, table
 from training.mini.exchanges import collect
 from training.mini.sounds import at_level
@@ -65,7 +67,7 @@ def score_speech(model: duplexlm.Model, turns: list[Audio]) -> None:
 
 def score_delegation(name: str, pack: Path, split: str) -> None:
     checkpoint = load_checkpoint(locate(name), code_vectors)
-    lm, tokenizer = checkpoint.lm, checkpoint.tokenizer
+    listener = listener_of(checkpoint.lm, checkpoint.tokenizer)
     requests, statements, small_talk = collect(pack)
     moves = dict.fromkeys(small_talk, Move.REPLY)
     moves |= {k: Move(said[0]) for k, (_, said) in SMALL_TALK.items() if said[0] in CONTROL_MOVES}
@@ -73,7 +75,7 @@ def score_delegation(name: str, pack: Path, split: str) -> None:
     for kind, texts in ({"requests": requests, "statements": statements} | small_talk).items():
         if unseen := {text for text in texts if split_of(text.casefold()) == split}:
             chosen = [
-                None if would_delegate(lm, words) else choose_move(lm, tokenizer, words)
+                None if listener.would_delegate(words) else listener.choose_move(words)
                 for words in map(word_features, unseen)
             ]
             label = f"`{kind}` dealt with rightly" if kind in moves else f"{kind.title()} delegated"

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import get_args
 
 from duplexlm.bench.answers.prompts import read_prompts
-from duplexlm.model.drafts import OVERLAP_MOVES, Move
-from duplexlm.model.words import Context, split_words
+from duplexlm.model.features import Context, split_words
+from duplexlm.model.moves import OVERLAP_MOVES, Move
 from duplexlm.train.exchanges import Exchange, write_exchanges
 from training.mini import wording as english
 from training.mini.endings import compose_endings, english_sentences

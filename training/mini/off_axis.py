@@ -10,13 +10,21 @@ import torch
 import torch.nn.functional as F
 from numpy.random import Generator
 from scipy import signal
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm, trange
 
 from duplexlm._clock import SAMPLE_RATE, TICK_S, Audio, samples, ticks
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.addressee.files import write_part
-from duplexlm.addressee.off_axis import OffAxisDetector
+from duplexlm.addressee.off_axis import (
+    BANDS,
+    PROFILE_WIDTH,
+    SLICES,
+    WIDTH,
+    inputs_of,
+    levels_of,
+    profile_of,
+)
 from duplexlm.train.trainer import Trainer
 from training.mini import sounds
 from training.mini.clips import Clip
@@ -133,13 +141,27 @@ def _in_room(speech: Audio, room: Audio, wet: float) -> Audio:
     return (1 - wet) * speech + wet * echoing
 
 
-def examples(
-    detector: OffAxisDetector, rooms: Rooms, count: int
-) -> tuple[list[Tensor], list[list[Event]]]:
+class Detector(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sound = nn.Linear(SLICES * BANDS, 2 * WIDTH)
+        self.user = nn.Linear(PROFILE_WIDTH, 2 * WIDTH)
+        self.memory, self.out = nn.GRU(2 * WIDTH, WIDTH, batch_first=True), nn.Linear(WIDTH, 1)
+
+    def forward(self, levels: Tensor, profiles: Tensor) -> Tensor:
+        """Levels [B, 4T, bands] -> logits [B, T] that the latest sound was not aimed at it."""
+        inputs = zip(*map(inputs_of, levels.numpy(), profiles.numpy()), strict=True)
+        sound, user = (torch.tensor(np.array(rows)).float() for rows in inputs)
+        x, _ = self.memory(F.gelu(self.sound(sound) + self.user(user)[:, None]))
+        return self.out(x)[..., 0]
+
+
+def examples(rooms: Rooms, count: int) -> tuple[list[Tensor], list[list[Event]]]:
     rows, events = [], []
     for number in trange(count, mininterval=20):
         turn, track, labels, its = rooms.compose(np.random.default_rng(number))
-        rows.append((detector.levels(track), detector.profile(turn), labels))
+        heard = (torch.tensor(x).float() for x in (levels_of(track), profile_of(turn)))
+        rows.append((*heard, labels))
         events.append(its)
     return [torch.stack(column) for column in zip(*rows, strict=True)], events
 
@@ -165,9 +187,9 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    detector = OffAxisDetector()
+    detector = Detector()
     (held, events), (training, _) = (
-        examples(detector, Rooms(args.pack, args.synthetic, split), count)
+        examples(Rooms(args.pack, args.synthetic, split), count)
         for split, count in (("dev", 500), ("train", args.rooms))
     )
     optimizer = torch.optim.AdamW(detector.parameters(), weight_decay=0.2)
@@ -176,7 +198,7 @@ def main() -> None:
     def losses_at(_: int) -> dict[str, Tensor]:
         rows = torch.randint(args.rooms, (_BATCH,))
         levels, profile, labels = (column[rows] for column in training)
-        logits = detector(levels, profile + 0.08 * torch.randn_like(profile))[0]
+        logits = detector(levels, profile + 0.08 * torch.randn_like(profile))
         known = ~labels.isnan()
         return {"loss": F.binary_cross_entropy_with_logits(logits[known], labels[known])}
 
@@ -184,7 +206,7 @@ def main() -> None:
     for _ in tqdm(steps, total=args.steps, mininterval=20):
         schedule.step()
     write_part(args.checkpoint, "bearing", detector.state_dict(), ENCODER)
-    report(detector(*held[:2])[0].detach().sigmoid(), events)
+    report(detector(*held[:2]).detach().sigmoid(), events)
 
 
 if __name__ == "__main__":

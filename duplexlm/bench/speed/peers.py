@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,13 @@ from safetensors.torch import save_file
 from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm.bench.speed.report import Timing, timing_of
-from duplexlm.codec.mimi import CODEBOOKS
+from duplexlm.codec.codes import CODEBOOKS
 from duplexlm.codec.state import CONTEXT
 from duplexlm.model import kyutai
 from duplexlm.model.config import ModelConfig
+from duplexlm.runtime.exported import Exported
+from duplexlm.runtime.networks import TorchStage
 from duplexlm.runtime.pool import Stream
-from duplexlm.runtime.stage import streaming_stage
 from duplexlm.train.settings import read_shape
 
 CODECS = ("duplexlm", "moshi", "transformers", "rustymimi")
@@ -75,10 +77,10 @@ def _time(name: str, device: str, count: str, option: str) -> None:
 
 def _ours(frame: torch.Tensor, fast: bool) -> Tick:
     torch.set_num_threads(1)
-    encode = streaming_stage("encoder", Path(), frame.device, fast, exported=frame.is_cpu)
-    decode = streaming_stage("decoder", Path(), frame.device, fast, exported=frame.is_cpu)
-    streams = [Stream()]
-    return torch.inference_mode()(lambda: decode(streams, encode(streams, frame[0])[1])[0].cpu())
+    stage: Any = Exported if frame.is_cpu else partial(TorchStage, device_name=str(frame.device))
+    encode, decode = (stage(part, fast, Path()) for part in ("encoder", "decoder"))
+    streams, audio = [Stream()], frame[0].cpu().numpy()
+    return lambda: decode.run(streams, encode.run(streams, audio)[1])
 
 
 def _random_mimi(device: torch.device) -> Any:

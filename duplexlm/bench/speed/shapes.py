@@ -11,14 +11,15 @@ from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm.bench.speed.report import Load, memory_mb, timing_of
-from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Decoder, Encoder
+from duplexlm.codec.codes import CARDINALITY, CODEBOOKS
+from duplexlm.codec.mimi import Decoder, Encoder
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.int8 import round_to_int8
 from duplexlm.model.lm import LATENT_WIDTH, DuplexLM
 from duplexlm.model.transformer import Layer
 from duplexlm.model.weights import empty_lm
-from duplexlm.runtime.exported import Network
 from duplexlm.runtime.generator import Generator, Talker
+from duplexlm.runtime.networks import Network
 from duplexlm.runtime.pool import Stream
 from duplexlm.runtime.stage import Stage, accelerator_for, streaming_step, to_bfloat16
 from duplexlm.runtime.temporal import Temporal

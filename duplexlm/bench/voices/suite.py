@@ -26,8 +26,7 @@ from duplexlm.bench.results import Figure, Table, ratio, resampled
 from duplexlm.bench.voices.dnsmos import DNSMOS
 from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
-from duplexlm.model.checkpoint import locate
-from duplexlm.model.source import find
+from duplexlm.model.source import find, locate
 from duplexlm.tts.native.files import has_voice
 from duplexlm.tts.piper import piper_voice
 

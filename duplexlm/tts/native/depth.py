@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.codec.mimi import CARDINALITY, CODEBOOKS, Quantizer, Step, Streaming
+from duplexlm.codec.codes import CARDINALITY, CODEBOOKS
+from duplexlm.codec.mimi import Quantizer, Step, Streaming
 from duplexlm.tts.native.block import Block
 from duplexlm.tts.native.config import VoiceConfig
 

@@ -1,0 +1,24 @@
+"""The values of the model's action and status streams."""
+
+from enum import IntEnum
+
+NOTHING = -1  # A token that embeds to zero and is never a target.
+
+
+class Action(IntEnum):
+    SILENCE = 0
+    SPEAK = 1
+    BACKCHANNEL = 2
+
+
+class Status(IntEnum):
+    """The state of the reply or of a long turn, or which of its own phrases is to be drafted."""
+
+    NO_REPLY = 0
+    REPLYING = 1
+    INTERRUPTED = 2
+    DRAFT_REPLY = 3
+    DRAFT_OPENER = 4
+    DRAFT_BACKCHANNEL = 5
+    LONG_TURN = 6
+    UNACKNOWLEDGED_TURN = 7
