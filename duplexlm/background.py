@@ -1,15 +1,18 @@
 """What the worker process runs: recognition, the voice, and any embedded LLM."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from duplexlm._device import release_freed_memory
 from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.sentence import Name, Sentence
-from duplexlm.asr.whisper import Recognition, load_recogniser
+from duplexlm.asr.whisper import Recognition, Whisper, load_recogniser
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.jobs import (
     Ask,
@@ -38,24 +41,20 @@ class Background:
     def __init__(self, setup: Setup) -> None:
         threads = min(8, max(1, torch.get_num_threads() - 1))
         torch.set_num_threads(threads)
-        device = torch.device(setup.device)
-        if setup.checkpoint:
-            self._checkpoint = load_checkpoint(setup.checkpoint, no_code_vectors)
-            # Openers and lead-ins come round again and again.
-            self._voice = open_voice(setup.voice, setup.checkpoint, threads, setup.pronunciations)
-            self._render = lru_cache(_REMEMBERED_CLAUSES)(self._speak)
-            self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
-            self._render("", "Ready in 1 second.")
-        self._whisper = load_recogniser(setup.asr, setup.language, device, setup.fast)
-        self._classifier = load_classifier(setup.attention) if setup.attention else None
-        self._completion = load_completion_head(setup.attention) if setup.attention else None
+        # By now the tick's process has loaded, and its core is free.
+        with ThreadPoolExecutor(1) as second_core:
+            recogniser = second_core.submit(_warm_recogniser, setup)
+            if setup.checkpoint:
+                self._load_speaker(setup, setup.checkpoint, threads)
+            self._classifier = load_classifier(setup.attention) if setup.attention else None
+            self._completion = load_completion_head(setup.attention) if setup.attention else None
+            self._whisper = recogniser.result()
         self._llm = None
         if setup.llm:
             from duplexlm.llm.embedded.chat import EmbeddedLLM  # Slow, so only if it is needed.
 
-            self._llm = EmbeddedLLM(setup.llm, device, setup.language)
-        # First calls are slow, and must not fall inside a conversation.
-        self._whisper.warm_up()
+            self._llm = EmbeddedLLM(setup.llm, torch.device(setup.device), setup.language)
+        release_freed_memory()
 
     def run(self, job: Job) -> Iterator[Result | None]:
         if isinstance(job, Render):
@@ -71,6 +70,14 @@ class Background:
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
+
+    def _load_speaker(self, setup: Setup, folder: Path, threads: int) -> None:
+        self._checkpoint = load_checkpoint(folder, no_code_vectors)
+        self._voice = open_voice(setup.voice, folder, threads, setup.pronunciations)
+        # Openers and lead-ins come round again and again.
+        self._render = lru_cache(_REMEMBERED_CLAUSES)(self._speak)
+        self._worded = lru_cache(_REMEMBERED_CLAUSES)(self._draft)
+        self._render("", "Ready in 1 second.")
 
     def _understood(self, heard: Recognition, job: Transcribe) -> Result:
         text = "" if heard.is_no_speech else heard.text
@@ -104,6 +111,13 @@ class Background:
             if text not in job.unlike:
                 break
         return text
+
+
+def _warm_recogniser(setup: Setup) -> Whisper:
+    """First calls are slow, and must not fall inside a conversation."""
+    whisper = load_recogniser(setup.asr, setup.language, torch.device(setup.device), setup.fast)
+    whisper.warm_up()
+    return whisper
 
 
 def main() -> None:

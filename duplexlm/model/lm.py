@@ -90,7 +90,12 @@ class AudioVectors(nn.Module):
         self.user = nn.Sequential(nn.Linear(LATENT_WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
         # On a few hours of speech, this learns the shape of a phrase before attention does.
         self.listener = nn.GRU(dim, dim, batch_first=True)
-        self.agent = nn.Linear(LATENT_WIDTH, dim, bias=False)
+        self.agent: nn.Module = nn.Linear(LATENT_WIDTH, dim, bias=False)
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """For inference: project the table once, which leaves a quarter of its size."""
+        self.code_vectors, self.agent = self.agent(self.code_vectors), nn.Identity()
 
     def forward(
         self, agent_codes: Tensor, user_latent: Tensor | None, state: State | None

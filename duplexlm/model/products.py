@@ -22,6 +22,8 @@ def cpu_session(graph: str | bytes, threads: int = 1) -> onnxruntime.InferenceSe
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Outside the arena, weights are really freed once they have been repacked.
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 

@@ -34,6 +34,8 @@ def load_part(part: Part, checkpoint: Path) -> tuple[Network, Tensor]:
         return load_decoder(), silent_latent()
     if part == "temporal":
         temporal = Temporal(load_checkpoint(checkpoint, code_vectors).lm)
+        if temporal.lm.config.audio_input == "vectors":
+            temporal.lm.audio.fold()
         return temporal.requires_grad_(False).eval(), torch.zeros(1, 1, sum(temporal.widths))
     loaded = voice.load_voice(checkpoint)
     return loaded.depth, torch.zeros(1, 1, loaded.config.plan_width)

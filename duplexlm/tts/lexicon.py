@@ -7,7 +7,7 @@ features that gruut trained it on.
 import sqlite3
 import string
 from base64 import b64decode, b64encode
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -15,12 +15,35 @@ from pathlib import Path
 import pycrfsuite
 
 
-@cache
-def lexicon(language: str) -> dict[str, str]:
-    """Each lower-case word's usual phonemes."""
-    query = "SELECT word, replace(phonemes, ' ', '') FROM word_phonemes WHERE role = ''"
-    with closing(sqlite3.connect(_data(language, "espeak/lexicon.db"))) as database:
-        return dict(database.execute(f"{query} ORDER BY pron_order DESC"))
+class _Lexicon(Mapping[str, str]):
+    """Each lower-case word's usual phonemes. A dictionary of them would take 25 MB more."""
+
+    def __init__(self, language: str) -> None:
+        self._run = sqlite3.connect(":memory:", check_same_thread=False).execute
+        self._run("ATTACH ? AS gruut", [str(_data(language, "espeak/lexicon.db"))])
+        self._run("CREATE TABLE words (word PRIMARY KEY, sounds) WITHOUT ROWID")
+        self._run(
+            "INSERT OR IGNORE INTO words SELECT word, replace(phonemes, ' ', '') "
+            "FROM word_phonemes WHERE role = '' ORDER BY word, pron_order, id DESC"
+        ).connection.commit()
+        self._run("DETACH gruut")
+
+    def __getitem__(self, word: str) -> str:
+        if not (row := self._run("SELECT sounds FROM words WHERE word = ?", [word]).fetchone()):
+            raise KeyError(word)
+        return row[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return (word for (word,) in self._run("SELECT word FROM words"))
+
+    def __len__(self) -> int:
+        return self._run("SELECT count(*) FROM words").fetchone()[0]
+
+    def symbols(self) -> set[str]:
+        return set(self._run("SELECT group_concat(sounds, ' ') FROM words").fetchone()[0])
+
+
+lexicon = cache(_Lexicon)
 
 
 def look_up(word: str, language: str) -> str:

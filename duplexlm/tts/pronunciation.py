@@ -111,7 +111,7 @@ class Pronouncer:
         sounds, is_english = said[1:-1], self._language == "en"
         for theirs, ours in (_TO_ESPEAK | (_TO_AMERICAN if is_english else {})).items():
             sounds = re.sub(theirs, ours, sounds)
-        known = set("".join(lexicon("en").values()) + " ") if is_english else set(sounds)
+        known = lexicon("en").symbols() if is_english else set(sounds)
         if unknown := [symbol for symbol in sounds if symbol not in known or ord(symbol) > 0xFFFD]:
             raise DuplexError(
                 f"{written} = {said}: the voice has no sound `{unknown[0]}`. Use the nearest that "
