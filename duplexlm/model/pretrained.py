@@ -17,7 +17,7 @@ from duplexlm._device import fitting_in_memory, release_freed_memory
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import hub_folder, weight_files
 
-_SMALLER = "Give a smaller model, such as --llm HuggingFaceTB/SmolLM2-135M-Instruct or --llm URL."
+SMALLER_LLM = "Give a smaller one, such as --llm HuggingFaceTB/SmolLM2-135M-Instruct or --llm URL."
 
 
 def load_pretrained(
@@ -31,7 +31,7 @@ def load_pretrained(
         lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
     )
     dtype = dtype or (torch.float32 if device.type == "cpu" else torch.float16)
-    with opening(name, device, getattr(dtype, "itemsize", 2), _SMALLER) as folder:
+    with opening(name, device, getattr(dtype, "itemsize", 2), SMALLER_LLM) as folder:
         processor = processor_class.from_pretrained(folder)
         model = model_class.from_pretrained(folder, dtype=dtype, use_safetensors=True)
         return model.to(device).eval(), processor

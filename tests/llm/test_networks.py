@@ -7,8 +7,11 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from duplexlm.llm.embedded.decoder import PrefixCache, TorchNetwork
-from duplexlm.llm.embedded.quantised import QuantisedNetwork, is_supported
+from duplexlm.llm.embedded.decoder import ChatModel, KVCache, PrefixCache
+from duplexlm.llm.embedded.graph import is_supported, quantise
+from duplexlm.llm.embedded.loading import _cache_file
+from duplexlm.llm.embedded.quantised import QuantisedNetwork
+from duplexlm.llm.embedded.torch_network import TorchNetwork
 
 SHAPE = {"vocab_size": 100, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.1}
@@ -36,7 +39,8 @@ def pair(request):
     config = AutoConfig.for_model(request.param, **SHAPE, **FAMILIES[request.param])
     model = AutoModelForCausalLM.from_config(config).eval()
     assert is_supported(model) == (request.param in ("llama", "granitemoehybrid"))
-    network = (QuantisedNetwork if is_supported(model) else TorchNetwork)(copy.deepcopy(model))
+    twin = copy.deepcopy(model)
+    network = QuantisedNetwork(*quantise(twin)) if is_supported(model) else TorchNetwork(twin)
     return model, SimpleNamespace(network=network, check_length=lambda _: None)
 
 
@@ -79,3 +83,19 @@ def test_two_conversations_read_only_their_new_tokens(pair):
     read(cache, other[:200])
     is_kept = model.config.model_type != "mistral"  # A sliding window cannot be taken back.
     assert [read(cache, prompt)[1] == 1 for prompt in (TOKENS[:260], other[:210])] == [is_kept] * 2
+
+
+def test_a_cached_llm_is_the_same_and_a_damaged_cache_is_made_again(tmp_path, monkeypatch):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+    def behaviour():
+        model = ChatModel(name, torch.device("cpu"))
+        prompt = model.prompt([{"role": "user", "content": "Is it 12.50 € , or <b>more</b> ?"}])
+        logits = KVCache(model).feed(prompt).tolist()
+        return prompt, model.decode(prompt), model.encode("Hi", True), model.stops, logits
+
+    monkeypatch.setenv("DUPLEXLM_CACHE", str(tmp_path))
+    _cache_file(name).write_bytes(b"half a file")
+    first = behaviour()
+    monkeypatch.setattr("duplexlm.llm.embedded.loading.load_pretrained", None)
+    assert behaviour() == first

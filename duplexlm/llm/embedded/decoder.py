@@ -1,6 +1,5 @@
 """An embedded LLM as tokens in and logits out, with the prefixes that it has read kept."""
 
-import copy
 import operator
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -13,14 +12,10 @@ import numpy as np
 import torch
 from llguidance import LLMatcher
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from duplexlm._device import has_bfloat16
 from duplexlm._errors import DuplexError
 from duplexlm.jobs import Message, Result
-from duplexlm.llm.embedded.quantised import QuantisedNetwork, is_supported
-from duplexlm.model.int8 import round_to_int8
-from duplexlm.model.pretrained import load_pretrained
+from duplexlm.llm.embedded.loading import load_llm
 
 _CHUNK = 16
 _MOST_OVERWRITTEN = 128  # tokens. More are likely to be another conversation's, which needs them.
@@ -28,48 +23,10 @@ T = TypeVar("T")
 Steps = Generator[Result, None, T]  # More urgent work can run between them.
 
 
-class TorchNetwork:
-    """For a GPU, and for the architectures that `QuantisedNetwork` lacks."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self.most_tokens = getattr(model.config, "max_position_embeddings", 1 << 20)
-        round_to_int8(model)
-
-    def copy(self, state: Any, length: int) -> Any:
-        return copy.deepcopy(state) if length else DynamicCache(config=self._model.config)
-
-    def can_rewind(self, state: Any) -> bool:
-        layers = set(getattr(self._model.config, "layer_types", None) or ())
-        return layers <= {"attention", "full_attention"} and not any(state.is_sliding)
-
-    @torch.no_grad()
-    def feed(self, state: Any, start: int, tokens: list[int], kept: int) -> Tensor:
-        if self.can_rewind(state) and (excess := state.get_seq_length() - start):
-            state.crop(-excess)
-        ids = torch.tensor([tokens], device=self._model.device)
-        return self._model(ids, cache=state, logits_to_keep=kept).logits[0].float().cpu()
-
-
 class ChatModel:
     def __init__(self, name: str, device: torch.device) -> None:
-        # Activations of models that were trained in bfloat16 can overflow float16.
-        wide = torch.bfloat16 if has_bfloat16(device) else torch.float32
-        is_cpu = device.type == "cpu"
-        model, self.tokenizer = load_pretrained(
-            name, device, AutoModelForCausalLM, AutoTokenizer, "auto" if is_cpu else wide
-        )
-        if not self.tokenizer.chat_template:
-            raise DuplexError(f"{name}: has no chat template. Choose an instruction-tuned model.")
-        self.name, self.parameters = name, model.num_parameters()
-        self._width = len(model.get_output_embeddings().weight)
-        stops = model.generation_config.eos_token_id  # one, or a list
-        self.stops = {self.tokenizer.eos_token_id, *np.ravel(stops).tolist()}
-        self.network: QuantisedNetwork | TorchNetwork = (
-            QuantisedNetwork(model)
-            if is_cpu and is_supported(model)
-            else TorchNetwork(model.float() if is_cpu else model)
-        )
+        self.network, self.tokenizer, self.parameters, self._width, stops = load_llm(name, device)
+        self.name, self.stops = name, set(stops)
 
     def encode(self, text: str, is_start: bool = False) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=is_start)

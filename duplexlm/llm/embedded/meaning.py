@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AutoModel, AutoTokenizer
 
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.jobs import Result
 from duplexlm.llm.embedded.decoder import Steps
-from duplexlm.model.pretrained import load_pretrained
+from duplexlm.model.bert import load_bert
 
 _BATCH, _MOST_TOKENS, _MOST_KEPT = 16, 64, 20_000
 _MOST_FOUND, _NEARLY_AS_CLOSE = 3, 0.8
@@ -21,8 +20,7 @@ class SentenceEncoder:
     """The addressee classifier's encoder as published. Its adapted copy has lost the topics."""
 
     def __init__(self) -> None:
-        parts = load_pretrained(ENCODER, torch.device("cpu"), AutoModel, AutoTokenizer)
-        (self._model, self._tokenizer), self._kept = parts, dict[str, Tensor]()
+        (self._model, self._tokenizer), self._kept = load_bert(ENCODER), dict[str, Tensor]()
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
@@ -30,10 +28,10 @@ class SentenceEncoder:
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
         new = sorted({*texts} - self._kept.keys(), key=lambda text: (len(text), text))
-        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
         for batch in (new[start : start + _BATCH] for start in range(0, len(new), _BATCH)):
-            tokens = self._tokenizer(list(map(plain, batch)), return_tensors="pt", **options)
-            states = self._model(**tokens).last_hidden_state * tokens.attention_mask[..., None]
+            tokens = self._tokenizer(list(map(plain, batch)), _MOST_TOKENS)
+            ids, mask = tokens.input_ids, tokens.attention_mask
+            states = self._model(ids, mask).last_hidden_state * mask[..., None]
             self._kept |= zip(batch, F.normalize(states.sum(1), dim=-1), strict=True)
         return torch.stack([self._kept[text] for text in texts])
 
