@@ -2,10 +2,11 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import asdict
 from functools import partial
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -24,6 +25,9 @@ from duplexlm.dialogue.event import Event
 _LONGEST_TAIL_S = 60
 _TIME_TO_ANSWER_S = 6.0  # It waits this long after "let me check".
 _TIME_AFTER_ANSWER_S = 0.4
+_BATCH = 8
+# It yields a file's frames, is sent the model's steps, and returns whether all went well.
+_Answer = Generator[tuple["duplexlm.Conversation", Audio], tuple[Audio, Event], bool]
 
 
 def main(args: Namespace) -> int:
@@ -35,70 +39,130 @@ def main(args: Namespace) -> int:
             complain(str(error))
     if not lengths:
         return 1
-    succeeded = 0
     with load_model(args) as model, progress_bar() as progress:
-        bar = progress.add_task("Listening", total=sum(lengths.values()))
-        for task, length in lengths.items():
-            console.print(plain(f"{task.source} -> {task.wav}"), style="bold")
-            try:
-                with open_conversation(model, args, llm_delay=args.llm_delay) as talk:
-                    steps = converse(talk, read_frames(task.source), length, args.tail)
-                    succeeded += _write(task, steps, length, partial(progress.advance, bar))
-            except DuplexError as error:
-                complain(str(error))
-            except (OSError, soundfile.SoundFileError) as error:
-                complain(f"{task.wav}: not written ({gist(error)}). Check the disk's space.")
+        advance = partial(
+            progress.advance, progress.add_task("Listening", total=sum(lengths.values()))
+        )
+        # Real waits depend on the load, and tools on their order, so those files run one by one.
+        repeats_exactly = args.llm_delay is not None and not args.mcp and len(lengths) > 1
+        size = min(_BATCH, getattr(model._backend, "room", _BATCH)) if repeats_exactly else 1
+        answers = (_answer(model, args, *each, advance, size == 1) for each in lengths.items())
+        succeeded = _run_together(model, answers, size)
     if 1 < len(tasks) != succeeded:
         complain(f"{len(tasks) - succeeded} of {len(tasks)} files had errors, named above.")
     return int(succeeded < len(tasks))
 
 
-def converse(
-    conversation: "duplexlm.Conversation",
-    frames: Iterator[Audio],
-    length: int,
-    tail_s: float | None,
-) -> Iterator[tuple[Audio, Audio, Event]]:
-    """The user's audio, the model's and the event, for each frame on the input's clock."""
-    silence = np.zeros(FRAME_SAMPLES, np.float32)
-    end = length + round((_LONGEST_TAIL_S if tail_s is None else tail_s) * SAMPLE_RATE)
-    # What the model makes of one frame sounds during the next.
-    agent, event = silence, Event(time=0.0)
-    idle_ticks, answered = 0, False
-    for start, user in zip(
-        range(0, end, FRAME_SAMPLES), chain(frames, repeat(silence)), strict=False
-    ):
-        yield user[: end - start], agent[: end - start], event
-        agent, event = conversation.step(user)
-        answered = event.action == "speak" or (answered and not event.user_text)
-        idle_ticks = idle_ticks + 1 if conversation.idle and start >= length else 0
-        patience = ticks(_TIME_AFTER_ANSWER_S if answered else _TIME_TO_ANSWER_S)
-        if tail_s is None and idle_ticks > patience:
-            return
+class Playback:
+    """A recording and the silence after it, beside what the model makes of them."""
+
+    def __init__(
+        self,
+        conversation: "duplexlm.Conversation",
+        frames: Iterator[Audio],
+        length: int,
+        tail_s: float | None,
+    ) -> None:
+        self._conversation, self._length, self._tail_s = conversation, length, tail_s
+        self._end = length + round((_LONGEST_TAIL_S if tail_s is None else tail_s) * SAMPLE_RATE)
+        silence = np.zeros(FRAME_SAMPLES, np.float32)
+        self._frames = chain(frames, repeat(silence))
+        # What the model makes of one frame sounds during the next.
+        self.frame, self._agent, self._event = next(self._frames), silence, Event(time=0.0)
+        self._start, self._idle_ticks, self._answered, self.is_over = 0, 0, False, False
+
+    @property
+    def now(self) -> tuple[Audio, Audio, Event]:
+        """The user's audio, the model's and the event, on the input's clock."""
+        left = self._end - self._start
+        return self.frame[:left], self._agent[:left], self._event
+
+    def advance(self, agent: Audio, event: Event) -> None:
+        """With the model's step on `frame`."""
+        self._answered = event.action == "speak" or (self._answered and not event.user_text)
+        is_idle = self._conversation.idle and self._start >= self._length
+        self._idle_ticks, self._start = (
+            (self._idle_ticks + 1) * is_idle,
+            self._start + FRAME_SAMPLES,
+        )
+        patience = ticks(_TIME_AFTER_ANSWER_S if self._answered else _TIME_TO_ANSWER_S)
+        has_finished = self._tail_s is None and self._idle_ticks > patience
+        self.is_over = has_finished or self._start >= self._end
+        self.frame, self._agent, self._event = next(self._frames), agent, event
 
 
-def _write(
+def _run_together(model: "duplexlm.Model", answers: Iterator[_Answer], size: int) -> int:
+    """As many at a time as `size`. Returns the number that went well."""
+    asked: dict[_Answer, tuple[duplexlm.Conversation, Audio]] = {}
+    succeeded = 0
+
+    def resume(answer: _Answer, go_on: Callable[..., Any], *arguments: Any) -> None:
+        nonlocal succeeded
+        try:
+            asked[answer] = go_on(*arguments)
+        except StopIteration as end:
+            asked.pop(answer, None)
+            succeeded += end.value
+
+    try:
+        while True:
+            while len(asked) < size and (new := next(answers, None)):
+                resume(new, new.send, None)
+            if not asked:
+                return succeeded
+            try:
+                steps = model.step(dict(asked.values()))
+            except DuplexError as error:
+                for answer in list(asked):
+                    resume(answer, answer.throw, error)
+            else:
+                for answer, (conversation, _) in list(asked.items()):
+                    resume(answer, answer.send, steps[conversation])
+    finally:
+        for answer in asked:
+            answer.close()
+
+
+def _answer(
+    model: "duplexlm.Model",
+    args: Namespace,
     task: Task,
-    steps: Iterator[tuple[Audio, Audio, Event]],
     length: int,
     advance: Callable[[int], None],
-) -> bool:
-    """Whether all went well. No file appears unless all of them are complete."""
+    is_alone: bool,
+) -> _Answer:
+    """No file appears unless all are complete. One that is not alone prints when it is over."""
     transcript, timeline = Transcript(), Timeline()
-    with (
-        atomic(task.wav) as wav_path,
-        atomic(task.events) as events_path,
-        soundfile.SoundFile(wav_path, "w", SAMPLE_RATE, 1, "PCM_16", format="WAV") as wav,
-        events_path.open("w", encoding="utf-8", newline="\n") as events,
-    ):
-        for user, agent, event in steps:
-            advance(max(0, min(len(agent), length - wav.frames)))
-            wav.write(agent)
-            events.write(json.dumps(asdict(event)) + "\n")
-            transcript.add(event)
+    unprinted = [partial(console.print, plain(f"{task.source} -> {task.wav}"), style="bold")]
+    fault = None
+    try:
+        with (
+            open_conversation(model, args, llm_delay=args.llm_delay) as conversation,
+            atomic(task.wav) as wav_path,
+            atomic(task.events) as events_path,
+            soundfile.SoundFile(wav_path, "w", SAMPLE_RATE, 1, "PCM_16", format="WAV") as wav,
+            events_path.open("w", encoding="utf-8", newline="\n") as events,
+        ):
+            playback = Playback(conversation, read_frames(task.source), length, args.tail)
+            while not playback.is_over:
+                user, agent, event = playback.now
+                advance(max(0, min(len(agent), length - wav.frames)))
+                wav.write(agent)
+                events.write(json.dumps(asdict(event)) + "\n")
+                unprinted.append(partial(transcript.add, event))
+                while is_alone and unprinted:
+                    unprinted.pop(0)()
+                if task.plot:
+                    timeline.add(user, agent, event)
+                playback.advance(*(yield conversation, playback.frame))
             if task.plot:
-                timeline.add(user, agent, event)
-        transcript.flush()
-        if task.plot:
-            timeline.save(task.plot, plain(task.source.name))
-    return not transcript.failed
+                timeline.save(task.plot, plain(task.source.name))
+    except DuplexError as error:
+        fault = str(error)
+    except (OSError, soundfile.SoundFileError) as error:
+        fault = f"{task.wav}: not written ({gist(error)}). Check the disk's space."
+    for show in (*unprinted, transcript.flush):
+        show()
+    if fault:
+        complain(fault)
+    return not (fault or transcript.failed)

@@ -123,3 +123,22 @@ def test_without_an_llm_it_says_so(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "no language model" in result.stdout
     assert sum(row["delegate"] for row in rows_of(tmp_path / "a.jsonl")) == 1
+
+
+def test_files_in_a_batch_give_what_each_gives_alone(
+    run, tmp_path, question, model, capsys, monkeypatch
+):
+    (tmp_path / "in").mkdir()
+    for n in range(3):
+        soundfile.write(tmp_path / f"in/{n}.wav", np.pad(question, (5000 * n, 0)), 24_000)
+    sizes, step = set(), model.step
+    monkeypatch.setattr(model, "step", lambda frames: sizes.add(len(frames)) or step(frames))
+    monkeypatch.setattr("duplexlm.cli.run._BATCH", 2)
+    assert run("in", "-o", "out", "--tail", "1.5") == 0 and sizes == {1, 2}
+    printed = capsys.readouterr().out.split(" -> ")
+    assert [part.count("no money") for part in printed] == [0, 1, 1, 1]
+    assert run("in/1.wav", "-o", "alone.wav", "--tail", "1.5") == 0
+    for kind in ("wav", "jsonl"):
+        assert (tmp_path / f"alone.{kind}").read_bytes() == (
+            tmp_path / f"out/1.{kind}"
+        ).read_bytes()

@@ -14,7 +14,7 @@ import duplexlm
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm.asr.whisper import Whisper
-from duplexlm.cli.run import converse
+from duplexlm.cli.run import Playback
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import listener_of
@@ -33,7 +33,10 @@ def play(
 ) -> Iterator[tuple[Audio, Audio, duplexlm.Event]]:
     frames = np.pad(audio, (0, -len(audio) % FRAME_SAMPLES)).reshape(-1, FRAME_SAMPLES)
     with model.conversation(seed=seed, llm_delay=1.0) as conversation:
-        yield from converse(conversation, iter(frames), len(audio), None)
+        playback = Playback(conversation, iter(frames), len(audio), None)
+        while not playback.is_over:
+            yield playback.now
+            playback.advance(*conversation.step(playback.frame))
 
 
 def score_noise(model: duplexlm.Model, pack: Path) -> None:
