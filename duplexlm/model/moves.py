@@ -33,3 +33,8 @@ def stock_prompt(kind: StockKind) -> tuple[Status, list[int]]:
     if kind == "backchannel":
         return Status.DRAFT_BACKCHANNEL, word_features("")
     return Status.DRAFT_OPENER, word_features("") if kind == "opener" else hashed([f"<{kind}>"])
+
+
+def fitted_prompt(user: str) -> tuple[Status, list[int]]:
+    """For a lead-in that suits these words."""
+    return Status.DRAFT_OPENER, hashed(["<lead-in>"]) + word_features(user)

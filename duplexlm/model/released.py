@@ -1,4 +1,4 @@
-"""What checkpoints of config formats 1 and 2 need, and later ones do not."""
+"""What checkpoints of config formats 1 to 3 need, and later ones do not."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +8,14 @@ from duplexlm.model import source
 from duplexlm.model.moves import SPEED_MOVES
 from duplexlm.model.policy_config import PolicyConfig
 
+FORMATS = (3, 2)  # of the transformers that `mini` has had
 
-def find(name_or_path: str | Path) -> source.Source:
-    """`mini` is the transformer that 0.2 shipped, since a run is tied to its base model's hash."""
+
+def find(name_or_path: str | Path, version: int) -> source.Source:
+    """`mini` is an earlier transformer, since a run is tied to its base model's hash."""
     found = source.find(name_or_path)
     if found.name == "mini" and found.folder:
-        return replace(found, folder=found.folder / "format-2")
+        return replace(found, folder=found.folder / f"format-{version}")
     return found
 
 

@@ -27,7 +27,7 @@ from duplexlm.model.words import EndingReader
 from duplexlm.train.dataset import Batch, Dataset, TextDataset, features_of
 from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, whole
 from duplexlm.train.evaluation import turn_figures
-from duplexlm.train.exchanges import Exchange
+from duplexlm.train.exchanges import FITTED, Exchange
 from duplexlm.train.initialization import without_lora
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import ConversationSettings
@@ -128,12 +128,15 @@ def exchange_losses(
     status, words = torch.tensor([e.status for e in exchanges]), features_of(exchanges)
     # A draft is read only when DELEGATE does not fire.
     targets = text[:, 1:].masked_fill(delegate[:, None], NOTHING).to(lm.device)
+    asked = torch.tensor([e.kind != FITTED for e in exchanges])  # The others are delegated already.
     first = lm(draft_inputs(lm, text[:, :1], status, words))
     further = lm(draft_inputs(lm, text[:whole, :-1], status[:whole], words[:whole]))
     return {
         "draft": _choice_loss(lm.text_linear(first.hidden), targets[:, :1])
         + _choice_loss(lm.text_linear(further.hidden), targets[:whole]),
-        "draft_delegate": _yes_no_loss(first.delegate[:, 0], delegate.to(lm.device).float()),
+        "draft_delegate": _yes_no_loss(
+            first.delegate[asked, 0], delegate[asked].float().to(lm.device)
+        ),
     }
 
 
@@ -209,7 +212,7 @@ def train_conversation(
             batch = toward_base(batch, lm, base, base_share)
         losses |= conversation_losses(lm, batch)
         if (heads := lm.deciding_heads) and data.texts.exchanges:
-            exchanges = data.texts.sample(settings.exchanges_per_step, rng)
+            exchanges = data.texts.sample(settings.exchanges_per_step, rng, not lm.side)
             exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
             drafts = len(world.share(range(_WHOLE_DRAFTS)))
             losses |= exchange_losses(lm, world.share(exchanges), drafts, tokenizer)

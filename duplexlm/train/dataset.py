@@ -19,7 +19,7 @@ from duplexlm.model.features import ENDING_FEATURES, Ending, ending_features
 from duplexlm.model.lm import ACTIVITY_RANGES, Inputs
 from duplexlm.model.streams import NOTHING, Action
 from duplexlm.model.words import pad_features
-from duplexlm.train.exchanges import Exchange
+from duplexlm.train.exchanges import FITTED, Exchange
 from duplexlm.train.prepared import Prepared, flags
 from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out, silences_of
 from duplexlm.train.transcripts import AGENT
@@ -61,14 +61,15 @@ class Batch:
 class TextDataset:
     def __init__(self, exchanges: list[Exchange]) -> None:
         self.exchanges = [exchange for exchange in exchanges if exchange.ending is None]
+        self._heard = [each for each in self.exchanges if each.kind != FITTED]
         rows = [ending_features(e.user) for e in exchanges if e.ending is not None]
         self.endings = np.array(rows, np.int64).reshape(-1, ENDING_FEATURES)
         self.ending_labels = np.array([e.ending for e in exchanges if e.ending is not None])
         self._endings_by_label = {kind: self.endings[self.ending_labels == kind] for kind in Ending}
 
-    def sample(self, count: int, rng: Generator) -> list[Exchange]:
-        size = len(self.exchanges)
-        return [self.exchanges[rng.integers(size)] for _ in range(count if size else 0)]
+    def sample(self, count: int, rng: Generator, to_draft: bool = False) -> list[Exchange]:
+        pool = self.exchanges if to_draft else self._heard
+        return [pool[rng.integers(len(pool))] for _ in range(count if pool else 0)]
 
     def read_as(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
         """One text's ending for each silence, shown until the agent takes the floor."""

@@ -17,10 +17,17 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm._language import OwnWords
 from duplexlm.model.features import Context, Ending, word_features
-from duplexlm.model.moves import CONTROL_MOVES, OVERLAP_MOVES, StockKind, stock_prompt
+from duplexlm.model.moves import (
+    CONTROL_MOVES,
+    OVERLAP_MOVES,
+    StockKind,
+    fitted_prompt,
+    stock_prompt,
+)
 from duplexlm.model.streams import Status
 
 _STOCK = {kind: stock_prompt(kind) for kind in get_args(StockKind)}
+FITTED = "fitted-lead-in"
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
 _STOCK_SHARE, _SILENCE_SHARE = 0.02, 0.03  # of each kind
 _LEAST_NEW_SHARE = 0.2
@@ -39,13 +46,17 @@ class Exchange:
 
     @property
     def status(self) -> Status:
-        return _STOCK[self.kind][0] if self.kind in _STOCK else Status.DRAFT_REPLY
+        return self._prompt[0]
 
     @property
     def features(self) -> list[int]:
-        if self.kind in _STOCK:
-            return _STOCK[self.kind][1]
-        return word_features(self.user, self.context)
+        return self._prompt[1]
+
+    @property
+    def _prompt(self) -> tuple[Status, list[int]]:
+        if self.kind == FITTED:
+            return fitted_prompt(self.user)
+        return _STOCK.get(self.kind) or (Status.DRAFT_REPLY, word_features(self.user, self.context))
 
     @property
     def ending(self) -> Ending | None:
@@ -81,7 +92,7 @@ def _checked(exchange: Exchange) -> Exchange:
     for name, kind in {"agent": str, "user": str, "delegate": bool}.items():
         if not isinstance(getattr(exchange, name), kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}")
-    kinds = ("reply", *_STOCK, *_ENDINGS)
+    kinds = ("reply", *_STOCK, FITTED, *_ENDINGS)
     for name, choices in {"kind": kinds, "context": get_args(Context)}.items():
         if getattr(exchange, name) not in choices:
             raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
@@ -90,6 +101,10 @@ def _checked(exchange: Exchange) -> Exchange:
 
 def phrases(exchanges: list[Exchange], kind: str) -> list[str]:
     return list(dict.fromkeys(each.agent for each in exchanges if each.kind == kind))
+
+
+def fits_lead_ins(exchanges: list[Exchange]) -> bool:
+    return any(each.kind == FITTED for each in exchanges)
 
 
 def stock_phrases(*sources: list[Exchange]) -> dict[str, list[str]]:
@@ -145,7 +160,9 @@ def mix(
     stock: dict[str, list[str]],
 ) -> list[Exchange]:
     """Given ones win over those of the words file, and both over the corpus's."""
-    has_basics = any(each.kind not in stock for each in inherited + given)
+    has_basics = any(each.kind not in (*stock, FITTED) for each in inherited + given)
+    if stock["lead-in"] != phrases(inherited, "lead-in"):  # It is to have new ones.
+        inherited = [each for each in inherited if each.kind != FITTED]
     given = [each for each in given if each.kind not in stock]
     given += without([each for each in from_words if each.kind not in stock], given)
     inherited = without([each for each in inherited if each.kind not in stock], given)
@@ -169,9 +186,9 @@ def to_pass_on(
     inherited: list[Exchange], given: list[Exchange], pool: list[Exchange]
 ) -> list[Exchange]:
     """What the checkpoint carries for later runs. The words of the corpus's users stay out."""
-    rng, groups = random.Random(0), defaultdict(list)
+    rng, groups, fits = random.Random(0), defaultdict(list), fits_lead_ins(pool)
     for each in [*without(inherited, given), *given]:
-        if each.kind not in _STOCK:
+        if each.kind not in _STOCK and (each.kind != FITTED or fits):
             groups[_KEPT_REPLIES if each.ending is None else _KEPT_ENDINGS].append(each)
     sample = [e for most, some in groups.items() for e in rng.sample(some, min(most, len(some)))]
     return sample + [Exchange(kind=k, agent=text) for k in _STOCK for text in phrases(pool, k)]

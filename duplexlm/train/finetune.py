@@ -19,6 +19,7 @@ from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file
 from duplexlm._language import WORDS_FILE, name_of, shipped_words
 from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
+from duplexlm.model import released
 from duplexlm.model.checkpoint import read_tokenizer
 from duplexlm.model.drafts import can_draft
 from duplexlm.model.kyutai import VOICES
@@ -32,6 +33,7 @@ from duplexlm.train.distributed import World
 from duplexlm.train.evaluation import agents_texts, in_turns, said, samples, word_errors
 from duplexlm.train.exchanges import (
     Exchange,
+    fits_lead_ins,
     mix,
     phrases,
     stock_phrases,
@@ -149,10 +151,12 @@ class _Finetuning:
 
     def _as_begun(self, keys: list[str]) -> tuple[Plan, bool] | None:
         """The plan of a run that an earlier release began, and whether that was in format 1."""
-        plan = make_plan(self._options, as_released=True)
-        if self._run.identity == plan.format_1_identity(self._options, keys):
-            return plan.as_format_1(), True
-        return (plan, False) if self._run.identity == plan.identity(self._options, keys) else None
+        for plan in (make_plan(self._options, release) for release in released.FORMATS):
+            if self._run.identity == plan.format_1_identity(self._options, keys):
+                return plan.as_format_1(), True
+            if self._run.identity == plan.identity(self._options, keys):
+                return plan, False
+        return None
 
     def _prepare(
         self, doing: str, work: Callable[[Preparer, Item], Result], items: list[Item]
@@ -208,6 +212,7 @@ class _Finetuning:
             settings = replace(settings, steps=min(settings.steps, enough))
         base, run, shards = base_model(plan), self._run, self._options.fsdp
         lm = starting_model(plan, tokenizer, training, self._bfloat16)
+        lm.config = replace(lm.config, fits_lead_ins=bool(lm.heads) and fits_lead_ins(exchanges))
         conversation.train_conversation(
             lm, base, tokenizer, data, validation, settings, run, self._bfloat16, shards
         )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
@@ -122,14 +123,14 @@ class Plan:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def make_plan(options: Options, as_released: bool = False) -> Plan:
-    """`as_released` gives the plan that 0.2 made, for a run that it began."""
-    find = released.find if as_released else source.find
+def make_plan(options: Options, release: int | None = None) -> Plan:
+    """A `release` gives the plan that was made when `mini` had that format, for a run begun then."""
+    find = partial(released.find, version=release) if release else source.find
     language = options.language and _language.code_of(options.language)
     config = read_config(options.config) if options.config else None
     parent = find(options.model or _shipped_for(language))
     shape = config.model if config and config.model else parent.config
-    if as_released and options.config == "mini":
+    if release == 2 and options.config == "mini":
         shape = find("mini").config
     is_alike = all(getattr(shape, name) == getattr(parent.config, name) for name in _SHAPE.split())
     inherits = is_alike and not options.from_scratch
@@ -169,7 +170,9 @@ def make_plan(options: Options, as_released: bool = False) -> Plan:
     replays = inherits and not model.is_moshi and not knows_words and config.training.base_minutes
     words = Path(options.words) if options.words else _words_for(language, parent)
     own_words = words and _language.read_words(words)
-    own = exchanges_of(released.words(own_words) if as_released else own_words) if own_words else []
+    own = (
+        exchanges_of(released.words(own_words) if release == 2 else own_words) if own_words else []
+    )
     passes = 0 if options.steps else config.training.passes
     return Plan(
         parent=parent,

@@ -106,7 +106,7 @@ def test_it_knows_the_runs_that_0_2_began(flags, identity):
     """The identities are those that 0.2.0 gave."""
     unset = dict.fromkeys(field.name for field in fields(Options))
     options = Options(**unset | {"precision": "fast"} | flags)
-    assert make_plan(options, as_released=True).identity(options, ["call"]) == identity
+    assert make_plan(options, release=2).identity(options, ["call"]) == identity
 
 
 def test_a_run_begun_on_the_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch):
@@ -116,7 +116,7 @@ def test_a_run_begun_on_the_earlier_mini_ends_on_it(finetune, tmp_path, monkeypa
     )
     run = partial(finetune, "out", "--config", tmp_path / "x.toml", steps=4, tiny=False)
     with monkeypatch.context() as released, killed_at(3):
-        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, as_released=True))
+        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, release=2))
         run()
     assert run()[0] == 0
     earlier, out = locate("mini") / "format-2", tmp_path / "out"

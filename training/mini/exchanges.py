@@ -16,6 +16,7 @@ from duplexlm.model.moves import OVERLAP_MOVES, Move
 from duplexlm.train.exchanges import Exchange, write_exchanges
 from training.mini import wording as english
 from training.mini.endings import compose_endings, english_sentences
+from training.mini.lead_ins import compose_lead_ins
 from training.mini.patterns import OTHER_SPEEDS, PATTERNS, vary
 from training.mini.turn_texts import exchanges_in
 from training.pack import read_rows, split_of
@@ -172,6 +173,7 @@ def main() -> None:
     requests += [vary(OTHER_SPEEDS, rng) for _ in range(1200)]
     exchanges = compose(english, PATTERNS, (requests, statements, small_talk), 160_000)
     exchanges += compose_endings(english, exchanges, english_sentences(args.pack, "train"), 240_000)
+    exchanges += compose_lead_ins(args.pack, statements, 24_000)
     write_exchanges(exchanges, args.out)
 
 

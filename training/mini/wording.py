@@ -53,3 +53,12 @@ SHORT_ANSWERS = [
     "what", "sorry", "maybe", "today", "tomorrow", "monday", "friday", "you too", "i don't know",
     "i think so", "not really", "yes it is", "yes i do", "no i don't", "all right", "of course",
 ]  # fmt: skip
+# Lead-ins, by what the turn asks for. They promise nothing, and differ from those that suit any.
+FITTED_LEAD_INS = {
+    "sum": ["Working that out.", "Let me work it out.", "Doing the math."],
+    "fact": ["Good question.", "Let me recall.", "Hmm, let's think."],
+    "status": ["Let me check.", "Having a look.", "I will look."],
+    "advice": ["Let me think it over.", "Thinking about that.", "Something to think about."],
+    "action": ["Okay, one moment.", "Just one second.", "Right, hold on."],
+    "statement": ["I see.", "Understood.", "Ah, okay."],
+}
