@@ -105,6 +105,7 @@ class Pipeline:
             dialogue = SynthesisedDialogue(
                 requests, config, listener.tokenizer, seed, self.backend.speaks, self.speakers
             )
+            dialogue.fits_lead_ins = listener.config.fits_lead_ins
         dialogue.answers_first = services.can_judge
         policy = TurnPolicy(config, patience, self.steers, listener.config.patient_head)
         off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None

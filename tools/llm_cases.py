@@ -1,6 +1,6 @@
-"""Ask an embedded LLM held-out cases as text, and count those that it gets right.
+"""Ask an embedded LLM held-out cases, and count those that it gets right.
 
-    python -m tools.llm_cases PACK LLM [--sets NAME...] [--every N]
+    python -m tools.llm_cases PACK LLM [--sets NAME...] [--every N] [--spoken]
 
 The cases are the bench's prompts, the halves of CLINC150 (CC BY 3.0, Larson et al.) and of SLURP
 that `tools.llm_skills` leaves out, and llm_cases.json. There the built-in tools' questions are from
@@ -12,12 +12,13 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
+from duplexlm.asr.whisper import Whisper, load_recogniser
 from duplexlm.bench import long
 from duplexlm.bench.answers import suite
 from duplexlm.bench.answers.marking import has_answer, is_right, names, normalised
@@ -29,16 +30,39 @@ from duplexlm.llm.embedded.chat import EmbeddedLLM
 from duplexlm.llm.embedded.skills import REFUSALS
 from duplexlm.llm.prompt import system_message, with_recalled
 from duplexlm.llm.tools import tool_of
+from duplexlm.tts.piper import Piper
 from tools.llm_skills import queries, rows
 
 CASES = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 Cases = Iterator[tuple[Ask, Callable[[str], object]]]  # A reply ends with its calls, as JSON.
 
 
+class Hearing:
+    """The user's lines as the default recogniser hears them, once it is `on`."""
+
+    on = False
+
+    @staticmethod
+    @cache
+    def of(text: str) -> str:
+        """A prompt of the bench has a recording. Piper says the others."""
+        whisper, piper = _recogniser_and_voice()
+        prompt = next((each for each in read_prompts().values() if each.text == text), None)
+        audio = prompt.step.read().audio if prompt else piper.render(text).audio
+        return whisper.transcribe(audio)
+
+
+@cache
+def _recogniser_and_voice() -> tuple[Whisper, Piper]:
+    return load_recogniser("auto", "en", torch.device("cpu"), fast=True), Piper()
+
+
 def asked(*lines: str, role: str | None = None, tools: Any = ()) -> Ask:
     history = History()
     for n, line in enumerate(lines):
-        history.add(("user", "assistant")[n % 2], line)
+        history.add(
+            ("user", "assistant")[n % 2], Hearing.of(line) if Hearing.on and n % 2 == 0 else line
+        )
     window = history.window()
     recalled = tuple(history.recalled(window))
     messages = [with_recalled(system_message(role), recalled), *window]
@@ -127,7 +151,9 @@ def main() -> None:
     parser.add_argument("llm")
     parser.add_argument("--sets", nargs="+", choices=sets, default=list(sets))
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--spoken", action="store_true", help="through the default recogniser")
     args = parser.parse_args()
+    Hearing.on = args.spoken
     builtin.now = lambda: datetime(2027, 3, 1, 18, tzinfo=UTC)
     llm = EmbeddedLLM(args.llm, torch.device("cpu"))
     for name in args.sets:

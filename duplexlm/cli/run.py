@@ -133,7 +133,9 @@ def _answer(
 ) -> _Answer:
     """No file appears unless all are complete. One that is not alone prints when it is over."""
     transcript, timeline = Transcript(), Timeline()
-    unprinted = [partial(console.print, plain(f"{task.source} -> {task.wav}"), style="bold")]
+    unprinted: list[Callable[[], object]] = [
+        partial(console.print, plain(f"{task.source} -> {task.wav}"), style="bold")
+    ]
     fault = None
     try:
         with (

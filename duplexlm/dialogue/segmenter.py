@@ -45,6 +45,8 @@ class UtteranceSegmenter:
         self.name: Name | None = None
         self.is_eager = False  # Utterances then end at shorter pauses.
         self._latest: Transcribe | None = None
+        self._newest: Transcribe | None = None  # the same, but kept while the agent speaks
+        self._finished_p = 0.0  # of its words
         self.last: Result | None = None  # of the words before this silence, once they are known
         self.exchange = ("", "")  # the agent's latest words, and the user's before this utterance
         self._partial: Partial | None = None
@@ -94,7 +96,10 @@ class UtteranceSegmenter:
 
     @property
     def surely_over(self) -> bool:
-        return self._quiet >= self._sure_end and not self.busy
+        """Sooner if the words read as finished."""
+        is_finished = self._finished_p > self._config.finished_p
+        wait = ticks(self._config.finished_end_s) if is_finished else self._sure_end
+        return self._quiet >= wait and not self.busy
 
     @property
     def guess(self) -> Utterance | None:
@@ -116,6 +121,8 @@ class UtteranceSegmenter:
         self._frames.append(frame)
         self._quiet = 0 if is_speech else self._quiet + 1
         self._speech_frames += is_speech
+        if is_speech:
+            self._newest, self._finished_p = None, 0
         # A breath after the words does not take them back.
         if overlapping or (is_speech and self._speech_frames >= self._shortest):
             self._latest = self.last = None
@@ -125,7 +132,7 @@ class UtteranceSegmenter:
             self._guess = None
         config = self._config
         if self._quiet == ticks(config.recognise_after_s) and self._speech_frames >= self._shortest:
-            self._guess = self._latest = self._transcribe(len(self._frames))
+            self._guess = self._latest = self._newest = self._transcribe(len(self._frames))
         elif is_speech and self._is_partial_due:
             self._partial = Partial(
                 np.concatenate(self._frames), self.name, draft=self.words_so_far
@@ -174,6 +181,8 @@ class UtteranceSegmenter:
             )
         if job is self._latest:
             self.last = result
+        if job is self._newest:
+            self._finished_p = next(iter(result.completion), 0)
         if job is self._guess or job is self._partial:
             self.words_so_far, self._partial = text or self.words_so_far, None
 

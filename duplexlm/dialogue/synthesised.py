@@ -15,13 +15,14 @@ from duplexlm.dialogue.reply import Clause, Reply
 from duplexlm.dialogue.requests import Request, Requests
 from duplexlm.jobs import Draft, Job, Render, Result
 from duplexlm.model.features import Context, word_features
-from duplexlm.model.moves import SPEED_MOVES, Move, StockKind, stock_prompt
+from duplexlm.model.moves import SPEED_MOVES, Move, StockKind, fitted_prompt, stock_prompt
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.streams import Action, Status
 from duplexlm.tts.speech import FASTEST, SLOWEST
 
 _REMEMBERED = 3  # phrases of each kind, which it tries not to say again
 _SPEED_STEP = 1.25
+_WORDING = ticks(0.24)  # that a fitted lead-in may take, after which any will do
 
 
 class _PreparedPhrases:
@@ -79,7 +80,9 @@ class SynthesisedDialogue(Dialogue):
         self._reply = self._new_reply()
         self._last_said: Reply | None = None  # for "say that again"
         self._set_aside: Reply | None = None  # for "go on"
-        self._has_led_in = False
+        self._has_led_in = self.fits_lead_ins = False
+        self._to_fit, self._fitting_for, self._fitted_lately = "", 0, deque[str](maxlen=2)
+        self._fitted: Phrase | None = None
         self._silent, self._usual_speed = 0, self.speed
 
     @property
@@ -167,7 +170,8 @@ class SynthesisedDialogue(Dialogue):
     @property
     def _phrases(self) -> list[Phrase]:
         aside = self._set_aside.phrases if self._set_aside else []
-        return [*self._reply.phrases, *self._prepared.phrases, *aside]
+        own = filter(None, (*self._prepared.phrases, self._fitted))
+        return [*self._reply.phrases, *own, *aside]
 
     @property
     def _has_reply(self) -> bool:
@@ -182,6 +186,7 @@ class SynthesisedDialogue(Dialogue):
         if delegate or (move == Move.RESUME and not self._set_aside):
             self._replace_reply(self.requests.ask())
             self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
+            self._to_fit = turn * (self.fits_lead_ins and self.answers_first)
         elif move in SPEED_MOVES:
             self._change_speed(move)
         elif move == Move.RESUME and self._set_aside:
@@ -227,7 +232,7 @@ class SynthesisedDialogue(Dialogue):
 
     def _replace_reply(self, request: Request) -> None:
         self._reply, self._set_aside, self._last_said = self._new_reply(request), None, None
-        self._has_led_in, self._held = False, 0
+        self._has_led_in, self._held, self._fitted = False, 0, None
 
     def _put_aside(self) -> None:
         if not self._reply.finished:
@@ -261,12 +266,34 @@ class SynthesisedDialogue(Dialogue):
         is_asking = self.is_replying and reply.request is not None
         if is_asking and not self._has_led_in and not reply.is_about_to_speak:
             wait = ticks(config.answer_wait_s) * self.answers_first
-            if max(self._silent, self.requests.expected_wait) >= wait:
+            due_in = wait - max(self._silent, self.requests.expected_wait)
+            is_worded = due_in > _WORDING or self._word_lead_in()
+            if due_in <= 0 and is_worded:
                 self._has_led_in = True
-                return self._prepared.take("lead-in")
+                return self._take_fitted() or self._prepared.take("lead-in")
         is_stalled = self._due or (is_asking and not reply.is_about_to_speak)
         if is_stalled and self._silent >= ticks(config.filler_after_s):
             filler = self._prepared.take("filler")
             self._prepared.refill("filler")
             return filler
         return None
+
+    def _word_lead_in(self) -> bool:
+        """Only once one is likely, since it takes the worker's time. Returns whether to go on."""
+        if self._to_fit:
+            seed, lately = self._seeds.getrandbits(32), tuple(self._fitted_lately)
+            draft = Draft(*fitted_prompt(self._to_fit), seed, lately)
+            self._fitted = Phrase(draft, self._voice_seed, "model")
+            self._fitted.request(speed=self.speed, speaker=self.speaker)
+            self._to_fit, self._fitting_for = "", 0
+        self._fitting_for += 1
+        return not self._fitted or self._fitted.rendered or self._fitting_for > _WORDING
+
+    def _take_fitted(self) -> Phrase | None:
+        fitted, self._fitted = self._fitted, None
+        if not fitted or not fitted.frames_left:
+            return None
+        if (text := " ".join(fitted.words_to_come)) in self._fitted_lately:
+            return None
+        self._fitted_lately.append(text)
+        return fitted

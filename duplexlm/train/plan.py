@@ -124,7 +124,7 @@ class Plan:
 
 
 def make_plan(options: Options, release: int | None = None) -> Plan:
-    """A `release` gives the plan that was made when `mini` had that format, for a run begun then."""
+    """A `release` gives the plan of a run that was begun when `mini` had that format."""
     find = partial(released.find, version=release) if release else source.find
     language = options.language and _language.code_of(options.language)
     config = read_config(options.config) if options.config else None

@@ -3,7 +3,7 @@ import numpy as np
 from duplexlm.dialogue.requests import Requests
 from duplexlm.dialogue.synthesised import SynthesisedDialogue
 from duplexlm.jobs import Ask, Call, Draft, Render, Result
-from duplexlm.model.moves import Move, stock_prompt
+from duplexlm.model.moves import Move, fitted_prompt, stock_prompt
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.tts.speech import Speech
 
@@ -13,9 +13,11 @@ STOCK = {"opener": "Okay.", "backchannel": "Yeah.", "lead-in": "Hmm.", "filler":
 class Rig:
     """A dialogue whose voice says a word every two frames, with the model's decisions given."""
 
-    def __init__(self, tokenizer, streams=False):
+    def __init__(self, tokenizer, streams=False, speakers=()):
         self.requests, self._started, self._rendered = Requests(), [], set()
-        self.dialogue = SynthesisedDialogue(self.requests, PolicyConfig(), tokenizer, 0, streams)
+        self.dialogue = SynthesisedDialogue(
+            self.requests, PolicyConfig(), tokenizer, 0, streams, speakers
+        )
 
     @property
     def jobs(self):
@@ -59,6 +61,8 @@ def speech_of(job):
 def _text(text):
     if not isinstance(text, Draft):
         return text
+    if text.features[0] == fitted_prompt("")[1][0] and text.features[1:]:
+        return "Adding."
     kinds = (kind for kind in STOCK if stock_prompt(kind) == (text.kind, text.features))
     return STOCK.get(next(kinds, None), "Sure.")
 

@@ -32,6 +32,7 @@ class ScriptedCall:
     def __init__(self, tokenizer, llm_delay=0.2, role=None, say="", guesses=True, **settings):
         self.events, self.asked, self.answer = [], [], "The answer."
         self.move, self.delegates, self.label = Move.REPLY, True, Sentence
+        self.reading = ()
         self._words, self._quiet, self._owes_a_turn = [""], 99, False
         worker = SimpleNamespace(crashes=0)
         router = mock.Mock(takes_guesses=True, schemas=(), clients_tools={})
@@ -42,7 +43,9 @@ class ScriptedCall:
         dialogue.answers_first = True
         self.session = Session(
             SimpleNamespace(
-                choose_move=lambda _: self.move, would_delegate=lambda _: self.delegates
+                config=SimpleNamespace(reads_completion=True),
+                choose_move=lambda _: self.move,
+                would_delegate=lambda _: self.delegates,
             ),
             TurnPolicy(config, 0.5, steers=True, has_patient_head=True),
             dialogue,
@@ -106,7 +109,8 @@ class ScriptedCall:
     def _submit(self, job, deliver):
         if isinstance(job, Transcribe):
             words = [self._words[int(n)] for n in job.audio[::1920] if n > 0]
-            deliver(Result(text=" ".join(words), sentences=tuple(map(self.label, words))))
+            sentences = tuple(map(self.label, words))
+            deliver(Result(text=" ".join(words), sentences=sentences, completion=self.reading))
         elif isinstance(job, Render):
             deliver(Result(speech=speech_of(job)))
         elif isinstance(job, Ask):

@@ -144,3 +144,30 @@ def test_it_acknowledges_only_a_long_turn_and_only_if_it_may(tokenizer, allowed)
     call.predict = lambda _, is_speech: Prediction(0, 1, is_speech, 0, 0)
     assert call.says("word " * 50).said() == ""
     assert call.says("word " * 10).said() == "Yeah." * allowed
+
+
+@pytest.mark.parametrize(
+    ("delay", "lead_ins"), [(0.2, ["", ""]), (1.6, ["Adding. Wait.", "Hmm. Wait."])]
+)
+def test_a_late_answer_gets_a_lead_in_worded_for_it_but_not_twice_running(
+    tokenizer, delay, lead_ins
+):
+    call = ScriptedCall(tokenizer, llm_delay=delay)
+    call.session.dialogue.fits_lead_ins = True
+    for lead_in in lead_ins:
+        call.events.clear()
+        call.says("Two plus two?", 4)
+        assert (call.said("model"), call.said("llm")) == (lead_in, "The answer.")
+
+
+@pytest.mark.parametrize(("finished_p", "wait_s"), [(0.99, 0.8), (0.6, 1.6)])
+def test_tools_may_run_sooner_after_words_that_read_as_finished(tokenizer, finished_p, wait_s):
+    call = ScriptedCall(tokenizer)
+    call.reading, segmenter = (finished_p, 1 - finished_p, 0, 0), call.session.segmenter
+    call.says("Book it.", wait_s - 0.08)
+    assert not segmenter.surely_over
+    call.waits(0.08)
+    assert segmenter.surely_over
+    call.reading = (0.1, 0.9, 0, 0)
+    call.says("For", 1.2)
+    assert not segmenter.surely_over

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from duplexlm import DuplexError
 from duplexlm.dialogue.phrase import Phrase
 from duplexlm.jobs import Ask, Render
 from duplexlm.model.moves import Move
@@ -76,3 +77,24 @@ def test_the_speed_stays_in_range_and_returns_to_the_one_that_was_set(tokenizer)
         assert rig.play(30).endswith("I will speak like this.")
         speeds.append(rig.dialogue.speed)
     assert speeds == [1.75, 2, 1.4]
+
+
+def test_a_new_voice_waits_for_the_reply_that_has_begun(tokenizer):
+    rig = Rig(tokenizer, speakers=["female", "male"])
+    rig.answer(rig.turn("Count."), "One. Two. Three. Four. Five.")
+    assert rig.play(3).endswith("Two.")
+    rig.dialogue.set_speaker("male")
+    rig.play(20)
+    rig.turn("Say that again.", Move.REPEAT)
+    rig.play(20)
+    assert [job.speaker for job in rig.sent(Render) if job.text == "Five."] == ["female", "male"]
+    with pytest.raises(DuplexError, match="Choose one of female, male"):
+        rig.dialogue.set_speaker("alloy")
+
+
+def test_a_greeting_that_has_not_begun_takes_the_new_voice(tokenizer):
+    rig = Rig(tokenizer, speakers=["female", "male"])
+    rig.dialogue.say("Hello there.")
+    rig.dialogue.set_speaker("male")
+    assert rig.play(8) == "Hello there."
+    assert {job.speaker for job in rig.sent(Render)} == {"male"}

@@ -78,7 +78,8 @@ class ScriptedServer:
     def _receive(self, command):
         self.commands.append(command)
         if command["type"] == "session.start":
-            self.send("session.started", session={"duplexlm": {"patience": 0.5, "rate": 1}})
+            own = {"patience": 0.5, "rate": 1, "voice": "female", "voices": ["female", "male"]}
+            self.send("session.started", session={"duplexlm": own})
 
     def send(self, type, **fields):
         self._socket.send(json.dumps({"type": type, **fields}))
@@ -187,6 +188,8 @@ def test_settings_reach_the_server_and_outlast_a_reload(scripted):
     assert update["session"]["duplexlm"] == {"patience": 0.9, "rate": 1.2}
     scripted.send("session.updated", session={"duplexlm": {"patience": 0.9, "rate": 0.8}})
     expect(page.get_by_label("Speaking rate")).to_have_value("0.8")
+    page.locator("#voice").select_option("male")
+    scripted.until("session.update", lambda c: c["session"]["duplexlm"].get("voice") == "male")
 
 
 def test_a_second_call_starts_clean_and_leaving_warns(scripted):

@@ -184,3 +184,12 @@ def test_speed_is_a_multiple_of_the_operators_within_what_the_voice_can_do(model
             session = call.open(audio={"output": {"speed": asked, "voice": "marin"}})["session"]
             assert session["audio"]["output"]["speed"] == asked
             wait_for(lambda: conversation.speed == expected)  # noqa: B023
+
+
+def test_the_voice_field_picks_one_of_its_own_and_passes_over_openais(model):
+    with serving(model) as served, served.call(REALTIME) as call:
+        conversation = served.scheduler._calls[0].steering.conversation
+        for asked, expected in [("alloy", "female"), ("male", "male"), ("marin", "male")]:
+            session = call.open(audio={"output": {"voice": asked}})["session"]
+            assert session["audio"]["output"]["voice"] == expected
+            wait_for(lambda: conversation.voice == expected)  # noqa: B023

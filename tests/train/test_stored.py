@@ -109,17 +109,34 @@ def test_it_knows_the_runs_that_0_2_began(flags, identity):
     assert make_plan(options, release=2).identity(options, ["call"]) == identity
 
 
-def test_a_run_begun_on_the_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("flags", "identity"),
+    [
+        ({}, "e84dea24f47fc75948852f14645b1ffb"),
+        ({"config": "mini", "from_scratch": True}, "dadb0b6ed0357f840a875f1e1e5f0261"),
+        ({"language": "fr"}, "a32ea62e1294401e066c0ce8a67db786"),
+        ({"model": "mini-de", "language": "en"}, "26dc25af7cd5879a08c10f28e4148c21"),
+        ({"speaker": ["anna"]}, "1d8f961e3fee617aabb929afdd841602"),
+    ],
+)
+def test_it_knows_the_runs_that_were_begun_on_format_3(flags, identity):
+    unset = dict.fromkeys(field.name for field in fields(Options))
+    options = Options(**unset | {"precision": "fast"} | flags)
+    assert make_plan(options, release=3).identity(options, ["call"]) == identity
+
+
+@pytest.mark.parametrize("release", [2, 3])
+def test_a_run_begun_on_an_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch, release):
     monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
     (tmp_path / "x.toml").write_text(
         "[training]\nbatch = 2\nexchanges_per_step = 8\nsave_every = 2"
     )
     run = partial(finetune, "out", "--config", tmp_path / "x.toml", steps=4, tiny=False)
     with monkeypatch.context() as released, killed_at(3):
-        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, release=2))
+        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, release=release))
         run()
     assert run()[0] == 0
-    earlier, out = locate("mini") / "format-2", tmp_path / "out"
+    earlier, out = locate("mini") / f"format-{release}", tmp_path / "out"
     for name in ("config.json", "tokenizer.model"):
         assert (out / name).read_bytes() == (earlier / name).read_bytes()
     assert (out / "voice.safetensors").exists()

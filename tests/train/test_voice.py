@@ -103,3 +103,37 @@ def test_a_child_keeps_the_symbols_that_its_parent_knew():
     parent, child = (VoiceModel(replace(CONFIG, symbols=symbols)) for symbols in ("abc", "xca"))
     trainer._inherit(child, parent)
     assert torch.equal(child.planner.symbols.weight[[3, 2]], parent.planner.symbols.weight[[1, 3]])
+
+
+def test_two_speakers_keep_their_own_pace_and_a_child_of_one_is_in_format_1(
+    corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)
+    monkeypatch.setattr(Preparer, "transcribe", lambda *_: "")
+    audio, words = (
+        soundfile.read(corpus / "call.wav")[0],
+        json.loads((corpus / "call.json").read_text()),
+    )
+    for name, pace in (("ann", 1), ("bo", 0.6)):
+        (folder := tmp_path / "calls" / name).mkdir(parents=True)
+        soundfile.write(folder / "call.wav", audio, round(24_000 * pace))
+        timed = [[w, [a / pace, b / pace], who] for w, (a, b), who in words["alignments"]]
+        (folder / "call.json").write_text(json.dumps({"alignments": timed}))
+    (tmp_path / "x.toml").write_text("[voice]\nsteps = 40\nbatch = 4\nlearning_rate = 0.01")
+    common = [
+        "finetune",
+        str(tmp_path / "calls"),
+        "--language=uk",
+        f"--config={tmp_path / 'x.toml'}",
+    ]
+    two, one = tmp_path / "two", tmp_path / "one"
+    assert not main([*common, f"-o{two}", "--speaker=ann", "--speaker=bo", "--from-scratch"])
+    voice = NativeVoice(load_voice(two).planner)
+    quick, slow = (len(voice.as_speaker(name).render("aeчö aeчö").plan) for name in ("ann", "bo"))
+    assert slow > 1.3 * quick
+    assert not main([*common, f"-o{one}", f"--model={two}", "--speaker=bo", "--steps=1"])
+    saved = [json.loads((folder / "voice.json").read_text()) for folder in (two, one)]
+    assert [(s["format_version"], s["voice"].get("speakers")) for s in saved] == [
+        (2, ["ann", "bo"]),
+        (1, None),
+    ]

@@ -12,8 +12,9 @@ import duplexlm
 from duplexlm.asr.whisper import Whisper
 from duplexlm.bench.answers.marking import normalised
 from duplexlm.model.source import locate
+from duplexlm.train.voice.utterances import pitch_octaves
 from duplexlm.tts.native.files import FILES
-from duplexlm.tts.voices import choose_voice
+from duplexlm.tts.voices import choose_voice, speakers_of
 
 LONG = (
     "The old lighthouse stands on a rock at the edge of the bay and its keeper climbs the stairs "
@@ -95,3 +96,24 @@ def test_a_broken_voice_is_named(copied, name, content, message):
     (copied / name).write_text(content)
     with pytest.raises(duplexlm.DuplexError, match=message):
         duplexlm.load(copied)
+
+
+def test_each_voice_is_understood_and_has_its_own_pitch(model, hear):
+    text, hertz = "The train leaves in the morning.", {}
+    for name in ("female", "male"):
+        with model.conversation(llm_delay=0, say=text) as conversation:
+            conversation.voice = name
+            audio = np.concatenate([conversation.step(np.zeros(1920))[0] for _ in range(40)])
+        assert hear(audio) == normalised(text)
+        hertz[name] = 2 ** pitch_octaves(torch.tensor(np.trim_zeros(audio))).median()
+    assert hertz["male"] < 165 < hertz["female"]
+
+
+def test_the_flag_picks_the_first_voice_or_names_those_that_there_are():
+    assert speakers_of("native:male", locate("mini")) == ["male", "female"]
+    assert speakers_of("native", locate("mini")) == ["female", "male"]
+    assert (
+        speakers_of("piper:male", locate("mini")) == speakers_of("native", locate("mini-de")) == []
+    )
+    with pytest.raises(duplexlm.DuplexError, match=r"native:mail.*one of female, male"):
+        duplexlm.load(voice="native:mail")

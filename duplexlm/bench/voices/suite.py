@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,15 @@ from duplexlm.bench.archive import archived
 from duplexlm.bench.catalog import SystemCatalog
 from duplexlm.bench.results import Figure, Table, ratio, resampled
 from duplexlm.bench.voices.dnsmos import DNSMOS
-from duplexlm.codec.mimi import Decoder
 from duplexlm.codec.weights import load_decoder
 from duplexlm.model.source import find, locate
 from duplexlm.tts.native.files import has_voice
 from duplexlm.tts.piper import piper_voice
+from duplexlm.tts.voices import is_native
 
 TEXTS, TEACHER_CODES = (Path(__file__).with_name(n) for n in ("texts.json", "teacher.safetensors"))
 _JUDGE = "openai/whisper-base"
+_decoder = cache(load_decoder)
 _LONGEST = ticks(30)  # all that Whisper hears
 
 
@@ -51,15 +52,22 @@ def read_texts(limit: int | None = None) -> list[tuple[str, str]]:
     return [(kind, text) for kind, texts in kinds.items() for text in texts[:limit]]
 
 
+@torch.inference_mode()
+def teachers_reading(text: str) -> Audio:
+    (audio,), _ = _decoder().step(load_file(TEACHER_CODES)[text][None].long())
+    return audio[0].numpy()
+
+
 class VoiceSuite:
     """Every checkpoint's own voice, then Piper's or Kokoro's, then the teacher through Mimi."""
 
     def __init__(self, checkpoints: list[str], catalog: SystemCatalog, limit: int | None) -> None:
         self._texts, self._catalog = read_texts(limit), catalog
         large = [name for name in checkpoints if find(name).config.is_moshi]
-        self._voices = [(n, "native") for n in checkpoints if n in large or has_voice(locate(n))]
-        small = next((name for name in checkpoints if name not in large), _defaults.MODEL)
         voice = catalog.loading["voice"]
+        own = voice if is_native(voice) else "native"
+        self._voices = [(n, own) for n in checkpoints if n in large or has_voice(locate(n))]
+        small = next((name for name in checkpoints if name not in large), _defaults.MODEL)
         self._voices.append((small, voice if voice.startswith("kokoro") else piper_voice(voice)))
 
     def __len__(self) -> int:
@@ -69,26 +77,19 @@ class VoiceSuite:
         for name, voice in self._voices:
             loading = self._catalog.loading | {"voice": voice, "llm": "none", "llm_model": None}
             with closing(SystemCatalog(loading, self._catalog.options)) as catalog:
-                label = name if voice == "native" else Path(voice).stem
+                label = name if is_native(voice) else Path(voice).stem
                 yield from self._judge(
                     label, catalog.settings(name), partial(_say, catalog, name), folder
                 )
-        yield from self._judge("teacher through Mimi", sha256_of(TEACHER_CODES), self._read, folder)
+        yield from self._judge(
+            "teacher through Mimi", sha256_of(TEACHER_CODES), teachers_reading, folder
+        )
 
     @cached_property
     def _judges(self) -> tuple[Whisper, DNSMOS]:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         return Whisper(_JUDGE, "en", torch.device("cpu")), DNSMOS()
-
-    @cached_property
-    def _decoder(self) -> Decoder:
-        return load_decoder()
-
-    @torch.inference_mode()
-    def _read(self, text: str) -> Audio:
-        (audio,), _ = self._decoder.step(load_file(TEACHER_CODES)[text][None].long())
-        return audio[0].numpy()
 
     def _judge(
         self, voice: str, identity: object, say: Callable[[str], Audio], folder: Path

@@ -53,6 +53,7 @@ class EmbeddedLLM:
             yield from self._prime(job, history, tools, native)
             return
         facts: Sequence[str] = job.recalled
+        skill = "chat"
         if job.messages[-1]["role"] == "user":
             result, changed = None, ""
             if not native:
@@ -74,7 +75,7 @@ class EmbeddedLLM:
             return
         elif not native:
             facts = ()
-        shown = self._shown(job, history, facts, native)
+        shown = self._shown(job, history, facts, native, skill == "memory" and bool(facts))
         prompt = self._prompt(job, shown, native)
         with self._answers.open(prompt) as cache:
             yield from self._answer(cache, prompt, self._repeats(shown, job), native)
@@ -180,12 +181,18 @@ class EmbeddedLLM:
         return None
 
     def _shown(
-        self, job: Chat, history: list[Message], facts: Sequence[str], native: list[ToolSchema]
+        self,
+        job: Chat,
+        history: list[Message],
+        facts: Sequence[str],
+        native: list[ToolSchema],
+        recalls: bool = False,
     ) -> list[Message]:
+        """Even a larger model `recalls` better from the facts alone than among all the turns."""
         if native:
             history = messages.reminded(history, facts)
             return [turn for message in history for turn in messages.separate_turns(message)]
-        if self._is_small and job.mode != "group":
+        if (self._is_small or recalls) and job.mode != "group":
             return alternating(messages.digest(alternating(history), facts))
         return alternating(messages.reminded(history, facts))
 
