@@ -13,11 +13,11 @@ _ANSWER = "The capital of Australia is Canberra."
 _FIRST_WORD_S, _NEXT_WORD_S = 0.2, 0.02
 
 
-def quick_llm(job: Job, deliver: Deliver) -> Callable[[], object]:
+def quick_llm(job: Job, deliver: Deliver, answer: str = _ANSWER) -> Callable[[], object]:
     """Stands for a fast hosted model. Its answer is always the same."""
 
     async def write() -> None:
-        for number, word in enumerate(_ANSWER.split()):
+        for number, word in enumerate(answer.split()):
             await asyncio.sleep(_NEXT_WORD_S if number else _FIRST_WORD_S)
             deliver(Result(text=" " * bool(number) + word, done=False))
         deliver(Result())

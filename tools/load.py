@@ -1,6 +1,7 @@
 """Measure `duplexlm serve` on loopback: paced callers, and connections made and broken."""
 
 import argparse
+import asyncio
 import json
 import logging
 import random
@@ -12,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from statistics import median
 from urllib.request import urlopen
 
@@ -21,20 +23,25 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from duplexlm._audio import read_channels
-from duplexlm._clock import samples
+from duplexlm._clock import FRAME_SAMPLES, TICK_S, samples
+from duplexlm._wire import OpusWriter
 from duplexlm.bench.remote import remote
 from duplexlm.bench.system import audible_spans
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.train.activity import active_spans
+from tools.llm_server import quick_llm, serve
+from training.figures import table
 
 _ROUTES = ("/api/chat", "/v1/realtime", "/v1/live/sessions")
 _TURN_S, _STAGGER_S = 10, 1.37
 _SOAK_STEP = 250
+# It takes about half of a turn to say.
+_ANSWER = "You could cook rice with beans, or make a soup from whatever vegetables you have left."
 
 
 def call(url: str, delay_s: float, is_over: threading.Event) -> list[float | None]:
     """Asks the sample question again and again. Returns the gap before each reply."""
-    question, system = read_channels(SAMPLE)[:, 0], remote(url, llm_delay=0.5)
+    question, system = read_channels(SAMPLE)[:, 0], remote(url, llm_delay=0.2)
     turn = np.pad(question, (0, samples(_TURN_S) - len(question))).reshape(-1, system.chunk)
     end, gaps = active_spans(question)[-1][1], list[float | None]()
     time.sleep(delay_s)
@@ -65,6 +72,21 @@ def metrics(url: str) -> dict[str, float]:
     return {s.name.removeprefix("duplexlm_"): s.value for f in families for s in f.samples}
 
 
+def added_by_wire(url: str) -> float:
+    """From sending a frame of Opus to getting its answer, less the tick. In seconds."""
+    before, writer, trips = metrics(url), OpusWriter(), []
+    with connect("ws" + url.removeprefix("http") + "/api/chat") as client:
+        client.recv()
+        for _ in range(50):
+            sent = time.perf_counter()
+            client.send(b"\x01" + writer.encode(np.zeros(FRAME_SAMPLES, np.float32)))
+            client.recv()
+            trips.append(time.perf_counter() - sent)
+            time.sleep(max(0, TICK_S - trips[-1]))
+    total, count = (metrics(url)[k] - before[k] for k in ("tick_seconds_sum", "tick_seconds_count"))
+    return float(np.mean(trips)) - total / count
+
+
 def soak(url: str, connections: int) -> None:
     rng = random.Random(0)
     for count in range(1, connections + 1):
@@ -74,12 +96,11 @@ def soak(url: str, connections: int) -> None:
             print(f"After {count} connections: {megabytes:.0f} MB", flush=True)
 
 
-def measure(url: str, callers: int, seconds: float, connections: int) -> None:
+def measure(url: str, callers: int, seconds: float, connections: int) -> list[str]:
     before, is_over = metrics(url), threading.Event()
     with ThreadPoolExecutor(callers) as pool:
         calls = [
-            pool.submit(call, url + _ROUTES[n % len(_ROUTES)], n * _STAGGER_S, is_over)
-            for n in range(callers)
+            pool.submit(call, url + _ROUTES[n % 2], n * _STAGGER_S, is_over) for n in range(callers)
         ]
         try:
             time.sleep(seconds)
@@ -89,15 +110,15 @@ def measure(url: str, callers: int, seconds: float, connections: int) -> None:
     turns = [gap for each in calls for gap in each.result()]
     gaps = [gap for gap in turns if gap is not None]
     spent = {name: value - before.get(name, 0) for name, value in metrics(url).items()}
-    tick, frame = (
-        spent[f"{n}_seconds_sum"] / spent[f"{n}_seconds_count"] for n in ("tick", "frame")
-    )
-    print(
-        f"{callers} callers: {len(gaps)} of {len(turns)} turns answered, median gap "
-        f"{median(gaps):.2f} s. Mean tick {1000 * tick:.1f} ms, frame {1000 * frame:.1f} ms. "
-        f"{spent['late_ticks_total']:.0f} of {spent['tick_seconds_count']:.0f} ticks late, "
-        f"{spent['dropped_frames_total']:.0f} frames dropped."
-    )
+    ticks = spent["tick_seconds_count"]
+    return [
+        str(callers),
+        f"{len(gaps)}/{len(turns)}",
+        f"{median(gaps):.2f}",
+        f"{1000 * spent['tick_seconds_sum'] / ticks:.0f}",
+        f"{spent['late_ticks_total']:.0f}/{ticks:.0f}",
+        f"{spent['dropped_frames_total']:.0f}",
+    ]
 
 
 def main() -> None:
@@ -108,12 +129,17 @@ def main() -> None:
     args = parser.parse_args()
 
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # We break its sockets on purpose.
-    command = [sys.executable, "-m", "duplexlm", "serve", "--port", "0", "--llm", "story"]
+    threading.Thread(target=(loop := asyncio.new_event_loop()).run_forever, daemon=True).start()
+    llm = ["--llm", serve(partial(quick_llm, answer=_ANSWER), loop), "--llm-model", "stand-in"]
+    command = [sys.executable, "-m", "duplexlm", "serve", "--port", "0", *llm]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             ready = next(line for line in server.stdout or () if line.startswith("Ready"))
-            for callers in args.callers:
-                measure(re.findall(r"http\S+", ready)[0], callers, args.seconds, args.soak)
+            wire = added_by_wire(url := re.findall(r"http\S+", ready)[0])
+            rows = [measure(url, callers, args.seconds, args.soak) for callers in args.callers]
+            header = ["Turns answered", "Median gap, s", "Mean tick, ms", "Late", "Frames dropped"]
+            print(table(["Callers", *header], rows))
+            print(f"\nThe wire adds {1000 * wire:.1f} ms to a frame's round trip, beyond its tick.")
         finally:
             server.terminate()
 

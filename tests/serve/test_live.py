@@ -51,16 +51,20 @@ def test_a_muted_caller_is_not_heard_and_can_be_spoken_to(served, question):
     assert not any(event["user_is_speaking"] for event in call.all("duplexlm.event"))
 
 
-def test_patience_and_rate_can_be_changed_in_a_call(served):
+def test_patience_rate_and_voice_can_be_changed_in_a_call(served):
     with served.call(LIVE, speech_eagerness="low") as call:
         assert call.all("session.started")[0]["session"]["duplexlm"] == {
             "patience": 0.85,
             "rate": 1,
+            "voice": "female",
+            "voices": ["female", "male"],
         }
-        call.send("session.update", session={"duplexlm": (own := {"patience": 0.25, "rate": 1.5})})
-        assert call.until("session.updated")["session"]["duplexlm"] == own
+        own = {"patience": 0.25, "rate": 1.5, "voice": "male"}
+        call.send("session.update", session={"duplexlm": own})
+        assert call.until("session.updated")["session"]["duplexlm"].items() > own.items()
         steering = served.scheduler._calls[0].steering
         wait_for(lambda: (steering._policy.patience, steering.conversation.speed) == (0.25, 1.5))
+        wait_for(lambda: steering.conversation.voice == "male")
 
 
 def test_a_rate_that_the_user_asked_for_aloud_outlasts_an_update(served):
