@@ -13,7 +13,6 @@ from duplexlm.addressee.classifier import load_classifier
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.sentence import Name, Sentence
 from duplexlm.asr.whisper import Recognition, Whisper, load_recogniser
-from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.jobs import (
     Ask,
     Classify,
@@ -26,15 +25,13 @@ from duplexlm.jobs import (
     Setup,
     Transcribe,
 )
-from duplexlm.model.checkpoint import load_checkpoint
-from duplexlm.model.drafts import draft
+from duplexlm.model.drafts import PhraseWriter
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.speech import Planned, Speech
 from duplexlm.tts.voices import open_voice
 from duplexlm.worker.loop import serve
 
 _REMEMBERED_CLAUSES = 48
-_DRAFT_TRIES = 6
 
 
 class Background:
@@ -72,7 +69,7 @@ class Background:
             yield from self._llm.run(job)
 
     def _load_speaker(self, setup: Setup, folder: Path, threads: int) -> None:
-        self._checkpoint = load_checkpoint(folder, no_code_vectors)
+        self._writer = PhraseWriter(folder)
         self._voice = open_voice(setup.voice, folder, threads, setup.pronunciations)
         # Openers and lead-ins come round again and again.
         self._render = lru_cache(_REMEMBERED_CLAUSES)(self._speak)
@@ -105,12 +102,7 @@ class Background:
         return voice.render(*clause)
 
     def _draft(self, job: Draft) -> str:
-        lm, tokenizer = self._checkpoint.lm, self._checkpoint.tokenizer
-        for attempt in range(_DRAFT_TRIES):
-            text = draft(lm, tokenizer, job.kind, job.features, job.seed + attempt)
-            if text not in job.unlike:
-                break
-        return text
+        return self._writer.write(job.kind, job.features, job.seed, job.unlike)
 
 
 def _warm_recogniser(setup: Setup) -> Whisper:

@@ -1,18 +1,27 @@
 """What the model says and does of its own accord, read from its monologue run ahead."""
 
+import gzip
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor, nn
 
+from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.listener import Listener
 from duplexlm.model.lm import DuplexLM, Inputs, Outputs, State
 from duplexlm.model.monologue import BOS, EOS, EPAD, PAD
 from duplexlm.model.moves import CONTROL_MOVES, SPEED_MOVES, Move
+from duplexlm.model.source import EXCHANGES
 from duplexlm.model.streams import NOTHING, Action, Status
 
-_LONGEST_DRAFT = 24
+_LONGEST_DRAFT, _TRIES = 24, 6
 _LEAST_RELATIVE_PROBABILITY = 0.2
 
 
@@ -106,3 +115,24 @@ def draft(
             break
         tokens.append(token)
     return str(tokenizer.decode(tokens[1:]))
+
+
+class PhraseWriter:
+    """Drafts again if a phrase was said lately, or is none that the model was taught."""
+
+    def __init__(self, folder: Path) -> None:
+        self._checkpoint, self._taught = load_checkpoint(folder, no_code_vectors), set[str]()
+        with suppress(OSError, EOFError, ValueError, AttributeError):  # The file is optional.
+            lines = gzip.decompress((folder / EXCHANGES).read_bytes()).splitlines()
+            self._taught = {json.loads(line).get("agent") for line in lines if b'"agent"' in line}
+
+    def write(self, kind: Status, features: list[int], seed: int, lately: Sequence[str]) -> str:
+        """Replies may come from a corpus, whose words a checkpoint does not list."""
+        is_checked, whole = self._taught and kind != Status.DRAFT_REPLY, ""
+        for attempt in range(seed, seed + _TRIES):
+            text = draft(self._checkpoint.lm, self._checkpoint.tokenizer, kind, features, attempt)
+            if not is_checked or text in self._taught:
+                if text not in lately:
+                    return text
+                whole = text
+        return whole or text

@@ -27,7 +27,7 @@ REPOSITORIES = {
     "j-moshi": "nu-dialogue/j-moshi",
 }
 _OPTIONAL_FILES = (
-    WORDS_FILE,
+    WORDS_FILE, EXCHANGES,
     "voice.json", "voice.safetensors", "attention.json", "attention.safetensors", "policy.json",
 )  # fmt: skip
 _TERMS = {

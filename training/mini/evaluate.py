@@ -16,15 +16,16 @@ from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import Playback
 from duplexlm.codec.vectors import code_vectors
-from duplexlm.model.checkpoint import load_checkpoint
-from duplexlm.model.drafts import listener_of
+from duplexlm.model.checkpoint import Checkpoint, load_checkpoint
+from duplexlm.model.drafts import draft, listener_of
 from duplexlm.model.features import word_features
-from duplexlm.model.moves import CONTROL_MOVES, Move
+from duplexlm.model.moves import CONTROL_MOVES, Move, fitted_prompt
 from duplexlm.model.source import locate
 from training.figures import rate, table
 from training.mini.exchanges import collect
+from training.mini.lead_ins import turns_by_kind
 from training.mini.sounds import at_level
-from training.mini.wording import SMALL_TALK
+from training.mini.wording import FITTED_LEAD_INS, SMALL_TALK
 from training.pack import TEST_AMBIENCE, read_audio, sample_turns, split_of
 
 
@@ -83,7 +84,18 @@ def score_delegation(name: str, pack: Path, split: str) -> None:
             ]
             label = f"`{kind}` dealt with rightly" if kind in moves else f"{kind.title()} delegated"
             rows.append([label, rate(chosen.count(moves.get(kind)), len(unseen))])
+    rows.append(["Lead-ins of the kind that suits the turn", _fitting(checkpoint, pack, split)])
     print(table(["Unseen text", ""], rows))
+
+
+def _fitting(checkpoint: Checkpoint, pack: Path, split: str) -> str:
+    turns = turns_by_kind(pack, collect(pack)[1], split)
+    fits = [
+        draft(checkpoint.lm, checkpoint.tokenizer, *fitted_prompt(text), n) in FITTED_LEAD_INS[kind]
+        for kind, texts in turns.items()
+        for n, text in enumerate(texts[:: max(1, len(texts) // 40)][:40])
+    ]
+    return rate(sum(fits), len(fits))
 
 
 def main() -> None:
