@@ -49,14 +49,14 @@ def main() -> None:
     scenes, rows = [each for each in read_manifest(SHIPPED) if each.split == args.split], []
     with duplexlm.load(args.model, llm="story") as model:
         model._services.llm, model._services.can_judge = always_calls, True
-        for name in _SETS:
+        for name in (name for name in _SETS if any(scene.set == name for scene in scenes)):
             steps = (step for scene in scenes if scene.set == name for step in scene.steps)
             turns = [list(starts(model, step.read())) for step in steps if step.kind == "turn"]
             waits = [times[-1] for times in turns if times and times[-1] > 0]
             early = sum(bool(times) and times[0] <= 0 for times in turns)
             median = f"{np.median(waits):.2f} (n={len(waits)})" if waits else ""
             rows.append([name.title(), median, rate(early, len(turns))])
-    print(table(["Turns", "Median start, s", "Started in a pause"], filter(lambda r: r[1], rows)))
+    print(table(["Turns", "Median start, s", "Started in a pause"], rows))
 
 
 if __name__ == "__main__":

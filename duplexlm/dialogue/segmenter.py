@@ -46,7 +46,7 @@ class UtteranceSegmenter:
         self.is_eager = False  # Utterances then end at shorter pauses.
         self._latest: Transcribe | None = None
         self._newest: Transcribe | None = None  # the same, but kept while the agent speaks
-        self._finished_p = 0.0  # of its words
+        self._finished_p: float | None = None  # of its words
         self.last: Result | None = None  # of the words before this silence, once they are known
         self.exchange = ("", "")  # the agent's latest words, and the user's before this utterance
         self._partial: Partial | None = None
@@ -96,10 +96,13 @@ class UtteranceSegmenter:
 
     @property
     def surely_over(self) -> bool:
-        """Sooner if the words read as finished."""
-        is_finished = self._finished_p > self._config.finished_p
-        wait = ticks(self._config.finished_end_s) if is_finished else self._sure_end
-        return self._quiet >= wait and not self.busy
+        """Sooner if the words read as finished, and later if they read as unfinished."""
+        config, wait_s = self._config, self._config.sure_end_s
+        if self._finished_p is not None and self._finished_p > config.finished_p:
+            wait_s = config.finished_end_s
+        elif self._finished_p is not None and self._finished_p < 1 - config.finished_p:
+            wait_s = config.unfinished_end_s
+        return self._quiet >= ticks(wait_s) and not self.busy
 
     @property
     def guess(self) -> Utterance | None:
@@ -122,7 +125,7 @@ class UtteranceSegmenter:
         self._quiet = 0 if is_speech else self._quiet + 1
         self._speech_frames += is_speech
         if is_speech:
-            self._newest, self._finished_p = None, 0
+            self._newest = self._finished_p = None
         # A breath after the words does not take them back.
         if overlapping or (is_speech and self._speech_frames >= self._shortest):
             self._latest = self.last = None
@@ -182,7 +185,7 @@ class UtteranceSegmenter:
         if job is self._latest:
             self.last = result
         if job is self._newest:
-            self._finished_p = next(iter(result.completion), 0)
+            self._finished_p = next(iter(result.completion), None)
         if job is self._guess or job is self._partial:
             self.words_so_far, self._partial = text or self.words_so_far, None
 

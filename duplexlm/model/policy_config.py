@@ -39,7 +39,8 @@ class PolicyConfig(Checked):
     eager_end_s: float = 0.48  # of quiet, which ends an utterance if the next step needs its words
     sure_end_s: float = 1.6  # of quiet, which ends any utterance and lets tools run
     finished_end_s: float = 0.8  # of quiet, which lets tools run after words that read as finished
-    finished_p: float = 0.9  # A tool cannot be taken back.
+    unfinished_end_s: float = 2.4  # the same, as unfinished: a tool cannot be taken back
+    finished_p: float = 0.7  # for either reading
     long_utterance_s: float = 10  # From here on any pause ends it.
     eager_utterance_s: float = 2.24  # the same, if the next step needs its words
 

@@ -160,7 +160,7 @@ def test_a_late_answer_gets_a_lead_in_worded_for_it_but_not_twice_running(
         assert (call.said("model"), call.said("llm")) == (lead_in, "The answer.")
 
 
-@pytest.mark.parametrize(("finished_p", "wait_s"), [(0.99, 0.8), (0.6, 1.6)])
+@pytest.mark.parametrize(("finished_p", "wait_s"), [(0.99, 0.8), (0.6, 1.6), (0.1, 2.4)])
 def test_tools_may_run_sooner_after_words_that_read_as_finished(tokenizer, finished_p, wait_s):
     call = ScriptedCall(tokenizer)
     call.reading, segmenter = (finished_p, 1 - finished_p, 0, 0), call.session.segmenter
