@@ -1,7 +1,7 @@
 """Hear whether a sound is aimed at the microphone, by comparison with the user's own turns.
 
 It goes by level, colour and reverberation. A new voice that is just as close counts as aimed.
-training/mini/off_axis.py has the same network in PyTorch.
+Its recipe has the same network in PyTorch, to train it.
 """
 
 import math
