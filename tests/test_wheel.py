@@ -11,7 +11,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     script = (
-        "from duplexlm.model.checkpoint import locate; from duplexlm.cli.plan import SAMPLE; "
+        "from duplexlm.model.source import locate; from duplexlm.cli.plan import SAMPLE; "
         "from duplexlm._files import shipped; "
         "print(locate('mini') / 'model.safetensors'); print(SAMPLE); "
         "print(shipped('configs') / 'mini.toml'); "

@@ -62,12 +62,15 @@ def speed_table(report: dict[str, Any]) -> str:
             f"{tick['p50_ms']:.1f}",
             f"{tick['p99_ms']:.1f}",
             f"{tick['late']}/{tick['ticks']}",
-            f"{sum(load['memory_mb'].values()):,}",
         ]
 
-    header = ["Conversations", "Median tick, ms", "p99, ms", "Late", "Memory, MB"]
+    header = ["Conversations", "Median tick, ms", "p99, ms", "Late"]
     start = f"From launch to the first tick: {report['start_s']:.1f} s."
-    return f"{table(header, map(row, report['loads']))}\n\n{start}"
+    memory = f"Resident in both processes, after one answer: {report['fresh_mb']:,} MB."
+    peers = {name: t["p50_ms"] for name, t in report["peers"].items() if isinstance(t, dict)}
+    codecs = ", ".join(f"`{name}` {ms:.1f}" for name, ms in peers.items())
+    timed = f"Mimi alone, to encode and decode a frame, in ms: {codecs}." * bool(peers)
+    return f"{table(header, map(row, report['loads']))}\n\n{start} {memory}\n{timed}".strip()
 
 
 def measure(section: dict[str, Any], pack: Path, out: Path) -> str:

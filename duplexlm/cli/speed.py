@@ -17,8 +17,9 @@ from duplexlm._device import choose_device, memory_bandwidth
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import shipped
 from duplexlm.bench.speed import peers, shapes
-from duplexlm.bench.speed.conversations import Workloads, seconds_to_first_tick
+from duplexlm.bench.speed.conversations import Workloads
 from duplexlm.bench.speed.report import Load, SpeedReport, Timing
+from duplexlm.bench.speed.start import fresh_start
 from duplexlm.cli.loading import parts
 from duplexlm.cli.plan import SAMPLE
 from duplexlm.cli.terminal import console, errors, plain
@@ -72,7 +73,7 @@ def _time_checkpoint(args: Namespace, device: torch.device, report: SpeedReport)
         if args.minutes:
             errors.print(f"Playing {args.minutes} minutes ...", style="dim")
             report.by_minute = workloads.by_minute(args.minutes)
-    report.start_s = seconds_to_first_tick(loading)
+    report.start_s, report.fresh_mb = fresh_start(loading, SAMPLE)
     report.compared = "Mimi alone: encode and decode one frame"
     for name in () if args.no_peers else peers.CODECS:
         errors.print(f"Timing the codec of {name} ...", style="dim")
@@ -135,6 +136,7 @@ def _show(report: SpeedReport) -> None:
     console.print(f"Floor: reading its weights and state once, at {report.bandwidth_gb_s} GB/s.")
     if report.start_s:
         console.print(f"From launch to the first tick: {report.start_s} s.")
+        console.print(f"A program with one conversation, and no timing code: {report.fresh_mb} MB.")
     for minute, timing in report.by_minute.items():
         console.print(
             f"Speaking in minute {minute}: {timing.p50_ms:.1f} ms, p99 {timing.p99_ms:.1f}."

@@ -99,7 +99,7 @@ class Encoder(Streaming, nn.Module):
 
 
 class Decoder(Streaming, nn.Module):
-    """Codes [B, T, K] or latents [B, T, D] -> audio [B, 1920 T]."""
+    """Codes [B, T, K], or the vectors [B, T, D] that they stand for, -> audio [B, 1920 T]."""
 
     def __init__(self, codebooks: int = CODEBOOKS) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ depth = {dim = 32, layers = 1, heads = 2, hidden = 64, context = 8, rotary = fal
 def speed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Timing, "keeps_up", True)
-    monkeypatch.setattr("duplexlm.cli.speed.seconds_to_first_tick", lambda _: None)
+    monkeypatch.setattr("duplexlm.cli.speed.fresh_start", lambda *_: (None, None))
 
     def speed(arguments):
         assert main(["speed", "-o", "speed.json", "--no-peers", *arguments.split()]) == 0

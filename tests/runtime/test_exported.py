@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import duplexlm
 from duplexlm import DuplexError
+from duplexlm.codec.weights import load_quantizer
 from duplexlm.model.features import word_features
 from duplexlm.model.int8 import Int8Product
 from duplexlm.model.lm import Inputs
@@ -28,14 +29,15 @@ def decibels(exact, rounded):
 
 def test_the_8_bit_codec_is_close_and_ignores_a_loud_neighbour(question):
     audio = torch.tensor(question[: 30 * 1920])[None]
-    _, latents = streamed(Exported("encoder"), audio, 1920)
+    codes, latents = streamed(Exported("encoder"), audio, 1920)
     fast = Exported("encoder", fast=True)
     alone = streamed(fast, audio, 1920)
     assert decibels(latents, alone[1]) > 24
     together = streamed(fast, torch.cat([torch.ones_like(audio), audio]), 1920)
     torch.testing.assert_close([y[1:] for y in together], alone, atol=0, rtol=0)
+    decoded = load_quantizer().decode(codes)
     sounds = [
-        streamed(Exported("decoder", eight_bits), latents, 1)[0] for eight_bits in (False, True)
+        streamed(Exported("decoder", eight_bits), decoded, 1)[0] for eight_bits in (False, True)
     ]
     assert decibels(*sounds) > 24
 

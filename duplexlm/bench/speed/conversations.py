@@ -1,7 +1,5 @@
 """Time real conversations, with their recognition and any LLM at work in the background."""
 
-import json
-import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -14,8 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import duplexlm
-from duplexlm._child import python_command
 from duplexlm._clock import FRAME_SAMPLES, Audio, ticks
 from duplexlm.api import Model
 from duplexlm.bench.speed.report import Load, Timing, memory_mb, paced
@@ -131,16 +127,3 @@ def _timed(stages: dict[str, Stage], device: torch.device) -> Iterator[_Costs]:
     finally:
         for name, stage in stages.items():
             stage.step = steps[name]
-
-
-def seconds_to_first_tick(loading: dict[str, Any]) -> float | None:
-    """Of a fresh program with the caches filled, from its launch. None if it failed."""
-    command = python_command(__name__, "_first_tick", json.dumps(loading), str(time.time()))
-    child = subprocess.run(command, capture_output=True, check=False)
-    return None if child.returncode else round(float(child.stdout), 1)
-
-
-def _first_tick(loading: str, launched: str) -> None:
-    with duplexlm.load(**json.loads(loading)) as model, model.conversation() as conversation:
-        conversation.step(np.zeros(duplexlm.FRAME_SAMPLES))
-        print(time.time() - float(launched))

@@ -80,7 +80,7 @@ def _ours(frame: torch.Tensor, fast: bool) -> Tick:
     stage: Any = Exported if frame.is_cpu else partial(TorchStage, device_name=str(frame.device))
     encode, decode = (stage(part, fast, Path()) for part in ("encoder", "decoder"))
     streams, audio = [Stream()], frame[0].cpu().numpy()
-    return lambda: decode.run(streams, encode.run(streams, audio)[1])
+    return lambda: decode.run(streams, encode.run(streams, audio)[1])  # Any vector takes as long.
 
 
 def _random_mimi(device: torch.device) -> Any:

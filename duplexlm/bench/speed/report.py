@@ -81,6 +81,7 @@ class SpeedReport:
     settings: dict[str, Any]
     bandwidth_gb_s: float = 0
     start_s: float | None = None  # from the launch of the process to the end of the first tick
+    fresh_mb: int | None = None  # of both processes of that program, once it has answered
     loads: list[Load] = field(default_factory=list)
     by_minute: dict[int, Timing] = field(default_factory=dict)
     compared: str = ""  # what the peers are timed on

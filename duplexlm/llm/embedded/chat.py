@@ -53,7 +53,7 @@ class EmbeddedLLM:
             yield from self._prime(job, history, tools, native)
             return
         facts: Sequence[str] = job.recalled
-        skill = "chat"
+        recalls = False
         if job.messages[-1]["role"] == "user":
             result, changed = None, ""
             if not native:
@@ -61,6 +61,7 @@ class EmbeddedLLM:
                 result = (yield from self._calls.call(tools, history)) if tools else None
             skill, request = yield from self._skill(job, history)
             facts = yield from self._facts(job, history, skill)
+            recalls = bool(facts and self._skills and self._skills.may_be("memory", request))
             if not native and (not result or (skill in TOOLS and not result.calls)):
                 is_told = skill == "memory" and request != " ".join(history[-1]["content"].split())
                 has_facts = bool(facts) or is_told  # in this very turn
@@ -75,7 +76,7 @@ class EmbeddedLLM:
             return
         elif not native:
             facts = ()
-        shown = self._shown(job, history, facts, native, skill == "memory" and bool(facts))
+        shown = self._shown(job, history, facts, native, recalls)
         prompt = self._prompt(job, shown, native)
         with self._answers.open(prompt) as cache:
             yield from self._answer(cache, prompt, self._repeats(shown, job), native)
