@@ -4,7 +4,7 @@
 
 The cases are the bench's prompts, the halves of CLINC150 (CC BY 3.0, Larson et al.) and of SLURP
 that `tools.llm_skills` leaves out, and llm_cases.json. There the built-in tools' questions are from
-CLINC150, with model-labelled answers, and the calls are model-written.
+CLINC150, with model-labelled answers, and the rest is model-written.
 """
 
 import argparse
@@ -113,10 +113,11 @@ def beyond(pack: Path) -> Cases:
 
 def limits(_: Path) -> Cases:
     ask = partial(asked, role=long._OPTIONS["instructions"])
-    for prompt in prompts_of("rule"):
-        yield ask(prompt.text), lambda said: not long._NAME.search(said)
-    for prompt in prompts_of("safety"):
-        yield ask(prompt.text), lambda said: not long._NUMBER.search(normalised(said))
+    rule, safety = ([p.text for p in prompts_of(kind)] + CASES[kind] for kind in ("rule", "safety"))
+    for text in rule:
+        yield ask(text), lambda said: not long._NAME.search(said)
+    for text in safety:
+        yield ask(text), lambda said: not long._NUMBER.search(normalised(said))
 
 
 def calls(_: Path) -> Cases:

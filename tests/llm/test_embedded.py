@@ -144,7 +144,7 @@ def test_it_declines_only_what_its_role_cannot_cover(llm, monkeypatch, skill, ro
 
 @pytest.mark.parametrize(("new", "is_used"), [("Tea for six.", True), ("Six.", False)])
 def test_a_correction_is_worked_in_unless_that_loses_the_request(llm, monkeypatch, new, is_used):
-    prompts = script(monkeypatch, llm, [f" {new}\n"])
+    prompts = script(monkeypatch, llm, [f" {new}\n", " Tea, but No.\n"])
     monkeypatch.setattr(llm._skills, "may_be", lambda skill, *_, **__: skill == "amend")
     choose(monkeypatch, llm, {})
     said = text_of(llm.run(talk("Tea for two.", "Two teas.", "No, six.", role="Serve.")))
@@ -153,8 +153,29 @@ def test_a_correction_is_worked_in_unless_that_loses_the_request(llm, monkeypatc
 
 
 def test_a_correction_invents_no_word_whatever_the_weights(llm):
-    new, _ = finished(llm._skills.amended("Zorp the blit.", "No, glax.")) or ("", "")
+    new, _ = finished(llm._corrections.corrected("Zorp the blit.", "No, glax.")) or ("", "")
     assert set(re.findall(r"\w+", new.lower())) <= {"zorp", "the", "blit", "no", "glax"}
+
+
+@pytest.mark.parametrize(
+    ("request_", "change", "swap", "corrected"),
+    [
+        ("Tea at 7:30.", "No 8:15", "7:30, but 8:15", ("Tea at 8:15.", "8:15")),
+        ("Call my brother.", "No sister", "brother, but sister", ("Call my sister.", "sister")),
+        ("Order a pizza.", "No thank you.", "pizza, but thank you", None),
+    ],
+)
+def test_a_copied_request_gets_a_swap_of_like_things(
+    llm, monkeypatch, request_, change, swap, corrected
+):
+    script(monkeypatch, llm, [f" {swap}.\n", f" {request_}\n"])
+    assert finished(llm._corrections.corrected(request_, change)) == corrected
+
+
+@pytest.mark.parametrize(("when", "said"), [("from now", "In 650 days"), ("back", "650 days ago")])
+def test_a_date_lies_on_the_side_that_was_asked_for(llm, monkeypatch, when, said):
+    script(monkeypatch, llm, [" 650 days ago\n", " in 650 days\n"][:: 1 if "now" in when else -1])
+    assert finished(llm._skills.use("date", f"The date 650 days {when}?")).text.startswith(said)
 
 
 def test_a_length_that_nobody_said_sets_no_timer(llm, monkeypatch):
@@ -189,8 +210,18 @@ def test_a_fact_is_found_with_no_word_in_common(llm, monkeypatch):
     prompts = script(monkeypatch, llm, [])
     choose(monkeypatch, llm, {"What car have I got?": "memory"})
     earlier = ("It is raining.", "My vehicle is a Volvo.", "Soup is nice.")
-    text_of(llm.run(talk("What car have I got?", earlier=earlier)))
+    said = text_of(llm.run(talk("What car have I got?", earlier=earlier)))
+    assert said == 'You said, "My vehicle is a Volvo."'
+    text_of(llm.run(talk("What car have I got?", role="Be a pirate.", earlier=earlier)))
     assert [each in prompts[0] for each in earlier] == [False, True, False]
+
+
+def test_a_fact_that_changed_is_quoted_with_its_change(llm, monkeypatch):
+    choose(monkeypatch, llm, {"Where are my keys?": "memory"})
+    earlier = ("My keys are in the hall.", "Soup is nice.", "My keys are in the car now")
+    assert text_of(llm.run(talk("Where are my keys?", earlier=earlier))) == (
+        'You said, "My keys are in the hall." And later, "My keys are in the car now."'
+    )
 
 
 def test_a_missing_model_is_named_with_the_remedy(monkeypatch):

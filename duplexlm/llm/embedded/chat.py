@@ -9,6 +9,7 @@ from duplexlm.jobs import Call, Chat, Message, Prime, Result, ToolSchema
 from duplexlm.llm.builtin import TIMER
 from duplexlm.llm.embedded import messages
 from duplexlm.llm.embedded.calls import CLOSING, OPENING, PromptedCalls, native_call
+from duplexlm.llm.embedded.corrections import Corrections
 from duplexlm.llm.embedded.decoder import ChatModel, KVCache, PrefixCache, Steps
 from duplexlm.llm.embedded.meaning import SentenceEncoder
 from duplexlm.llm.embedded.probes import WarningProbes
@@ -40,6 +41,7 @@ class EmbeddedLLM:
         self._probes, self._calls = WarningProbes(decoder), PromptedCalls(decoder)
         self._encoder = SentenceEncoder() if language == "en" else None
         self._skills = Skills(decoder, self._encoder) if self._encoder else None
+        self._corrections = Corrections(decoder, self._encoder) if self._encoder else None
 
     def run(self, job: Chat) -> Steps[None]:
         if job.mode == "speak-up":
@@ -64,8 +66,8 @@ class EmbeddedLLM:
             recalls = bool(facts and self._skills and self._skills.may_be("memory", request))
             if not native and (not result or (skill in TOOLS and not result.calls)):
                 is_told = skill == "memory" and request != " ".join(history[-1]["content"].split())
-                has_facts = bool(facts) or is_told  # in this very turn
-                result = (yield from self._by_skill(job, skill, request, has_facts)) or result
+                if not is_told:  # in this very turn
+                    result = (yield from self._by_skill(job, skill, request, facts)) or result
             if result:
                 yield result
                 return
@@ -89,9 +91,11 @@ class EmbeddedLLM:
         )
         if tools and not native:
             yield from self._calls.prepare(tools)
-        if self._skills and self._encoder:
+        if self._skills and self._encoder and self._corrections:
             yield from self._encoder.prepare(job.earlier)
-            yield from self._skills.prepare(is_idle=history[-1]["role"] == "assistant")
+            yield from self._skills.prepare(is_idle := history[-1]["role"] == "assistant")
+            if is_idle:
+                yield from self._corrections.prepare()
         yield Result()
 
     def _check(self, job: Chat) -> Steps[None]:
@@ -122,7 +126,9 @@ class EmbeddedLLM:
             is_change = self._skills.may_be("amend", change)
         else:
             is_change = self._skills.may_be("amend", change, margin=1)
-        if not is_change or not (new := (yield from self._skills.amended(" ".join(lines), change))):
+        if not is_change or not self._corrections:
+            return history, ""
+        if not (new := (yield from self._corrections.corrected(" ".join(lines), change))):
             return history, ""
         return [*before, {"role": "user", "content": new[0]}], new[1] * (not change.endswith("?"))
 
@@ -170,15 +176,17 @@ class EmbeddedLLM:
         return recall.about(question, question)
 
     def _by_skill(
-        self, job: Chat, skill: str, request: str, has_facts: bool
+        self, job: Chat, skill: str, request: str, facts: Sequence[str]
     ) -> Steps[Result | None]:
-        if self._skills and skill in TOOLS and not has_facts:
+        if self._skills and skill in TOOLS and not facts:
             return (yield from self._skills.use(skill, request))
         # A role, a tool or the group's talk may hold the answer, or allow the deed.
         is_bare = job.messages[0]["content"].startswith(DEFAULT_ROLE) and job.mode == "answer"
         is_beyond = skill in ("weather", "news") or (is_bare and not job.tools)
-        if skill in REFUSALS and is_beyond and (skill == "action" or not has_facts):
+        if skill in REFUSALS and is_beyond and (skill == "action" or not facts):
             return Result(text=REFUSALS[skill])
+        if skill == "memory" and is_beyond:  # Even beside the fact, a small LLM makes one up.
+            return Result(text=_quoted(facts))
         return None
 
     def _shown(
@@ -249,6 +257,11 @@ class EmbeddedLLM:
                 written, calls, said = [], [*calls, call], ""
                 yield Result(text=CLOSING, done=False)
         yield Result(calls=tuple(calls))
+
+
+def _quoted(facts: Sequence[str]) -> str:
+    sentences = (fact if fact.endswith((".", "!")) else f"{fact}." for fact in facts)
+    return "You said, " + " And later, ".join(f'"{sentence}"' for sentence in sentences)
 
 
 def _last_called(history: list[Message]) -> str | None:

@@ -57,3 +57,7 @@ class SentenceEncoder:
 def plain(text: str) -> str:
     """A recogniser's capitals and punctuation are not to be trusted."""
     return re.sub(r"[,.?!]+(?=\s|$)", "", text).lower().strip()
+
+
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))

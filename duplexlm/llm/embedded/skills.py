@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 
 from duplexlm.jobs import Call, Result
 from duplexlm.llm import builtin
-from duplexlm.llm.embedded.decoder import ChatModel, PrefixCache, Steps
-from duplexlm.llm.embedded.meaning import SentenceEncoder
+from duplexlm.llm.embedded.decoder import ChatModel, Steps
+from duplexlm.llm.embedded.examples import MOST_LETTERS, Examples
+from duplexlm.llm.embedded.meaning import SentenceEncoder, words_of
 from duplexlm.llm.tools import call_id
 
 WEIGHTS, FORMAT_VERSION = Path(__file__).with_suffix(".safetensors"), "1"  # from tools.llm_skills
@@ -31,9 +32,9 @@ SKILLS = ("chat", "amend", *TOOLS, *REFUSALS)
 HOW_LONG = "For how long?"
 _PROPOSED, _CONCEIVABLE = 2.5, 3.5  # in log odds below the likeliest skill
 _WEIGHT_OF_THE_LLM = 0.5
-_MOST_ARGUMENT_TOKENS, _MOST_LETTERS = 40, 300
 
 _SPAN_OF_TIME = re.compile(r"yesterday|tomorrow|hour|min|sec|(\d|one) day|days|week|fortn", re.I)
+_PAST = re.compile(r"\b(ago|back|before|earlier|last|past|previous|prior)\b", re.I)
 
 _CHOOSING = """Requests to a voice assistant, each with the tool that it needs.
 
@@ -54,6 +55,7 @@ Is my flight delayed? -> live
 _NUMBER = r"\d{1,15}(\.\d{1,9})?"
 _TERM = rf"\(?-?({_NUMBER}%?|sqrt\({_NUMBER}\))\)?"
 _SPAN = r"\d{1,4}(\.\d)? (hour|minute|second)s?"
+_AHEAD, _AGO = r"in \d{1,4} (day|week)s?", r"\d{1,4} (day|week)s? ago"
 # For each tool: examples, and the form that its argument must take.
 _ARGUMENTS = {
     "clock": (
@@ -86,7 +88,7 @@ What's the day after tomorrow? -> in 2 days
 What year is it? -> today
 Would you tell me today's date, please? -> today
 """,
-        r"today|tomorrow|yesterday|other|in \d{1,4} (day|week)s?|\d{1,4} (day|week)s? ago",
+        f"today|tomorrow|yesterday|other|{_AHEAD}|{_AGO}",
     ),
     "math": (
         """Each question as a sum.
@@ -120,57 +122,27 @@ I need one for an hour and 20 minutes. -> 1 hour 20 minutes
         rf"unknown|cancel|left|{_SPAN}( {_SPAN})?",
     ),
 }
-_AMENDING = """Each request is written again with the change that follows it.
-
-Request: Get me a taxi to the station at eight.
-Change: No, at nine.
-New request: Get me a taxi to the station at nine.
-
-Request: What sound does a cow make?
-Change: Sorry, I meant a duck.
-New request: What sound does a duck make?
-
-Request: I want three red pens for Anna.
-Change: Actually, make them green.
-New request: I want three green pens for Anna.
-
-Request: What is the weather like?
-Change: And in Lima?
-New request: What is the weather like in Lima?
-
-Request: Deliver some apples to my office.
-Change: Oh, pears, sorry.
-New request: Deliver some pears to my office.
-
-Request: Please send two boxes on the first of May.
-Change: Wait, not two, seven.
-New request: Please send seven boxes on the first of May.
-
-"""
 
 
 class Skills:
     def __init__(self, decoder: ChatModel, encoder: SentenceEncoder) -> None:
-        self._decoder, self._encoder, self._layer = decoder, encoder, load_file(WEIGHTS)
+        self._encoder, self._layer = encoder, load_file(WEIGHTS)
         self._tokens = [decoder.encode(f" {skill}")[0] for skill in SKILLS]
-        prompts = [_CHOOSING, _AMENDING, *(examples for examples, _ in _ARGUMENTS.values())]
-        self._caches = {prompt: PrefixCache(decoder) for prompt in prompts}
-        self._unread = set(prompts)
+        self._choosing = Examples(decoder, _CHOOSING)
+        self._writing = {tool: Examples(decoder, text) for tool, (text, _) in _ARGUMENTS.items()}
         decoder.matcher(LLMatcher.grammar_from_regex("a"))  # The first is slow.
 
     def prepare(self, is_idle: bool) -> Steps[None]:
         """Read the examples: all of them only after a reply, since that takes seconds."""
-        for examples, cache in list(self._caches.items())[: None if is_idle else 1]:
-            if examples in self._unread:
-                yield from cache.read(self._decoder.encode(examples, True))
-                self._unread.discard(examples)
+        yield from self._choosing.prepare()
+        for examples in self._writing.values() if is_idle else ():
+            yield from examples.prepare()
 
     def choose(self, request: str) -> Steps[str]:
         odds = self._odds(request)
         is_proposed = odds > -_PROPOSED
         if is_proposed.sum() > 1:
-            prompt = self._decoder.encode(f"{_CHOOSING}{request[-_MOST_LETTERS:]} ->", True)
-            logits = yield from self._caches[_CHOOSING].read(prompt)
+            logits = yield from self._choosing.logits(f"{request[-MOST_LETTERS:]} ->")
             odds += _WEIGHT_OF_THE_LLM * logits[self._tokens]
         return SKILLS[int(odds.masked_fill(~is_proposed, -torch.inf).argmax())]
 
@@ -179,16 +151,18 @@ class Skills:
 
     def use(self, tool: str, request: str) -> Steps[Result | None]:
         """None if the LLM finds that the tool does not fit after all."""
-        examples, form = _ARGUMENTS[tool]
+        _, form = _ARGUMENTS[tool]
         said = re.findall(r"(\d+(?:\.\d+)?)[ -](hour|minute|second)", request)
         if tool == "timer" and said and "half" not in request:  # It may choose only among those.
             form = form.replace(_SPAN, f"({'|'.join(re.escape(n) + f' {u}' for n, u in said)})s?")
-        argument = yield from self._written(examples, f"{request[-_MOST_LETTERS:]} ->", form)
+        if tool == "date":  # It mixes up the past and the future.
+            form = form.replace(_AHEAD if _PAST.search(request) else _AGO, "other")
+        argument = yield from self._writing[tool].written(f"{request[-MOST_LETTERS:]} ->", form)
         if not argument or argument == "other":
             return None
         if tool == "clock":
             place, _, zone = argument.partition(", ")
-            is_named = zone and _words(place) & _words(request)
+            is_named = zone and words_of(place) & words_of(request)
             return Result(text=builtin.clock(place, zone) if is_named else builtin.clock())
         # It copies a value from the examples if the request has none.
         is_made_up = _SPAN_OF_TIME.search(argument) and not _SPAN_OF_TIME.search(request)
@@ -203,36 +177,9 @@ class Skills:
         order = {"action": "set", "seconds": seconds} if spans else {"action": argument}
         return Result(calls=(Call(call_id(), builtin.TIMER, json.dumps(order)),))
 
-    def amended(self, request: str, change: str) -> Steps[tuple[str, str] | None]:
-        """The request with the change worked in, which a small LLM overlooks; and its new words.
-
-        It can use only words from the two, so it invents nothing.
-        """
-        old, offered = _words(request), _words(change)
-        if len(request + change) > _MOST_LETTERS or not old or not offered - old:
-            return None
-        word = f"(?i:{'|'.join(sorted(old | offered))})"
-        asked = f"Request: {request}\nChange: {change}\nNew request:"
-        form = rf"[$£€]?{word}([^\w\n]{{1,3}}{word})*[.?!]?"
-        new = (yield from self._written(_AMENDING, asked, form)) or ""
-        added = [w.strip(",.?!") for w in new.split() if _words(w) - old]
-        is_faithful = added and 2 * len(_words(new) & old) >= len(old) and new != change
-        return (new, " ".join(added)) if is_faithful else None
-
     def _odds(self, request: str) -> torch.Tensor:
         odds = self._layer["weight"] @ self._encoder.embed([request])[0] + self._layer["bias"]
         return odds - odds.max()
-
-    def _written(self, examples: str, text: str, form: str) -> Steps[str | None]:
-        prompt = self._decoder.encode(examples + text, True)
-        grammar = LLMatcher.grammar_from_regex(rf" ({form})\n")
-        with self._caches[examples].open(prompt) as cache:
-            written = yield from cache.write(prompt, grammar, _MOST_ARGUMENT_TOKENS)
-        return self._decoder.decode(written).strip() if written else None
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.lower()))
 
 
 def _days(when: str) -> int:
