@@ -41,7 +41,7 @@ class Recognition:
 
     @property
     def may_be_foreign(self) -> bool:
-        """No accent makes it this unsure of a whole sentence as often as another language does."""
+        """Another language makes it this unsure of a whole sentence, and so can a strong accent."""
         return self.mean_logprob < _FOREIGN and len(self.text.split()) >= _LEAST_FOREIGN_WORDS
 
 

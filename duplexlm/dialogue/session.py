@@ -34,8 +34,8 @@ from duplexlm.worker.process import CRASHED
 
 _log = logging.getLogger(__name__)
 _FOREIGN = (
-    "That did not sound like English, so the words may be wrong. For German, use --model mini-de; "
-    "`duplexlm finetune` teaches other languages."
+    "Those words were hard to make out, and may be wrong. For an accent, try --asr small. "
+    "For German, use --model mini-de; `duplexlm finetune` teaches other languages."
 )
 _ACTION_NAMES: dict[Action, Any] = {action: action.name.lower() for action in Action}
 
