@@ -26,11 +26,11 @@ def fresh_start(loading: dict[str, Any], question: Path) -> tuple[float | None, 
 
 
 def _converse(loading: str, question: str, launched: str) -> None:
-    silence = np.zeros(duplexlm.FRAME_SAMPLES)
+    silence = np.zeros(duplexlm.FRAME_SAMPLES, np.float32)
     with duplexlm.load(**json.loads(loading)) as model, model.conversation() as conversation:
         conversation.step(silence)
         seconds = time.time() - float(launched)
-        for frame in (*read_frames(Path(question)), *[silence] * ticks(_ANSWER_S)):
+        for frame in [*read_frames(Path(question))] + [silence] * ticks(_ANSWER_S):
             conversation.step(frame)
         processes = [own := psutil.Process(), *own.children()]
         resident = sum(process.memory_info().rss for process in processes)
