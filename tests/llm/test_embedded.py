@@ -178,6 +178,14 @@ def test_a_date_lies_on_the_side_that_was_asked_for(llm, monkeypatch, when, said
     assert finished(llm._skills.use("date", f"The date 650 days {when}?")).text.startswith(said)
 
 
+@pytest.mark.parametrize(
+    ("said", "skill"),
+    [("Let me know in 15 minutes.", "timer"), ("Hang on, can you make it three?", "amend")],
+)
+def test_a_skill_is_proposed_without_its_usual_words(llm, said, skill):
+    assert llm._skills.may_be(skill, said, margin=0.01)
+
+
 def test_a_length_that_nobody_said_sets_no_timer(llm, monkeypatch):
     script(monkeypatch, llm, [" 20 minutes\n"])
     assert finished(llm._skills.use("timer", "Set a timer for")) == Result(text=HOW_LONG)
