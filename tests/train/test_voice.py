@@ -73,6 +73,22 @@ def test_the_aligner_finds_each_letter_and_the_unmarked_pause(utterances):
     assert [n for n, unit in enumerate(units) if unit == ","] == [25]
 
 
+def test_the_aligner_needs_times_only_for_whole_sentences(utterances):
+    """A sentence's time is shared out by letters, which can put a word half a second off."""
+    torch.manual_seed(0)  # Clean hums are far easier to tell apart than the sounds of speech.
+    utterances = [replace(u, spectrum=torch.normal(u.spectrum.float(), 25)) for u in utterances]
+    exact = [state_chain(utterance, Speller(CONFIG)) for utterance in utterances]
+    late = 0.5 * np.sin(np.linspace(0, np.pi, 14))
+    words = [
+        replace(word, start=word.start + late[n], end=word.end + late[n + 1])
+        for n, word in enumerate(utterances[0].words)
+    ]
+    rough = state_chain(replace(utterances[0], words=words), Speller(CONFIG))
+    aligner = Aligner(exact)
+    ends = [aligner.align(chain)[1].cumsum(0) for chain in (rough, exact[0])]
+    assert (ends[0] - ends[1]).abs().max() <= 3
+
+
 @pytest.mark.parametrize("phase", range(4))
 def test_each_phase_has_the_codes_of_the_audio_from_there_on(corpus, utterances, phase):
     start = 6_000 + 480 * phase

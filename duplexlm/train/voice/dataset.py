@@ -30,7 +30,7 @@ _OFFSETS = range(-12, 13, 2)  # in steps: word times are often all early or all 
 # Without these, the silence that begins a "p" or "t" would count as a pause.
 _UNMARKED_PAUSE_COST, _SHORTEST_PAUSE = 40.0, 10
 _SLACK_S = 0.15  # by which word times may be wrong at no cost
-_COST_PER_S = 100.0
+_COST_PER_S = 5.0  # low, since a transcript may time only whole sentences
 _SILENT_DB = -45
 _PHASE_STEPS = FRAME_STEPS // PHASES
 _LEAD_STEPS, _TAIL_STEPS = 10, 22  # of silence that are kept
