@@ -186,6 +186,12 @@ def test_a_skill_is_proposed_without_its_usual_words(llm, said, skill):
     assert llm._skills.may_be(skill, said, margin=0.01)
 
 
+def test_a_named_place_never_gets_the_local_time(llm, monkeypatch):
+    script(monkeypatch, llm, [" no place\n", " Buenos Aires, Nowhere\n"])
+    result = finished(llm._skills.use("clock", "What time is it in Buenos Aires?"))
+    assert result.text.endswith("Buenos Aires time.")
+
+
 def test_a_length_that_nobody_said_sets_no_timer(llm, monkeypatch):
     script(monkeypatch, llm, [" 20 minutes\n"])
     assert finished(llm._skills.use("timer", "Set a timer for")) == Result(text=HOW_LONG)

@@ -34,6 +34,7 @@ _PROPOSED, _CONCEIVABLE = 2.5, 3.5  # in log odds below the likeliest skill
 _WEIGHT_OF_THE_LLM = 0.5
 
 _SPAN_OF_TIME = re.compile(r"yesterday|tomorrow|hour|min|sec|(\d|one) day|days|week|fortn", re.I)
+_PLACE = re.compile(r"\bin(?: the)? ([A-Z]\w+(?: [A-Z]\w+){0,3})")
 _PAST = re.compile(r"\b(ago|back|before|earlier|last|past|previous|prior)\b", re.I)
 
 _CHOOSING = """Requests to a voice assistant, each with the tool that it needs.
@@ -55,6 +56,7 @@ Is my flight delayed? -> live
 _NUMBER = r"\d{1,15}(\.\d{1,9})?"
 _TERM = rf"\(?-?({_NUMBER}%?|sqrt\({_NUMBER}\))\)?"
 _SPAN = r"\d{1,4}(\.\d)? (hour|minute|second)s?"
+_ZONE = r"[\w/-]{1,40}"
 _AHEAD, _AGO = r"in \d{1,4} (day|week)s?", r"\d{1,4} (day|week)s? ago"
 # For each tool: examples, and the form that its argument must take.
 _ARGUMENTS = {
@@ -71,7 +73,7 @@ What is the CST time? -> CST, America/Chicago
 I need to know the exact time, please. -> no place
 What time is it in Dallas, Texas? -> Dallas, America/Chicago
 """,
-        r"no place|[\w' .-]{1,40}, [\w/-]{1,40}",
+        rf"no place|[\w' .-]{{1,40}}, {_ZONE}",
     ),
     "date": (
         """The day that each question asks about.
@@ -155,6 +157,8 @@ class Skills:
         said = re.findall(r"(\d+(?:\.\d+)?)[ -](hour|minute|second)", request)
         if tool == "timer" and said and "half" not in request:  # It may choose only among those.
             form = form.replace(_SPAN, f"({'|'.join(re.escape(n) + f' {u}' for n, u in said)})s?")
+        if tool == "clock" and (named := _PLACE.search(request)):  # Or it may give the local time.
+            form = rf"{named[1]}, {_ZONE}"
         if tool == "date":  # It mixes up the past and the future.
             form = form.replace(_AHEAD if _PAST.search(request) else _AGO, "other")
         argument = yield from self._writing[tool].written(f"{request[-MOST_LETTERS:]} ->", form)
