@@ -26,6 +26,7 @@ from duplexlm.train.transcripts import AGENT
 from duplexlm.tts.native.files import has_voice
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.voice import VoiceModel, load_voice
+from duplexlm.tts.pronunciation import NORMALISERS
 
 _BEFORE, _LONGEST, _WAIT = 10, 150, ticks(2)  # frames
 _LEAD, _BARGE_IN, _RECOGNITION = 24, 12, 3
@@ -135,9 +136,13 @@ def agents_texts(recordings: list[Prepared], most: int) -> list[str]:
     return list(islice(filter(split_words, texts), most))
 
 
-def word_errors(texts: list[str], heard: list[str]) -> dict[str, float]:
-    wanted, got = ([" ".join(split_words(text)) for text in some] for some in (texts, heard))
-    edits = jiwer.process_words(wanted, got)
+def word_errors(texts: list[str], heard: list[str], language: str) -> dict[str, float]:
+    """Both are compared as they would be said, since Whisper writes numbers in digits."""
+
+    def plain(text: str) -> str:
+        return " ".join(split_words(" ".join(NORMALISERS.get(language, list)(text.split()))))
+
+    edits = jiwer.process_words(list(map(plain, texts)), list(map(plain, heard)))
     wrong = edits.substitutions + edits.deletions
     return {"words": edits.hits + wrong, "word errors": wrong + edits.insertions}
 

@@ -303,5 +303,5 @@ class _Finetuning:
                 judged = load_voice(folder)
                 sounds = [said(judged, *each) for each in in_turns(texts, judged.config.speakers)]
                 heard = self._prepare("Transcribing the voice", Preparer.transcribe, sounds)
-                figures = self._run.figures[voice.STAGE][when] | word_errors(texts, heard)
-                self._run.record(voice.STAGE, when, figures)
+                errors = word_errors(texts, heard, self._plan.model.language)
+                self._run.record(voice.STAGE, when, self._run.figures[voice.STAGE][when] | errors)

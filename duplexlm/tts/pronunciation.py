@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 Pronunciations = Mapping[str, str]  # a respelling, or /IPA/, for each written word or phrase
 
 _MOST_BYTES = 200_000
-_NORMALISERS = {"en": english.spoken, "de": german.spoken}
+NORMALISERS = {"en": english.spoken, "de": german.spoken}
 # From the IPA of dictionaries, and of keyboards, to eSpeak's.
 _TO_ESPEAK = {"g": "ɡ", "'": "ˈ", ":": "ː", r"[.\u0361]": "", "ʤ": "dʒ", "ʧ": "tʃ"}
 _TO_AMERICAN = {"r": "ɹ", "ɝː?": "ɜː", "ɒ": "ɑː", "əʊ": "oʊ", "ɫ": "l", "e(?!ɪ)": "ɛ",
@@ -77,7 +77,7 @@ class Pronouncer:
         words = [re.sub(LITERAL, "", _nfc(word)) for word in words]
         if self._own:
             words = english.rewritten(words, [self._own_rule])
-        normalise = _NORMALISERS.get(self._language)
+        normalise = NORMALISERS.get(self._language)
         readings = normalise(words) if normalise else list(map(self._read_out, words))
         if self._language != "en" or not self._phonemize:
             return [(reading, self._sounds(reading)) for reading in readings]

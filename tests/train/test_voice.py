@@ -8,6 +8,7 @@ import torch
 
 from duplexlm.cli.main import main
 from duplexlm.codec.weights import load_encoder
+from duplexlm.train.evaluation import word_errors
 from duplexlm.train.preparation import Preparer
 from duplexlm.train.voice import trainer
 from duplexlm.train.voice.dataset import Aligner, state_chain
@@ -113,6 +114,18 @@ def test_a_new_language_is_learned_from_its_letters(corpus, tmp_path, monkeypatc
     phraser = NativeVoice(load_voice(tmp_path / "out").planner)
     slow, quick = (len(phraser.render(text).plan) for text in ("aaaaaaö", "ччччччö"))
     assert slow > quick + 2
+
+
+@pytest.mark.parametrize(
+    ("language", "said", "heard", "errors"),
+    [
+        ("en", "It costs twenty five dollars.", "It costs $25.", 0),
+        ("en", "It costs twenty five dollars.", "It costs $29.", 1),
+        ("de", "Es sind zwölf Grad.", "Es sind 12°.", 0),
+    ],
+)
+def test_a_number_in_digits_is_no_word_error(language, said, heard, errors):
+    assert word_errors([said], [heard], language)["word errors"] == errors
 
 
 def test_a_child_keeps_the_symbols_that_its_parent_knew():
