@@ -1,4 +1,4 @@
-"""Write a bench manifest of German turns, in voices that `mini-de` never trained on."""
+"""Write a bench manifest of German turns, by users whom `mini-de` never trained on."""
 
 import argparse
 import json
@@ -10,12 +10,13 @@ import soundfile
 from duplexlm._clock import SAMPLE_RATE
 from duplexlm.bench.manifest import FORMAT_VERSION
 from training.german.corpus import Timings, compose_turn, read_clips
+from training.german.readings import sentences
 from training.mini.clips import Clip, load_clip
 from training.mini.sounds import pick
 from training.mini.users import Turn
 
 _SETS = {"fluent": ["request", "small", "request"], "hesitant": ["unfinished", "hold", "request"]}
-_LEVEL = 0.05
+_LEVEL, _READ = 0.05, 48
 
 
 def main() -> None:
@@ -52,6 +53,10 @@ def main() -> None:
         words = [load_clip(pick(rng, sorted(folder.glob("*.ogg")))) for _ in range(3)]
         steps = [step("turn", clip, folder.name, "real") for clip in words if clip.spans]
         scenes.append({"id": f"words-{len(scenes)}", "set": "words", "steps": steps})
+    read = [Clip.spoken(audio) for _, audio in sentences(args.pack, is_test=True)[:_READ]]
+    for n in range(0, _READ, 3):
+        steps = [step("turn", clip, "kerstin", "real") for clip in read[n : n + 3]]
+        scenes.append({"id": f"read-{n}", "set": "read", "steps": steps})
     manifest = {"format_version": FORMAT_VERSION, "scenes": scenes}
     (args.out / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8")
 
