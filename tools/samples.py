@@ -1,4 +1,4 @@
-"""Record docs/samples/conversation.ogg: a scripted user talks to the default model and LLM."""
+"""Record docs/samples: each voice reads a text, and a scripted user talks to the default model."""
 
 import argparse
 from collections.abc import Callable
@@ -10,16 +10,23 @@ import soundfile
 import duplexlm
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, ticks
 from duplexlm._files import atomic
+from duplexlm.model.source import locate
 from duplexlm.tts.kokoro import Kokoro
+from training.mini.evaluate_voice import voices_of
 from training.mini.hums import hummed_backchannel
 
 _HUM, _HUM_SEED = "Mm-hmm.", 8  # Kokoro garbles it, so it is hummed at a man's pitch.
-# Each line, and how many of the LLM's words the user lets pass after it. None: all of them.
+_READING = (
+    "Bees find their way home by remembering the angle of the sun. Your table is booked for "
+    "7:30 pm on March 3, and the code is 40772. Yes. Would you like me to look for a later train?"
+)
+# Each line, the voice that answers, and how many of the LLM's words pass. None: all of them.
 _SCRIPT = [
-    ("Can you tell me how bees make honey?", 4),
-    (_HUM, 4),
-    ("Sorry, hold on. What is the capital of Australia?", None),
-    ("Great, thank you.", None),
+    ("Can you tell me how bees make honey?", "female", 4),
+    (_HUM, "female", 4),
+    ("Sorry, hold on. What is the capital of Australia?", "female", None),
+    ("And what is twelve times fourteen?", "male", None),
+    ("Great, thank you.", "male", None),
 ]
 _LONGEST_WAIT = ticks(15)
 
@@ -29,12 +36,20 @@ def _hum() -> Audio:
     return np.pad(0.3 * hum / np.abs(hum).max(), (0, -len(hum) % FRAME_SAMPLES)).astype(np.float32)
 
 
+def _save(path: Path, audio: Audio) -> None:
+    with atomic(path) as partial:
+        options = {"format": "OGG", "compression_level": 0.9}
+        soundfile.write(partial, audio.clip(-1, 1), SAMPLE_RATE, "OPUS", **options)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--user", default="am_michael", help="a Kokoro voice's name or file")
     args = parser.parse_args()
 
+    for name, read in voices_of(locate("mini")).items():
+        _save(args.folder / f"{name}.ogg", read(_READING))
     user, mixed, events = Kokoro(args.user), list[Audio](), list[duplexlm.Event]()
     with duplexlm.load() as model, model.conversation(llm_delay=0.8) as conversation:
 
@@ -65,11 +80,10 @@ def main() -> None:
                 listen(lambda: any(event.text for event in events[end:]) and conversation.idle)
 
         step(np.zeros(FRAME_SAMPLES, np.float32))
-        for line, words in _SCRIPT:
+        for line, voice, words in _SCRIPT:
+            conversation.voice = voice
             say(line, words)
-    with atomic(args.out) as partial:
-        audio = np.concatenate(mixed).clip(-1, 1)
-        soundfile.write(partial, audio, SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.9)
+    _save(args.folder / "conversation.ogg", np.concatenate(mixed))
 
 
 if __name__ == "__main__":
