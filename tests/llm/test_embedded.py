@@ -180,7 +180,14 @@ def test_a_date_lies_on_the_side_that_was_asked_for(llm, monkeypatch, when, said
 
 @pytest.mark.parametrize(
     ("said", "skill"),
-    [("Let me know in 15 minutes.", "timer"), ("Hang on, can you make it three?", "amend")],
+    [
+        ("Let me know in 15 minutes.", "timer"),
+        ("Let me know in 15 minutes please.", "timer"),
+        ("Set an alarm for 9 minutes from now.", "timer"),
+        ("Set an alarm for 6 am.", "action"),
+        ("I'll be there in 15 minutes.", "chat"),
+        ("Hang on, can you make it three?", "amend"),
+    ],
 )
 def test_a_skill_is_proposed_without_its_usual_words(llm, said, skill):
     assert llm._skills.may_be(skill, said, margin=0.01)
