@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,19 @@ def speech_rows(pack: Path, split: str) -> list[Row]:
     return named + unnamed
 
 
-def packed_clips(pack: Path, folder: str, split: str) -> list[tuple[Row, Audio]]:
-    """Of a folder whose files each hold many clips."""
-    rows, read = read_rows(pack / folder / "manifest.jsonl"), cache(read_audio)
+def cut_clips(pack: Path, rows: Iterable[Row]) -> list[tuple[Row, Audio]]:
+    """Of files that each hold many clips."""
+    read = cache(read_audio)
     return [
-        (row, read(pack / row["path"])[samples(row["start"]) : samples(row["end"])])
-        for row in rows
-        if _FSDD_SPLITS.get(row["speaker"], split_of(row["speaker"])) == split
+        (row, read(pack / row["path"])[samples(row["start"]) : samples(row["end"])]) for row in rows
     ]
+
+
+def packed_clips(pack: Path, folder: str, split: str) -> list[tuple[Row, Audio]]:
+    """A folder's clips, split by speaker."""
+    rows = read_rows(pack / folder / "manifest.jsonl")
+    own = (r for r in rows if _FSDD_SPLITS.get(r["speaker"], split_of(r["speaker"])) == split)
+    return cut_clips(pack, own)
 
 
 def sample_turns(pack: Path, split: str, count: int) -> list[Audio]:

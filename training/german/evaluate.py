@@ -4,20 +4,18 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
-import jiwer
 import numpy as np
 import torch
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
 
 from duplexlm._clock import FRAME_SAMPLES, Audio
 from duplexlm.asr.whisper import Whisper
-from duplexlm.bench.voices.dnsmos import DNSMOS
 from duplexlm.codec.weights import load_decoder, load_encoder
 from duplexlm.model.source import locate
 from duplexlm.tts.german import spoken
-from training.figures import rate, table
+from training.figures import table
 from training.german.readings import sentences
-from training.mini.evaluate_voice import voices_of
+from training.mini.evaluate_voice import score_sentences, voices_of
 
 
 @torch.inference_mode()
@@ -38,17 +36,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=50)
     args = parser.parse_args()
     texts, clips = zip(*sentences(args.pack, is_test=True)[: args.count], strict=True)
-    whisper, dnsmos = Whisper("small", "de", torch.device("cpu"), fast=True), DNSMOS()
+    whisper = Whisper("small", "de", torch.device("cpu"), fast=True)
 
     def row(name: str, speech: Iterable[Audio]) -> list[str]:
-        sounds = list(speech)
-        heard = [plain(whisper.transcribe(audio)) for audio in sounds]
-        edits = jiwer.process_words(list(map(plain, texts)), heard)
-        wrong, opinion = (
-            edits.substitutions + edits.deletions,
-            np.mean([*map(dnsmos.score, sounds)]),
-        )
-        return [name, rate(wrong + edits.insertions, edits.hits + wrong), f"{opinion:.2f}"]
+        return [name, *score_sentences(speech, whisper, texts, plain)]
 
     rows = [row("The speaker", clips), row("… through eight codebooks", map(through_mimi, clips))]
     for name in args.models:

@@ -4,7 +4,7 @@ import argparse
 import random
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -51,10 +51,16 @@ def sounds_of(text: str) -> set[str]:
     return {re.sub("[ˈˌː ]", "", words([f"{w}."])[0][1]) for w in re.findall(r"[\w']+", text)}
 
 
-def score_sentences(say: Say, whisper: Whisper, texts: list[str]) -> list[str]:
-    sounds, dnsmos = list(map(say, texts)), DNSMOS()
-    heard = [normalised(whisper.transcribe(audio)) for audio in sounds]
-    edits = jiwer.process_words(list(map(normalised, texts)), heard)
+def score_sentences(
+    speech: Iterable[Audio],
+    whisper: Whisper,
+    texts: Sequence[str],
+    plain: Callable[[str], str] = normalised,
+) -> list[str]:
+    """The word error and the DNSMOS of one sound for each text."""
+    sounds, dnsmos = list(speech), DNSMOS()
+    heard = [plain(whisper.transcribe(audio)) for audio in sounds]
+    edits = jiwer.process_words(list(map(plain, texts)), heard)
     wrong = edits.substitutions + edits.deletions
     opinion = np.mean([dnsmos.score(audio) for audio in sounds])
     return [rate(wrong + edits.insertions, edits.hits + wrong), f"{opinion:.2f}"]
@@ -106,9 +112,10 @@ def main() -> None:
     voices = voices_of(locate(args.model))
     replies, rows = long_replies(args.pack, 200), []
     for n, (name, say) in enumerate(voices.items()):
-        scores = score_sentences(say, small, texts) + [score_short(say, small, s) for s in short]
+        scores = score_sentences(map(say, texts), small, texts)
+        scores += [score_short(say, small, s) for s in short]
         rows.append([f"`{name}`", *scores, score_long(say, base, small, replies[n :: len(voices)])])
-    teacher = score_sentences(teachers_reading, small, texts)
+    teacher = score_sentences(map(teachers_reading, texts), small, texts)
     rows.append(["The female teacher through eight codebooks", *teacher, "", "", "", ""])
     header = [
         "Word error",

@@ -14,14 +14,14 @@ import numpy as np
 import soundfile
 from tqdm import tqdm
 
-from duplexlm._clock import SAMPLE_RATE
+from duplexlm._clock import SAMPLE_RATE, Audio
 from duplexlm._files import atomic
 from duplexlm.train.transcripts import AGENT
 from duplexlm.tts.english import spoken
 from duplexlm.tts.phonemes import phonemizer_for
 from duplexlm.tts.pronunciation import Pronouncer
 from training.mini import wording
-from training.mini.teacher import Teacher
+from training.mini.teacher import Teacher, Timed
 from training.pack import read_rows, split_of
 
 _LONG_WORDS, _SHORT_WORDS = 16, 7  # in a reading, at least
@@ -118,6 +118,16 @@ def as_spoken(text: str) -> list[str]:
     return " ".join(spoken(text.split())).split()
 
 
+def save_reading(path: Path, audio: Audio, times: list[Timed]) -> None:
+    """As a call with a silent user. The audio comes last, since it marks the reading as done."""
+    alignments = [[word, [start, end], AGENT] for word, start, end in times]
+    with atomic(path.with_suffix(".json")) as partial:
+        partial.write_text(json.dumps({"alignments": alignments}), encoding="utf-8")
+    with atomic(path) as partial:
+        stereo = np.stack([audio, np.zeros_like(audio)], axis=1)
+        soundfile.write(partial, stereo, SAMPLE_RATE, format="FLAC")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack", type=Path)
@@ -140,12 +150,7 @@ def main() -> None:
         speed = random.Random(index).uniform(0.92, 1.02)
         phonemes = [sounds for _, sounds in pronouncer.pronounce(words)]
         audio, times = teacher.say(words, speed, args.teacher, phonemes)
-        alignments = [[word, [start, end], AGENT] for word, start, end in times]
-        with atomic(path.with_suffix(".json")) as partial:
-            partial.write_text(json.dumps({"alignments": alignments}), encoding="utf-8")
-        with atomic(path) as partial:
-            stereo = np.stack([audio, np.zeros_like(audio)], axis=1)
-            soundfile.write(partial, stereo, SAMPLE_RATE, format="FLAC")
+        save_reading(path, audio, times)
 
 
 if __name__ == "__main__":
