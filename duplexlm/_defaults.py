@@ -14,6 +14,7 @@ ENGLISH_ASR = "openai/whisper-base.en"
 LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MULTILINGUAL_LLM = "ibm-granite/granite-4.0-350m"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ALIGNER = "facebook/wav2vec2-base-960h"
 SLOTS = 8
 IDLE_S = 30.0

@@ -23,6 +23,9 @@ REVISIONS = {
     "openai/whisper-base.en": "911407f4214e0e1d82085af863093ec0b66f9cd6",
     "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (
+        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+    ),
     "facebook/wav2vec2-base-960h": "22aad52d435eb6dbaf354bdad9b0da84ce7d6156",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "a10cc1512eabd3dde888204e902eca88bddb4951",

@@ -33,6 +33,7 @@ class OwnWords:
     lead_ins: list[str] = field(default_factory=list)
     fillers: list[str] = field(default_factory=list)
     acknowledgements: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
     holds: list[str] = field(default_factory=list)
     trailing_words: list[str] = field(default_factory=list)
     fixed: dict[str, str] = field(default_factory=dict)

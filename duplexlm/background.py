@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,7 @@ from typing import Any
 import torch
 
 from duplexlm._device import release_freed_memory
-from duplexlm.addressee.classifier import load_classifier
-from duplexlm.addressee.completion import load_completion_head
-from duplexlm.addressee.sentence import Name, Sentence
+from duplexlm.addressee.reader import TurnReader
 from duplexlm.asr.whisper import Recognition, Whisper, load_recogniser
 from duplexlm.jobs import (
     Ask,
@@ -43,8 +42,7 @@ class Background:
             recogniser = second_core.submit(_warm_recogniser, setup)
             if setup.checkpoint:
                 self._load_speaker(setup, setup.checkpoint, threads)
-            self._classifier = load_classifier(setup.attention) if setup.attention else None
-            self._completion = load_completion_head(setup.attention) if setup.attention else None
+            self._reader = TurnReader(setup.attention) if setup.attention else None
             self._whisper = recogniser.result()
         self._llm = None
         if setup.llm:
@@ -63,7 +61,7 @@ class Background:
             heard = yield from self._whisper.steps(job.audio, name=name, draft=job.draft)
             yield self._understood(heard, job)
         elif isinstance(job, Classify):
-            yield Result(sentences=self._classify(job.text, None))
+            yield Result(sentences=self._reader.sentences(job.text) if self._reader else ())
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)
@@ -80,20 +78,18 @@ class Background:
         text = "" if heard.is_no_speech else heard.text
         if isinstance(job, Partial) or not text:
             return Result(text=text)
-        agent, earlier = job.exchange
-        head, classifier = self._completion, self._classifier
-        completion = (
-            head.reading(classifier, agent, f"{earlier} {text}") if head and classifier else ()
+        result, (agent, earlier) = (
+            Result(text=text, may_be_foreign=heard.may_be_foreign),
+            job.exchange,
         )
-        return Result(
-            text=text,
-            sentences=self._classify(text, job.name),
-            completion=completion,
-            may_be_foreign=heard.may_be_foreign,
+        if not (reader := self._reader):
+            return result
+        return replace(
+            result,
+            sentences=reader.sentences(text, job.name),
+            completion=reader.completion(agent, f"{earlier} {text}"),
+            meaning=reader.meaning(text),
         )
-
-    def _classify(self, text: str, name: Name | None) -> tuple[Sentence, ...]:
-        return self._classifier.classify(text, name) if self._classifier else ()
 
     def _speak(self, speaker: str, *clause: Any) -> Speech | Planned:
         voice = self._voice

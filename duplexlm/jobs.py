@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from duplexlm._clock import Audio
 from duplexlm.addressee.sentence import Name, Sentence
+from duplexlm.model.features import Meaning, WordFeatures
 from duplexlm.model.streams import Status
 from duplexlm.tts.speech import NO_PAUSE, Planned, Speech, gap_after
 
@@ -18,7 +19,7 @@ Mode = Literal["answer", "group", "speak-up"]
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     checkpoint: Path | None  # None: the model needs no phrases or voice from here
-    attention: Path | None  # the checkpoint whose sentence classifier is to be loaded
+    attention: Path | None  # the checkpoint whose sentence encoder is to be loaded
     voice: str  # as `open_voice` takes it
     pronunciations: dict[str, str]
     asr: str
@@ -33,12 +34,9 @@ class Draft:
     """A phrase that the model is to word itself. That takes too many steps for one tick."""
 
     kind: Status
-    features: list[int]  # of the user's words
+    features: WordFeatures  # of the user's words
     seed: int
     unlike: tuple[str, ...] = ()  # what it said lately
-
-    def __hash__(self) -> int:
-        return hash((self.kind, self.seed))
 
 
 class Job:
@@ -147,6 +145,7 @@ class Result:
     text: str = ""
     sentences: tuple[Sentence, ...] = ()
     completion: tuple[float, ...] = ()  # the probability of each `Completion` of the turn
+    meaning: Meaning = ()
     may_be_foreign: bool = False
     speech: Speech | Planned | None = None
     calls: tuple[Call, ...] = ()

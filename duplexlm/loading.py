@@ -15,7 +15,7 @@ from duplexlm._device import device_name
 from duplexlm._errors import DuplexError
 from duplexlm._files import download
 from duplexlm._language import default_llm, language_of, llm_lacks, name_of
-from duplexlm.addressee.files import has_attention
+from duplexlm.addressee.files import encoder_name, has_attention
 from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
 from duplexlm.codec.codes import MIMI
 from duplexlm.dialogue.dialogue import Dialogue
@@ -144,11 +144,11 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
         fast=options.precision != "exact",
     )
     attention = folder if has_attention(folder) else None
-    off_axis = load_off_axis_detector(attention) if attention else None
+    off_axis = load_off_axis_detector(folder)
     policy = read_policy(folder, config.thresholds)
     if options.llm == "auto":  # Beside a Moshi-shaped model it stays small.
         options = replace(options, llm=choose_llm(language, device))
-    _download_together(options, language, bool(attention))
+    _download_together(options, language, attention)
     # First exports come before the background loads, so that their memory does not add up.
     exported = spec.export()
     language = language_of(language, folder)
@@ -214,9 +214,9 @@ def _assemble_moshi(
         )
 
 
-def _download_together(options: LoadOptions, language: str, has_classifier: bool) -> None:
+def _download_together(options: LoadOptions, language: str, attention: Path | None) -> None:
     """Under one progress bar. Whatever loads a model reports a failure to get it."""
-    names = [_defaults.SENTENCE_ENCODER] * has_classifier
+    names = [encoder_name(attention)] if attention else []
     if options.asr == "auto":
         names.append(_defaults.ENGLISH_ASR if language == "en" else _defaults.ASR)
     if is_embedded(options.llm) and not Path(str(options.llm)).is_dir():

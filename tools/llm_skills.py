@@ -22,8 +22,9 @@ from safetensors.torch import save
 
 from duplexlm._files import atomic
 from duplexlm.bench.answers.prompts import read_prompts
-from duplexlm.llm.embedded.meaning import SentenceEncoder, plain
+from duplexlm.llm.embedded.meaning import Meanings
 from duplexlm.llm.embedded.skills import FORMAT_VERSION, SKILLS, WEIGHTS
+from duplexlm.model.bert import plain
 from training.pack import speech_rows
 
 # Intents that fit several skills, or none, are left out.
@@ -121,7 +122,7 @@ def main(pack: Path) -> None:
     found, written = examples(pack)
     texts, skills = map(list, zip(*found, *written, strict=True))
     weights = torch.tensor([1.0] * len(found) + [_WEIGHT_OF_WRITTEN] * len(written))
-    layer = fit(SentenceEncoder().embed(texts), skills, weights)
+    layer = fit(Meanings().embed(texts), skills, weights)
     with atomic(WEIGHTS) as partial:
         partial.write_bytes(save(layer.state_dict(), {"format_version": FORMAT_VERSION}))
 

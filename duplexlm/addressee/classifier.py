@@ -11,23 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from duplexlm import _defaults
-from duplexlm.addressee.files import STORED, read_part
+from duplexlm.addressee.files import STORED, encoder_name, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
-from duplexlm.model.bert import load_bert
+from duplexlm.model.bert import MOST_TOKENS, load_bert
 from duplexlm.model.config import Thresholds
 from duplexlm.model.policy_config import PolicyConfig, read_policy
 
 ENCODER = _defaults.SENTENCE_ENCODER
 ME = "[MASK]"  # stands for the model's name, so that any name reads alike
-_MOST_TOKENS, _MOST_SENTENCES, _BATCH = 64, 200, 16
+_MOST_SENTENCES, _BATCH = 200, 16
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
 
 class SentenceClassifier(nn.Module):
     def __init__(self, encoder: Any, tokenizer: Any) -> None:
         super().__init__()
-        self.encoder, self._tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
+        self.encoder, self.tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
         self.config = PolicyConfig()
         self.me = nn.Parameter(torch.zeros(dim))
         self.addressed = nn.Linear(2 * dim, len(Situation))
@@ -47,13 +47,13 @@ class SentenceClassifier(nn.Module):
         )
 
     def tokenize(self, texts: list[str]) -> Any:
-        options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS}
-        return self._tokenizer(texts, return_tensors="pt", return_offsets_mapping=True, **options)
+        options = {"padding": True, "truncation": True, "max_length": MOST_TOKENS}
+        return self.tokenizer(texts, return_tensors="pt", return_offsets_mapping=True, **options)
 
     def forward(self, tokens: Any) -> tuple[Tensor, ...]:
         """Logits [B, situations], [B, orders], [B] for a danger, and [B, L] for a new name."""
         ids, present = tokens.input_ids, tokens.attention_mask[..., None]
-        is_me = (ids == self._tokenizer.mask_token_id)[..., None]
+        is_me = (ids == self.tokenizer.mask_token_id)[..., None]
         x = self.encoder.get_input_embeddings()(ids) + is_me * self.me
         x = self.encoder(inputs_embeds=x, attention_mask=tokens.attention_mask).last_hidden_state
         pooled = torch.cat([x[:, 0], (x * present).sum(1) / present.sum(1)], dim=-1)
@@ -102,8 +102,8 @@ class SentenceClassifier(nn.Module):
 
 
 def load_classifier(folder: Path) -> SentenceClassifier:
-    encoder, weights = read_part(folder, "reader")
-    classifier = SentenceClassifier(*load_bert(encoder))
+    weights = read_part(folder, "reader")
+    classifier = SentenceClassifier(*load_bert(encoder_name(folder)))
     classifier.config = read_policy(folder, Thresholds())
     with STORED.checking(folder):
         classifier.adapt(weights)

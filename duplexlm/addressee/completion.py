@@ -5,13 +5,13 @@ from enum import IntEnum
 from itertools import groupby, pairwise
 from pathlib import Path
 
+import regex
 import torch
 from torch import Tensor, nn
 
-from duplexlm.addressee.classifier import SentenceClassifier
 from duplexlm.addressee.files import STORED, read_part
+from duplexlm.model.bert import MOST_TOKENS, SentenceEncoder
 
-DEPTH = 3  # of the encoder's layers. The upper ones keep a sentence's topic, and lose its grammar.
 _WIDTH = 128
 _USER_WORDS, _AGENT_WORDS = 14, 14
 _UNITS = "zero oh one two three four five six seven eight nine".split()  # noqa: SIM905
@@ -19,7 +19,7 @@ _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
 _DIGITS = dict.fromkeys([*_UNITS, "double"], 1) | dict.fromkeys(_TEENS + _TENS, 2)
 # Whisper hears the phrase's tune, so its last mark counts: a stop, a question, a break or none.
-_LAST_MARKS = (r"(?<!\.)[.!]$", r"\?$", r"(\.\.|[…,;:—-])$", r"\w$")
+_LAST_MARKS = (r"(?<!\.)[.!。！।]$", r"[?？؟]$", r"(\.\.|[…,，、;:—-])$", r"\w$")
 
 
 class Completion(IntEnum):
@@ -32,11 +32,11 @@ class Completion(IntEnum):
 
 
 class CompletionHead(nn.Module):
-    """It reads the sentence classifier's encoder, and its own reading goes to the transformer."""
+    """It reads the sentence encoder's states, and its own reading goes to the transformer."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.narrow, self.place = nn.Linear(dim, _WIDTH), nn.Embedding(64, _WIDTH)
+        self.narrow, self.place = nn.Linear(dim, _WIDTH), nn.Embedding(MOST_TOKENS, _WIDTH)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(_WIDTH, 4, 2 * _WIDTH, 0, batch_first=True, norm_first=True)
             for _ in range(2)
@@ -52,9 +52,9 @@ class CompletionHead(nn.Module):
         return self.out(x[from_end == 1])
 
     @torch.inference_mode()
-    def reading(self, classifier: SentenceClassifier, agent: str, user: str) -> tuple[float, ...]:
+    def reading(self, encoder: SentenceEncoder, agent: str, user: str) -> tuple[float, ...]:
         """The chance of each `Completion`, the `_LAST_MARKS`, and how sure it is of an end."""
-        chances = self(*encoded(classifier, [turn_text(agent, user)]))[0].softmax(-1).tolist()
+        chances = self(*encoder.halfway([turn_text(agent, user)]))[0].softmax(-1).tolist()
         marks = (float(bool(re.search(mark, user.rstrip(" \"'”’")))) for mark in _LAST_MARKS)
         finished, unfinished, hold, _ = chances
         # A sentence may always go on, and a room's three digits hardly ever: a linear layer cannot
@@ -64,7 +64,7 @@ class CompletionHead(nn.Module):
 
 def load_completion_head(folder: Path) -> CompletionHead | None:
     """Version 1 of the files has none. The transformer then reads the last words' hashes."""
-    if not (weights := read_part(folder, "completion")[1]):
+    if not (weights := read_part(folder, "completion")):
         return None
     with STORED.checking(folder):
         head = CompletionHead(weights["narrow.weight"].shape[1])
@@ -72,26 +72,20 @@ def load_completion_head(folder: Path) -> CompletionHead | None:
     return head.eval()
 
 
-def encoded(classifier: SentenceClassifier, texts: list[str]) -> tuple[Tensor, Tensor]:
-    tokens = classifier.tokenize(texts)
-    output = classifier.encoder(tokens.input_ids, tokens.attention_mask, depth=DEPTH)
-    return output.last_hidden_state, tokens.attention_mask.sum(1)
-
-
-def turn_text(agent: str, user: str) -> str:
+def turn_text(agent: str, user: str) -> tuple[str, str]:
     """The user's punctuation goes, since a recogniser puts a full stop after anything.
 
     A run of digits or letters becomes its length, which an encoder could not count.
     """
     words: list[str] = []
-    found = re.findall(r"\d+|[^\W\d_]+(?:['’][^\W\d_]+)*|@", user.lower())
+    found = regex.findall(r"\d+|[\p{L}\p{M}]+(?:['’][\p{L}\p{M}]+)*|@", user.lower())
     for kind, group in groupby(found, _kind):
         run = list(group)
         if kind == "#" and run not in (["one"], ["oh"], ["double"]):
             words.append(f"# {_count_digits(run)}")
         else:
             words += [f"* {len(run)}"] if kind == "*" and run not in (["a"], ["i"]) else run
-    return f"{' '.join(agent.split()[-_AGENT_WORDS:])} [SEP] {' '.join(words[-_USER_WORDS:])}"
+    return " ".join(agent.split()[-_AGENT_WORDS:]), " ".join(words[-_USER_WORDS:])
 
 
 def _kind(word: str) -> str:

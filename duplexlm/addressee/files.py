@@ -1,5 +1,6 @@
-"""The two files of a checkpoint that hold the sentence classifier and the off-axis detector."""
+"""The files of a checkpoint that hold its sentence encoder's heads, and the off-axis detector."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 FILES = CONFIG_FILE, WEIGHTS_FILE = "attention.json", "attention.safetensors"
 STORED = StoredFormat(
     *FILES,
-    version=2,
+    version=3,
     fault=f"{CONFIG_FILE} or {WEIGHTS_FILE} is not whole ({{}}). Copy both again, or delete both "
     "to do without names, asides and spoken orders.",
 )
@@ -21,11 +22,19 @@ def has_attention(folder: Path) -> bool:
     return any((folder / name).exists() for name in FILES)
 
 
-def read_part(folder: Path, part: str) -> tuple[str, dict[str, "Tensor"]]:
-    """The hub name of the encoder that the classifier adapts, and the part's weights."""
+def has_classifier(folder: Path) -> bool:
+    """And an off-axis detector. Without them, the files hold only the completion head."""
+    return has_attention(folder) and bool(STORED.read_config(folder).get("has_classifier", True))
+
+
+def encoder_name(folder: Path) -> str:
     with STORED.checking(folder):
-        encoder = str(STORED.read_config(folder)["encoder"])
-    return encoder, {name: w.float() for name, w in STORED.read_weights(folder, part).items()}
+        return str(STORED.read_config(folder)["encoder"])
+
+
+def read_part(folder: Path, part: str) -> dict[str, "Tensor"]:
+    STORED.read_config(folder)  # It refuses a newer format.
+    return {name: w.float() for name, w in STORED.read_weights(folder, part).items()}
 
 
 def write_part(folder: Path, part: str, weights: dict[str, "Tensor"], encoder: str) -> None:
@@ -33,4 +42,7 @@ def write_part(folder: Path, part: str, weights: dict[str, "Tensor"], encoder: s
     old = STORED.read_weights(folder) if (folder / WEIGHTS_FILE).exists() else {}
     kept = {name: weight for name, weight in old.items() if not name.startswith(f"{part}.")}
     new = {f"{part}.{name}": weight.detach().half() for name, weight in weights.items()}
-    STORED.write(folder, {"encoder": encoder}, kept | new)
+    if all(name.startswith("completion.") for name in kept | new):
+        STORED.write(folder, {"encoder": encoder, "has_classifier": False}, new)
+    else:
+        replace(STORED, version=2).write(folder, {"encoder": encoder}, kept | new)

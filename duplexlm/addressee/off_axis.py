@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
-from duplexlm.addressee.files import STORED, WEIGHTS_FILE
+from duplexlm.addressee.files import STORED, WEIGHTS_FILE, has_classifier
 from duplexlm.model.policy_config import PolicyConfig
 
 _WINDOW, BANDS, WIDTH = 480, 32, 64
@@ -91,8 +91,9 @@ class OffAxisTracker:
         return chance > self._config.off_axis_p
 
 
-def load_off_axis_detector(folder: Path) -> OffAxisDetector:
-    STORED.read_config(folder)  # It refuses a newer format.
+def load_off_axis_detector(folder: Path) -> OffAxisDetector | None:
+    if not has_classifier(folder):
+        return None
     with STORED.checking(folder):
         stored = load_file(folder / WEIGHTS_FILE).items()
         detector = OffAxisDetector(

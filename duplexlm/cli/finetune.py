@@ -3,8 +3,10 @@
 import logging
 import os
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Column, Table
@@ -13,6 +15,10 @@ from duplexlm._errors import DuplexError, gist
 from duplexlm.cli.terminal import complain, console, plain
 from duplexlm.train.corpus import list_corpus
 
+if TYPE_CHECKING:
+    from duplexlm.train.preparation import Said
+
+_SHORT_TURNS, _BACKCHANNELS = ("fluent", "lengthened", "telephone"), 40
 # Each one's label, what it is a share of, and the way in which it gets better.
 _FIGURES = {
     "clean turns": ("Clean turns", "turns", 1),
@@ -40,12 +46,12 @@ def main(args: Namespace) -> int:
     # PyTorch takes seconds to import, which a mistyped path should not wait for.
     import torch
 
-    from duplexlm.train.finetune import finetune
+    from duplexlm.train.finetune import ENGLISH, finetune
     from duplexlm.train.plan import Options
 
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
     try:
-        stages = finetune(options, listing.recordings, skip)
+        stages = finetune(options, listing.recordings, skip, _english_speech)
     except torch.OutOfMemoryError as error:
         raise DuplexError(
             f"{args.device}: out of memory. Try a smaller --batch, --lora, or --fsdp."
@@ -55,18 +61,39 @@ def main(args: Namespace) -> int:
             f"{args.output}: {gist(error)}. Check the disk's space, and run this again."
         ) from error
     if stages:
-        _report(stages)
+        english = stages.pop(ENGLISH, None)
+        _report("On held-out calls", stages.values())
+        if english:
+            _report("On real English, by sound", [english])
     if is_main:
         left_out = f" It skipped {len(skipped)} bad file(s), named above." * bool(skipped)
         console.print(plain(f"Wrote {args.output}.{left_out} Use it with --model {args.output}"))
     return 0
 
 
-def _report(stages: dict[str, dict[str, dict[str, float]]]) -> None:
+def _english_speech() -> list["Said"]:
+    """Real turns and backchannels of the bench's, by speakers whom no shipped model trained on."""
+    from duplexlm.bench.manifest import SHIPPED, read_manifest
+    from duplexlm.train.preparation import Said
+
+    tested = [scene for scene in read_manifest(SHIPPED) if scene.split == "test"]
+    real = {
+        (s.audio, s.start): (each.set, s)
+        for each in tested
+        for s in each.steps
+        if s.origin == "real"
+    }
+    turns = [step for name, step in real.values() if step.kind == "turn" and name in _SHORT_TURNS]
+    hums = [step for _, step in real.values() if step.kind == "backchannel"][:_BACKCHANNELS]
+    clips = ((step.read(), step.kind == "turn") for step in turns + hums)
+    return [Said(clip.audio, clip.speech, is_turn) for clip, is_turn in clips]
+
+
+def _report(title: str, stages: Iterable[dict[str, dict[str, float]]]) -> None:
     """Losses are shown only for a stage that has no other figures."""
     columns = (Column(heading, justify="right") for heading in ("Before", "After"))
-    table, worse = Table("On held-out calls", *columns, box=box.SIMPLE_HEAD, pad_edge=False), []
-    for figures in stages.values():
+    table, worse = Table(title, *columns, box=box.SIMPLE_HEAD, pad_edge=False), []
+    for figures in stages:
         before, after = figures["before"], figures["after"]
         names = [name for name in _FIGURES if name in before | after]
         for name in names or after:

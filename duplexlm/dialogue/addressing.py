@@ -120,7 +120,7 @@ class AddresseeFilter:
         holding = [each for each in ordering if Order.HOLD in each.orders]
         if kept or holding:
             its = [each for each in said if each in kept or each in ordering]
-            self._dialogue.add_user_words(_text(its))
+            self._dialogue.add_user_words(_text(its), () if overheard else utterance.meaning)
         else:
             self._dialogue.pass_over(_text(ordering))
         asks_for_quiet = bool(obeyed & {Order.PATIENT, Order.HOLD, Order.NAMING, Order.DUTY})

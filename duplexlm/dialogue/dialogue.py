@@ -12,7 +12,7 @@ from duplexlm.dialogue.phrase import Sound
 from duplexlm.dialogue.requests import Requests
 from duplexlm.jobs import Job, Render, Result
 from duplexlm.llm.prose import Prose
-from duplexlm.model.features import Context
+from duplexlm.model.features import Context, Meaning, WordFeatures, joint_meaning, word_features
 from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.streams import Action, Status
@@ -43,7 +43,7 @@ class Dialogue(ABC):
         self.speakers: Sequence[str] = ()
         self.speaker = ""
         self._config, self._held = config, 0
-        self._turn: list[str] = []
+        self._turn: list[tuple[str, Meaning]] = []
         self._to_say: list[str] = []  # clauses
         self._due: _Response | None = None
         self._passed_over = False  # The latest words were not for it, or were only an order.
@@ -58,21 +58,28 @@ class Dialogue(ABC):
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True
-    ) -> tuple[str, Context] | None:
+    ) -> WordFeatures | None:
         """The user's words, once the model has the floor and has yet to respond to them."""
         if self._due:
-            return None if more_are_coming else self.turn_with("")
+            return None if more_are_coming else self.features_with()
         overlapped = self._turn and self.has_floor and overlaps_count
-        return (self.turn_with("")[0], "overlap") if overlapped else None
+        return self.features_with(context="overlap") if overlapped else None
+
+    def features_with(
+        self, more_words: str = "", meaning: Meaning = (), context: Context | None = None
+    ) -> WordFeatures:
+        turn, usual = self.turn_with(more_words)
+        whole = joint_meaning([*self._turn, (more_words, meaning)])
+        return word_features(turn, context or usual, whole)
 
     def turn_with(self, more_words: str) -> tuple[str, Context]:
-        words = " ".join([*self._turn, more_words]).split()
+        words = " ".join([*(text for text, _ in self._turn), more_words]).split()
         return " ".join(words), "interruption" if self.was_interrupted else "turn"
 
-    def add_user_words(self, text: str) -> None:
+    def add_user_words(self, text: str, meaning: Meaning = ()) -> None:
         if len(self.turn_with(text)[0].split()) > _TURN_WORDS:
             self.overhear("")
-        self._turn.append(text)
+        self._turn.append((text, meaning))
         self._passed_over = False
         if not self.has_floor and len((turn := self.turn_with("")[0]).split()) > _LONG_TURN_WORDS:
             self.requests.prime(turn)
@@ -141,7 +148,7 @@ class Dialogue(ABC):
 
     def respond(self, move: Move, delegate: bool) -> Sound | None:
         """To the user's words. Returns a frame that fades out, if they cut a reply short."""
-        (turn, context), self._turn = self.turn_with(""), []
+        turn, features, self._turn = self.turn_with("")[0], self.features_with(), []
         ordered = self._due == _Response.DELEGATE
         if self._passed_over and not turn:
             move, delegate = Move.PASS, False
@@ -156,7 +163,7 @@ class Dialogue(ABC):
         else:
             unasked = ordered and not turn and not self.history.awaits_answer
             self.history.add("user", _NUDGE if unasked else turn)
-            self._carry_out(move, delegate, turn, context)
+            self._carry_out(move, delegate, turn, features)
         self.requests.guess("")
         return fading
 
@@ -235,7 +242,7 @@ class Dialogue(ABC):
     def _fade(self) -> Sound | None: ...
 
     @abstractmethod
-    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None: ...
+    def _carry_out(self, move: Move, delegate: bool, turn: str, features: WordFeatures) -> None: ...
 
     @property
     def has_floor(self) -> bool:

@@ -13,7 +13,7 @@ from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Source
 from duplexlm.dialogue.phrase import FADE_OUT, Sound
 from duplexlm.dialogue.requests import Request, Requests
-from duplexlm.model.features import Context
+from duplexlm.model.features import Meaning, WordFeatures
 from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
 from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
@@ -54,14 +54,14 @@ class PromptedDialogue(Dialogue):
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True
-    ) -> tuple[str, Context] | None:
+    ) -> WordFeatures | None:
         return (
             super().words_to_consider(more_are_coming, overlaps_count) if self._is_steered else None
         )
 
-    def add_user_words(self, text: str) -> None:
+    def add_user_words(self, text: str, meaning: Meaning = ()) -> None:
         if self._is_steered:
-            super().add_user_words(text)
+            super().add_user_words(text, meaning)
         else:
             self.history.add("user", text)
 
@@ -225,7 +225,7 @@ class PromptedDialogue(Dialogue):
             self._own_words = ""
         self._rest.clear()
 
-    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None:
+    def _carry_out(self, move: Move, delegate: bool, turn: str, features: WordFeatures) -> None:
         if delegate and self._has_llm:
             self._forget()
             self._request, self._own_words, self._since_start = self.requests.ask(), "", 0

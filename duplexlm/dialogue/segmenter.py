@@ -8,6 +8,7 @@ import numpy as np
 from duplexlm._clock import TICK_S, Audio, ticks
 from duplexlm.addressee.sentence import Name, Sentence
 from duplexlm.jobs import Partial, Result, Transcribe
+from duplexlm.model.features import Meaning
 from duplexlm.model.policy_config import PolicyConfig
 
 _LONGEST = ticks(26)  # Whisper hears 30 s at most.
@@ -21,6 +22,7 @@ class Utterance:
     audio: Audio
     is_far: bool
     may_be_foreign: bool
+    meaning: Meaning = ()
 
 
 class UtteranceSegmenter:
@@ -181,6 +183,7 @@ class UtteranceSegmenter:
                 job.audio,
                 is_distant,
                 result.may_be_foreign,
+                result.meaning,
             )
         if job is self._latest:
             self.last = result

@@ -24,7 +24,7 @@ from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.speak_up import SpeakUpCheck
 from duplexlm.jobs import Ask, Call, Classify, Job, Prime, Render, Result, Transcribe
 from duplexlm.llm.router import JobRouter
-from duplexlm.model.features import ending_features, word_features
+from duplexlm.model.features import WordFeatures, ending_features
 from duplexlm.model.listener import Listener
 from duplexlm.model.released import as_three_endings
 from duplexlm.model.streams import Action, Status
@@ -92,9 +92,7 @@ class Session:
         self.user_is_speaking, self._guesses = False, guesses
         self._listener, self._off_axis, self._mailbox = listener, off_axis, mailbox
         self._speak_up = SpeakUpCheck(dialogue.language)
-        self._would_delegate = lru_cache(1)(
-            lambda *words: listener.would_delegate(word_features(*words))
-        )
+        self._would_delegate = lru_cache(1)(lambda words: listener.would_delegate(words))
         self._may_warn_of_language = dialogue.language == "en"
         self._role: str | None = None
         self._role_job: Classify | None = None
@@ -147,7 +145,7 @@ class Session:
             token=self._sound.token,
             action=dialogue.action,
             status=self.policy.status(dialogue.action, dialogue.status, self.settings),
-            words=word_features(*pending) if pending else None,
+            words=pending,
             ending=ending_features(last.text if last and not reading else ""),
             reading=reading,
         )
@@ -298,7 +296,7 @@ class Session:
             self._speak_up.instruct(settings.speak_up, self._role)
             self._applied = settings
 
-    def _state(self, frame: Audio, words: list[int] | None = None) -> TurnState:
+    def _state(self, frame: Audio, words: WordFeatures | None = None) -> TurnState:
         dialogue = self.dialogue
         has_asked = dialogue.has_asked
         # In a group, those who sit further off have as much right to speak.
@@ -353,10 +351,12 @@ class Session:
     def _manage_requests(self) -> None:
         dialogue, segmenter = self.dialogue, self.segmenter
         if not dialogue.has_floor and self._guesses and self.router.takes_guesses:
-            turn, context = dialogue.turn_with(segmenter.guess.text if segmenter.guess else "")
+            more = (guess.text, guess.meaning) if (guess := segmenter.guess) else ("", ())
             is_due = bool(segmenter.last_words) and self.settings.listening != "hold"
-            is_due = is_due and (bool(self._role) or self._would_delegate(turn, context))
-            dialogue.requests.guess(turn if is_due else "")
+            is_due = is_due and (
+                bool(self._role) or self._would_delegate(dialogue.features_with(*more))
+            )
+            dialogue.requests.guess(dialogue.turn_with(more[0])[0] if is_due else "")
         if self.idle and not dialogue.was_interrupted and dialogue.history.make_room():
             dialogue.requests.prime()  # now, while nobody is waiting
         dialogue.hurry()

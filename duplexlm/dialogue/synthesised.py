@@ -14,7 +14,7 @@ from duplexlm.dialogue.phrase import Phrase, Sound
 from duplexlm.dialogue.reply import Clause, Reply
 from duplexlm.dialogue.requests import Request, Requests
 from duplexlm.jobs import Draft, Job, Render, Result
-from duplexlm.model.features import Context, word_features
+from duplexlm.model.features import WordFeatures
 from duplexlm.model.moves import SPEED_MOVES, Move, StockKind, fitted_prompt, stock_prompt
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.streams import Action, Status
@@ -181,7 +181,7 @@ class SynthesisedDialogue(Dialogue):
     def _is_busy(self) -> bool:
         return bool(self._interjection) or self._has_reply
 
-    def _carry_out(self, move: Move, delegate: bool, turn: str, context: Context) -> None:
+    def _carry_out(self, move: Move, delegate: bool, turn: str, features: WordFeatures) -> None:
         is_asking = self._reply.request and not self._reply.finished
         if delegate or (move == Move.RESUME and not self._set_aside):
             self._replace_reply(self.requests.ask())
@@ -200,9 +200,7 @@ class SynthesisedDialogue(Dialogue):
             if move == Move.REPEAT:
                 self._reply.add([Clause(fixed_phrase("nothing_said", self.language), "model")])
             elif move == Move.REPLY:
-                draft = Draft(
-                    Status.DRAFT_REPLY, word_features(turn, context), self._seeds.getrandbits(32)
-                )
+                draft = Draft(Status.DRAFT_REPLY, features, self._seeds.getrandbits(32))
                 self._reply.add([Clause(draft, "model")])
         self._reply.advance()
 

@@ -4,6 +4,9 @@ Its modules have the same names as there, and it answers the same calls. It has 
 """
 
 import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +17,8 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from duplexlm.model.pretrained import opening, read_tokenizer
+
+MOST_TOKENS = 64
 
 
 class Bert(nn.Module):
@@ -75,17 +80,48 @@ class Bert(nn.Module):
 class BertTokenizer:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, self.mask_token_id = tokenizer, tokenizer.token_to_id("[MASK]")
-        tokenizer.enable_padding(pad_id=tokenizer.token_to_id("[PAD]"))
+        tokenizer.no_padding()
+        self.separator = tokenizer.encode("").tokens[-1]
+        tokenizer.enable_padding()  # With any token, since the padding is masked.
 
-    def __call__(self, texts: list[str], max_length: int = 512, **_: object) -> SimpleNamespace:
+    def __call__(
+        self, texts: list[str], max_length: int = 512, keeps_end: bool = False, **_: object
+    ) -> SimpleNamespace:
         """Always padded, truncated, with offsets, and as tensors."""
-        self._tokenizer.enable_truncation(max_length)
+        self._tokenizer.enable_truncation(max_length, direction="left" if keeps_end else "right")
         rows = self._tokenizer.encode_batch(texts)
         return SimpleNamespace(
             input_ids=torch.tensor([row.ids for row in rows]),
             attention_mask=torch.tensor([row.attention_mask for row in rows]),
             offset_mapping=torch.tensor([row.offsets for row in rows]),
         )
+
+
+@dataclass(frozen=True)
+class SentenceEncoder:
+    bert: Bert
+    tokenizer: BertTokenizer
+
+    @torch.no_grad()
+    def meanings(self, texts: Sequence[str]) -> Tensor:
+        """[texts, width], each of length 1."""
+        tokens = self.tokenizer(list(map(plain, texts)), MOST_TOKENS)
+        states = self.bert(tokens.input_ids, tokens.attention_mask).last_hidden_state
+        return F.normalize((states * tokens.attention_mask[..., None]).sum(1).float(), dim=-1)
+
+    @torch.no_grad()
+    def halfway(self, pairs: Sequence[tuple[str, str]]) -> tuple[Tensor, Tensor]:
+        """The middle layer's states, and their lengths. Later layers lose a sentence's grammar."""
+        texts = [f" {self.tokenizer.separator} ".join(pair) for pair in pairs]
+        tokens = self.tokenizer(texts, MOST_TOKENS, keeps_end=True)
+        depth = self.bert.config.num_hidden_layers // 2
+        output = self.bert(tokens.input_ids, tokens.attention_mask, depth=depth)
+        return output.last_hidden_state, tokens.attention_mask.sum(1)
+
+
+def plain(text: str) -> str:
+    """A recogniser's capitals and punctuation are not to be trusted."""
+    return re.sub(r"[,.?!]+(?=\s|$)", "", text).lower().strip()
 
 
 def load_bert(name: str) -> tuple[Bert, BertTokenizer]:

@@ -62,6 +62,7 @@ class ModelConfig(Checked):
     patient_head: bool = False  # that says when to start, once it is told not to interrupt
     reads_completion: bool = False  # It was trained on the completion head's whole reading.
     fits_lead_ins: bool = False  # It was taught to word them to suit the user's turn.
+    meaning_width: int = 0  # of the sentence encoder's vector of a turn, if it reads that
     # Heads that read the transformer's output and add nothing to its input, so Moshi stays Moshi.
     side_heads: bool = False
     takes_prompts: bool = False  # of a role and a voice, as PersonaPlex does

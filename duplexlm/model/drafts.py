@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.features import WordFeatures
 from duplexlm.model.listener import Listener
 from duplexlm.model.lm import DuplexLM, Inputs, Outputs, State
 from duplexlm.model.monologue import BOS, EOS, EPAD, PAD
 from duplexlm.model.moves import CONTROL_MOVES, SPEED_MOVES, Move
 from duplexlm.model.source import EXCHANGES
 from duplexlm.model.streams import NOTHING, Action, Status
+from duplexlm.model.words import Words, pad_features
 
 _LONGEST_DRAFT, _TRIES = 24, 6
 _LEAST_RELATIVE_PROBABILITY = 0.2
@@ -39,7 +41,7 @@ def draft_tokens(tokenizer: SentencePieceProcessor, phrase: str) -> list[int]:
     return [BOS, *body, EOS]
 
 
-def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> Inputs:
+def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Words) -> Inputs:
     """A draft is the monologue `text` [B, T] with no audio and no padding."""
     tokens = text.new_full((*text.shape, len(lm.config.delays)), NOTHING)
     tokens[..., 0] = text
@@ -47,13 +49,14 @@ def draft_inputs(lm: DuplexLM, text: Tensor, status: Tensor, words: Tensor) -> I
         tokens=tokens,
         last_action=torch.full_like(text, Action.SPEAK),
         status=status[:, None].expand_as(text),
-        words=words,
+        words=words[0],
+        meanings=words[1],
         words_at=torch.arange(len(text))[:, None].expand_as(text),
     ).to(lm.device)
 
 
 def _step(
-    lm: DuplexLM, token: int, kind: Status, words: Tensor, state: State | None = None
+    lm: DuplexLM, token: int, kind: Status, words: Words, state: State | None = None
 ) -> Outputs:
     return lm(draft_inputs(lm, torch.tensor([[token]]), torch.tensor([kind]), words), state)
 
@@ -63,7 +66,7 @@ def _text_logits(lm: DuplexLM, outputs: Outputs) -> Tensor:
 
 
 class WordsReader(nn.Module):
-    """Features [1, L] -> the words' vector, the chance of DELEGATE, and a score for each `Move`.
+    """A turn's features -> its words' vector, the chance of DELEGATE, and a score for each `Move`.
 
     The move is a draft's first token. Words are never padded to a batch, which would change them.
     """
@@ -77,35 +80,37 @@ class WordsReader(nn.Module):
             move_of[token] = list(Move).index(move)
         self._moves = F.one_hot(move_of, len(Move)).float()
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, features: Tensor, meaning: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         lm = self.lm
         if lm.side:
             vector = lm.side.words(features)
             return vector, lm.side.delegate(vector).sigmoid(), lm.side.move(vector)
-        outputs = _step(lm, BOS, Status.DRAFT_REPLY, features)
+        outputs = _step(lm, BOS, Status.DRAFT_REPLY, (features, meaning))
         assert lm.heads and outputs.delegate is not None
         moves = _text_logits(lm, outputs).softmax(-1) @ self._moves
-        return lm.heads.words(features), outputs.delegate.sigmoid(), moves
+        return lm.heads.words(features, meaning), outputs.delegate.sigmoid(), moves
 
 
 def listener_of(lm: DuplexLM, tokenizer: SentencePieceProcessor) -> Listener:
     reader = WordsReader(lm, tokenizer)
 
     @torch.inference_mode()
-    def read(features: NDArray) -> list[NDArray]:
-        return [y.float().cpu().numpy() for y in reader(torch.from_numpy(features))]
+    def read(*inputs: NDArray) -> list[NDArray]:
+        return [y.float().cpu().numpy() for y in reader(*map(torch.from_numpy, inputs))]
 
     return Listener(lm.config, tokenizer, read)
 
 
 @torch.inference_mode()
 def draft(
-    lm: DuplexLM, tokenizer: SentencePieceProcessor, kind: Status, features: list[int], seed: int
+    lm: DuplexLM, tokenizer: SentencePieceProcessor, kind: Status, features: WordFeatures, seed: int
 ) -> str:
     """Word a phrase ahead of time, since a synthesiser needs it whole."""
     state, tokens, generator = lm.new_state(1), [BOS], torch.Generator().manual_seed(seed)
     while len(tokens) <= _LONGEST_DRAFT:
-        logits = _text_logits(lm, _step(lm, tokens[-1], kind, torch.tensor([features]), state))
+        logits = _text_logits(lm, _step(lm, tokens[-1], kind, pad_features([features]), state))
         if len(tokens) == 1:
             logits[[EPAD, BOS, PAD, *_move_tokens(tokenizer).values()]] = -torch.inf
         probabilities = logits.softmax(-1)
@@ -126,7 +131,7 @@ class PhraseWriter:
             lines = gzip.decompress((folder / EXCHANGES).read_bytes()).splitlines()
             self._taught = {json.loads(line).get("agent") for line in lines if b'"agent"' in line}
 
-    def write(self, kind: Status, features: list[int], seed: int, lately: Sequence[str]) -> str:
+    def write(self, kind: Status, features: WordFeatures, seed: int, lately: Sequence[str]) -> str:
         """Replies may come from a corpus, whose words a checkpoint does not list."""
         is_checked, whole = self._taught and kind != Status.DRAFT_REPLY, ""
         for attempt in range(seed, seed + _TRIES):

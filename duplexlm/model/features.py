@@ -1,11 +1,13 @@
-"""The user's recognised words as hashes: of a whole turn, and of how it ends."""
+"""The user's recognised words as the model reads them: a whole turn, and how it ends."""
 
 import re
 import zlib
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
 from typing import Literal
 
+import numpy as np
 import regex
 
 from duplexlm._language import UNSPACED
@@ -17,6 +19,13 @@ _MOST_WORDS, _RECENT_WORDS = 40, 7
 
 # When the words were said: in the user's own turn, making the model stop, or while it talked on.
 Context = Literal["turn", "interruption", "overlap"]
+Meaning = tuple[float, ...]  # a sentence encoder's vector; empty if it is not known
+
+
+@dataclass(frozen=True)
+class WordFeatures:
+    hashes: tuple[int, ...]
+    meaning: Meaning = ()
 
 
 def split_words(text: str) -> list[str]:
@@ -29,11 +38,20 @@ def hashed(features: list[str]) -> list[int]:
     return [1 + zlib.crc32(feature.encode()) % (BUCKETS - 1) for feature in features]
 
 
-def word_features(text: str, context: Context = "turn") -> list[int]:
+def word_features(text: str, context: Context = "turn", meaning: Meaning = ()) -> WordFeatures:
     """Hashed words and pairs of words, which need no vocabulary in any language."""
     words = split_words(text)
     pairs = [f"{a} {b}" for a, b in pairwise(["<start>", *words, "<end>"])]
-    return hashed([*words, *pairs, f"<length {len(words).bit_length()}>", f"<{context}>"])
+    marks = f"<length {len(words).bit_length()}>", f"<{context}>"
+    return WordFeatures(tuple(hashed([*words, *pairs, *marks])), meaning)
+
+
+def joint_meaning(parts: list[tuple[str, Meaning]]) -> Meaning:
+    """Of utterances in a row, each of which counts by its length. Unknown if any one's is."""
+    if not (said := [part for part in parts if part[0].strip()]) or not all(m for _, m in said):
+        return ()
+    total = sum(len(text) * np.array(meaning) for text, meaning in said)
+    return tuple((total / np.linalg.norm(total)).tolist())
 
 
 class Ending(IntEnum):

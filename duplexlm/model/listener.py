@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 
 from duplexlm.model.config import ModelConfig
+from duplexlm.model.features import WordFeatures
 from duplexlm.model.moves import Move
 
 
@@ -15,14 +16,20 @@ from duplexlm.model.moves import Move
 class Listener:
     config: ModelConfig
     tokenizer: SentencePieceProcessor
-    read: Callable[[NDArray], Sequence[NDArray]]  # `WordsReader`, on any runtime
+    read: Callable[..., Sequence[NDArray]]  # `WordsReader`, on any runtime
 
-    def vector(self, features: list[int]) -> NDArray:
-        return self.read(np.array([features]))[0][0]
+    def outputs(self, features: WordFeatures) -> Sequence[NDArray]:
+        inputs = [np.array([features.hashes])]
+        if width := self.config.meaning_width:
+            inputs.append(np.array([features.meaning or (0,) * width], np.float32))
+        return self.read(*inputs)
 
-    def would_delegate(self, features: list[int]) -> bool:
-        return self.read(np.array([features]))[1].item() > self.config.thresholds.delegate
+    def vector(self, features: WordFeatures) -> NDArray:
+        return self.outputs(features)[0][0]
 
-    def choose_move(self, features: list[int]) -> Move:
+    def would_delegate(self, features: WordFeatures) -> bool:
+        return self.outputs(features)[1].item() > self.config.thresholds.delegate
+
+    def choose_move(self, features: WordFeatures) -> Move:
         """About words that it does not delegate."""
-        return list(Move)[self.read(np.array([features]))[2].argmax()]
+        return list(Move)[self.outputs(features)[2].argmax()]

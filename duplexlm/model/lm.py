@@ -29,8 +29,9 @@ class Inputs:
     last_action: Tensor | None = None  # [B, T]
     status: Tensor | None = None  # [B, T]
     words: Tensor | None = None  # [N, L] features of N utterances
+    meanings: Tensor | None = None  # [N, width] of the same
     words_at: Tensor | None = None  # [B, T]: a row of `words`, or NOTHING
-    word_vectors: Tensor | None = None  # [B, T, D], in place of the two above
+    word_vectors: Tensor | None = None  # [B, T, D], in place of the three above
     ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
     reading: Tensor | None = None  # [B, T, width] of those words in context, in place of that
 
@@ -120,10 +121,10 @@ class AudioVectors(nn.Module):
 class DuplexHeads(nn.Module):
     """What duplexlm adds to Moshi: four more inputs and three more outputs."""
 
-    def __init__(self, dim: int, reading_width: int = len(Ending)) -> None:
+    def __init__(self, dim: int, reading_width: int = len(Ending), meaning_width: int = 0) -> None:
         super().__init__()
         self.last_action, self.status = _table(len(Action), dim), _table(len(Status), dim)
-        self.words, self.ending = WordEncoder(dim), EndingReader(dim, reading_width)
+        self.words, self.ending = WordEncoder(dim, meaning_width), EndingReader(dim, reading_width)
         self.action = nn.Linear(dim, len(Action))
         self.delegate = nn.Linear(dim, 1)
         self.activity = nn.Linear(dim, 2 * len(ACTIVITY_RANGES))
@@ -133,7 +134,7 @@ class DuplexHeads(nn.Module):
             return inputs.word_vectors
         if inputs.words is None or inputs.words_at is None:
             return 0.0
-        return F.pad(self.words(inputs.words), (0, 0, 0, 1))[inputs.words_at]
+        return F.pad(self.words(inputs.words, inputs.meanings), (0, 0, 0, 1))[inputs.words_at]
 
 
 class SideHeads(DuplexHeads):
@@ -174,7 +175,8 @@ class DuplexLM(nn.Module):
         self.out_norm = RMSNorm(dim)
         self.text_linear = nn.Linear(dim, config.text_card, bias=False)
         reading_width = READING_WIDTH if config.reads_completion else len(Ending)
-        self.heads = DuplexHeads(dim, reading_width) if config.duplex_heads else None
+        widths = dim, reading_width, config.meaning_width
+        self.heads = DuplexHeads(*widths) if config.duplex_heads else None
         self.side = SideHeads(dim) if config.side_heads else None
         self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from duplexlm.model.features import hashed, word_features
+from duplexlm.model.features import WordFeatures, hashed, word_features
 from duplexlm.model.streams import Status
 
 # Phrases that suit any words of the user's, and so can be made beforehand.
@@ -29,12 +29,13 @@ CONTROL_MOVES = FLOOR_MOVES + SPEED_MOVES
 OVERLAP_MOVES = (Move.STOP, *SPEED_MOVES)  # They count even if the agent talked through them.
 
 
-def stock_prompt(kind: StockKind) -> tuple[Status, list[int]]:
-    if kind == "backchannel":
-        return Status.DRAFT_BACKCHANNEL, word_features("")
-    return Status.DRAFT_OPENER, word_features("") if kind == "opener" else hashed([f"<{kind}>"])
+def stock_prompt(kind: StockKind) -> tuple[Status, WordFeatures]:
+    status = Status.DRAFT_BACKCHANNEL if kind == "backchannel" else Status.DRAFT_OPENER
+    if kind in ("backchannel", "opener"):
+        return status, word_features("")
+    return status, WordFeatures(tuple(hashed([f"<{kind}>"])))
 
 
-def fitted_prompt(user: str) -> tuple[Status, list[int]]:
+def fitted_prompt(user: str) -> tuple[Status, WordFeatures]:
     """For a lead-in that suits these words."""
-    return Status.DRAFT_OPENER, hashed(["<lead-in>"]) + word_features(user)
+    return Status.DRAFT_OPENER, WordFeatures((*hashed(["<lead-in>"]), *word_features(user).hashes))

@@ -1,4 +1,4 @@
-"""What checkpoints of config formats 1 to 3 need, and later ones do not."""
+"""What checkpoints of config formats 1 to 4 need, and later ones do not."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +8,15 @@ from duplexlm.model import source
 from duplexlm.model.moves import SPEED_MOVES
 from duplexlm.model.policy_config import PolicyConfig
 
-FORMATS = (3, 2)  # of the transformers that `mini` has had
+FORMATS = (4, 3, 2)  # that `mini` had in earlier releases, in all of which `mini-de` had format 1
 
 
 def find(name_or_path: str | Path, version: int) -> source.Source:
-    """`mini` is an earlier transformer, since a run is tied to its base model's hash."""
+    """A shipped model is an earlier transformer, since a run is tied to its base model's hash."""
     found = source.find(name_or_path)
-    if found.name == "mini" and found.folder:
-        return replace(found, folder=found.folder / f"format-{version}")
+    earlier = {"mini": version, "mini-de": 1}.get(found.name)
+    if found.folder and earlier and (folder := found.folder / f"format-{earlier}").is_dir():
+        return replace(found, folder=folder)
     return found
 
 

@@ -1,33 +1,52 @@
 """How the user's words reach the model: as one vector on one tick, and as how they end."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.model.features import BUCKETS, Ending
+from duplexlm.model.features import BUCKETS, Ending, WordFeatures
 
+Words = tuple[Tensor, Tensor | None]  # hashes [N, L], and meanings [N, width] if there are any
 _WIDTH = 24
+_MEANING_GAIN = 8  # A vector of length 1 has small values.
 
 
-def pad_features(rows: list[list[int]]) -> Tensor:
-    longest = max(map(len, rows), default=1)
-    padded = [row + [0] * (longest - len(row)) for row in rows]
-    return torch.tensor(padded, dtype=torch.long).reshape(len(rows), longest)
+def pad_features(rows: Sequence[WordFeatures]) -> Words:
+    """Zeros stand for what a row lacks."""
+    longest = max((len(row.hashes) for row in rows), default=1)
+    padded = [row.hashes + (0,) * (longest - len(row.hashes)) for row in rows]
+    hashes = torch.tensor(padded, dtype=torch.long).reshape(len(rows), longest)
+    if not (width := max((len(row.meaning) for row in rows), default=0)):
+        return hashes, None
+    return hashes, torch.tensor([row.meaning or (0.0,) * width for row in rows])
+
+
+def meaning_layers(width: int, dim: int) -> nn.Module:
+    """They give zeros at first, and so can be added to a trained model."""
+    layers = nn.Linear(width, dim, bias=False), nn.GELU(), nn.Linear(dim, dim, bias=False)
+    nn.init.zeros_(layers[-1].weight)
+    return nn.Sequential(*layers)
 
 
 class WordEncoder(nn.Module):
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, meaning_width: int = 0) -> None:
         super().__init__()
         self.dim = dim
         self.table = nn.Parameter(torch.randn(BUCKETS, _WIDTH) * 0.01)
         self.mix = nn.Sequential(nn.Linear(2 * _WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
+        self.meaning = meaning_layers(meaning_width, dim) if meaning_width else None
 
-    def forward(self, features: Tensor) -> Tensor:
-        """[N, L], padded with zeros -> [N, D]"""
+    def forward(self, features: Tensor, meanings: Tensor | None = None) -> Tensor:
+        """What `pad_features` gives -> [N, D]"""
         present = (features > 0)[..., None]
         vectors = F.embedding(features, self.table) * present * 10
         pooled = vectors.sum(dim=1) / present.sum(dim=1).clamp(min=1).sqrt()
-        return self.mix(torch.cat([pooled, vectors.amax(dim=1)], dim=-1))
+        mixed = self.mix(torch.cat([pooled, vectors.amax(dim=1)], dim=-1))
+        if self.meaning is None or meanings is None:
+            return mixed
+        return mixed + self.meaning(_MEANING_GAIN * meanings)
 
 
 class EndingReader(nn.Module):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from duplexlm._clock import Audio
+from duplexlm.model.features import WordFeatures
 from duplexlm.model.streams import Action, Status
 from duplexlm.runtime.pool import Stream
 
@@ -33,7 +34,7 @@ class Observation:
     token: int
     action: Action
     status: Status
-    words: list[int] | None
+    words: WordFeatures | None
     ending: list[int]  # hashed features of the words before this silence,
     reading: tuple[float, ...] = ()  # or the completion head's reading of them
 

@@ -29,7 +29,9 @@ def build(part: Graph, checkpoint: str, exact: str, wanted: str) -> None:
         if part == "words":
             loaded = load_checkpoint(Path(checkpoint), no_code_vectors)
             reader = WordsReader(loaded.lm, loaded.tokenizer)
-            _export(reader, [torch.ones(1, 5, dtype=torch.long)], 1, Path(exact), {})
+            width = loaded.lm.config.meaning_width
+            inputs = [torch.ones(1, 5, dtype=torch.long), *[torch.ones(1, width)] * bool(width)]
+            _export(reader, inputs, 1, Path(exact), {})
         elif not Path(exact).exists():
             _export_step(*load_part(part, Path(checkpoint)), Path(exact))
     except DuplexError as error:

@@ -51,7 +51,7 @@ _WEIGHTS = {
     "words": (CONFIG, WEIGHTS, TOKENIZER),
     "depth": voice.FILES,
 }
-_CAPACITY = 16
+_CAPACITY = 1  # A pool grows as it must. Spare rows would take memory, in huge pages.
 _log = logging.getLogger(__name__)
 _parsing = threading.Lock()  # Early releases of Python 3.11 fail if two threads parse at once.
 
@@ -121,8 +121,11 @@ def _open(path: Path) -> onnxruntime.InferenceSession:
 def exported_listener(folder: Path) -> Listener:
     session = _open(graph_file("words", False, folder))
     tokenizer = SentencePieceProcessor(model_proto=(folder / TOKENIZER).read_bytes())
-    config = Source(str(folder), folder).config
-    return Listener(config, tokenizer, lambda features: session.run(None, {"input_0": features}))
+
+    def read(*inputs: NDArray) -> list[NDArray]:
+        return session.run(None, {f"input_{n}": each for n, each in enumerate(inputs)})
+
+    return Listener(Source(str(folder), folder).config, tokenizer, read)
 
 
 class Exported:

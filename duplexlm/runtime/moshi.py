@@ -14,7 +14,9 @@ from torch import Tensor
 
 from duplexlm._clock import FRAME_SAMPLES
 from duplexlm._errors import DuplexError, PromptError
+from duplexlm.model.features import WordFeatures
 from duplexlm.model.lm import Inputs
+from duplexlm.model.words import pad_features
 from duplexlm.runtime.backend import Observation, Prediction, Slot, Voiced
 from duplexlm.runtime.generator import Generator, Talker
 from duplexlm.runtime.mini import MiniBackend
@@ -135,7 +137,9 @@ class MoshiBackend:
             tokens=torch.empty(0),
             last_action=torch.tensor([[observation.action]]),
             status=torch.tensor([[observation.status]]),
-            word_vectors=heads.words(torch.tensor([observation.words or [0]]))[None],
+            word_vectors=heads.words(*pad_features([observation.words or WordFeatures((0,))]))[
+                None
+            ],
             ending=torch.tensor([[observation.ending]]),
         )
         if hidden is None:

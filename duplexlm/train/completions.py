@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from duplexlm._clock import TICK_S
 from duplexlm._files import sha256_of
-from duplexlm.addressee.classifier import load_classifier
-from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.files import WEIGHTS_FILE
+from duplexlm.addressee.reader import TurnReader
 from duplexlm.model.features import READING_WIDTH
 from duplexlm.train.prepared import Labels, Prepared, labels_path, save_array
 from duplexlm.train.rollout import SHORTEST_SILENCE, silences_of
@@ -18,24 +17,23 @@ from duplexlm.train.transcripts import AGENT, USER
 
 class CompletionReader:
     def __init__(self, checkpoint: Path) -> None:
-        self._classifier, self._head = load_classifier(checkpoint), load_completion_head(checkpoint)
+        self._reader = TurnReader(checkpoint)
         self._digest = sha256_of(checkpoint / WEIGHTS_FILE)[:16]
 
     def file_of(self, recording: Prepared) -> Path | None:
         """It holds [frames, width], filled where a silence begins. None if there are no words."""
         path = labels_path(f"{recording.key}-{self._digest}").with_suffix(".npy")
-        if self._head and not path.exists():
+        if self._reader.head and not path.exists():
             save_array(path, self._readings(recording))
-        return path if self._head and np.load(path, mmap_mode="r").any() else None
+        return path if self._reader.head and np.load(path, mmap_mode="r").any() else None
 
     def _readings(self, recording: Prepared) -> NDArray[np.float16]:
-        assert self._head
         labels, side = recording.labels(), recording.user_side()
         readings = np.zeros((recording.frames, READING_WIDTH), np.float16)
         for begin, end in silences_of(side.sounding):
             if begin and end - begin >= SHORTEST_SILENCE and side.in_turn[begin - 1]:
                 agent, user = exchange_at(labels, begin * TICK_S)
-                readings[begin] = self._head.reading(self._classifier, agent, user) if user else 0
+                readings[begin] = self._reader.completion(agent, user) if user else 0
         return readings
 
 

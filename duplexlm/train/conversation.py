@@ -23,8 +23,8 @@ from duplexlm.model.monologue import EPAD, PAD
 from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, Move
 from duplexlm.model.streams import NOTHING
 from duplexlm.model.transformer import Transformer
-from duplexlm.model.words import EndingReader
-from duplexlm.train.dataset import Batch, Dataset, TextDataset, features_of
+from duplexlm.model.words import EndingReader, Words
+from duplexlm.train.dataset import Batch, Dataset, TextDataset
 from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, whole
 from duplexlm.train.evaluation import turn_figures
 from duplexlm.train.exchanges import FITTED, Exchange
@@ -40,7 +40,7 @@ _PADDING_WEIGHT, _SEMANTIC_WEIGHT = 0.5, 100  # moshi-finetune's
 _AUTOCAST_DIM = 256  # Narrower models stay in float32.
 STAGE = "Conversation"
 _WHOLE_DRAFTS, _ENDINGS_PER_STEP, _WARM_UP_STEPS = 32, 256, 60
-_VALIDATION_WINDOWS, _VALIDATION_TURNS = 48, 100
+_VALIDATION_WINDOWS = 48
 
 
 def _mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -117,20 +117,25 @@ def ending_loss(reader: EndingReader, texts: TextDataset, rows: Sequence[int]) -
 
 
 def exchange_losses(
-    lm: DuplexLM, exchanges: Sequence[Exchange], whole: int, tokenizer: SentencePieceProcessor
+    lm: DuplexLM,
+    exchanges: Sequence[Exchange],
+    words: Words,
+    whole: int,
+    tokenizer: SentencePieceProcessor,
 ) -> dict[str, Tensor]:
     """The first step of a draft holds the choice, so only the first `whole` are run further."""
     delegate = torch.tensor([e.delegate for e in exchanges])
     if lm.side:
-        return _side_losses(lm.side, exchanges, delegate.to(lm.device))
+        return _side_losses(lm.side, exchanges, words[0], delegate.to(lm.device))
     phrases = [torch.tensor(draft_tokens(tokenizer, e.agent)) for e in exchanges]
     text = pad_sequence(phrases, batch_first=True, padding_value=NOTHING)
-    status, words = torch.tensor([e.status for e in exchanges]), features_of(exchanges)
+    status, (hashes, meanings) = torch.tensor([e.status for e in exchanges]), words
     # A draft is read only when DELEGATE does not fire.
     targets = text[:, 1:].masked_fill(delegate[:, None], NOTHING).to(lm.device)
     asked = torch.tensor([e.kind != FITTED for e in exchanges])  # The others are delegated already.
     first = lm(draft_inputs(lm, text[:, :1], status, words))
-    further = lm(draft_inputs(lm, text[:whole, :-1], status[:whole], words[:whole]))
+    fewer = hashes[:whole], None if meanings is None else meanings[:whole]
+    further = lm(draft_inputs(lm, text[:whole, :-1], status[:whole], fewer))
     return {
         "draft": _choice_loss(lm.text_linear(first.hidden), targets[:, :1])
         + _choice_loss(lm.text_linear(further.hidden), targets[:whole]),
@@ -141,11 +146,11 @@ def exchange_losses(
 
 
 def _side_losses(
-    heads: SideHeads, exchanges: Sequence[Exchange], delegate: Tensor
+    heads: SideHeads, exchanges: Sequence[Exchange], hashes: Tensor, delegate: Tensor
 ) -> dict[str, Tensor]:
     chosen = [Move(e.agent) if e.agent in (*FLOOR_MOVES, "") else Move.REPLY for e in exchanges]
     moves = torch.tensor(list(map(list(Move).index, chosen)), device=delegate.device)
-    words = heads.words(features_of(exchanges).to(delegate.device))
+    words = heads.words(hashes.to(delegate.device))
     return {
         "draft": _choice_loss(heads.move(words), moves.masked_fill(delegate, NOTHING)),
         "draft_delegate": _yes_no_loss(heads.delegate(words)[:, 0], delegate.float()),
@@ -214,8 +219,10 @@ def train_conversation(
         if (heads := lm.deciding_heads) and data.texts.exchanges:
             exchanges = data.texts.sample(settings.exchanges_per_step, rng, not lm.side)
             exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
-            drafts = len(world.share(range(_WHOLE_DRAFTS)))
-            losses |= exchange_losses(lm, world.share(exchanges), drafts, tokenizer)
+            drafts, its = len(world.share(range(_WHOLE_DRAFTS))), world.share(exchanges)
+            # From a generator of the process's own, since all must go on drawing alike.
+            words = data.texts.features(its, rngs[0])
+            losses |= exchange_losses(lm, its, words, drafts, tokenizer)
         if heads and len(data.texts.endings):
             rows = rng.integers(len(data.texts.endings), size=_ENDINGS_PER_STEP)
             losses["ending"] = ending_loss(heads.ending, data.texts, world.share(rows.tolist()))
@@ -234,7 +241,9 @@ def train_conversation(
         means = [mean_losses(model.evaluate(partial(losses_on, held_out, seed))) for seed in seeds]
         figures = {f"{name} loss": float(np.mean([m[name] for m in means])) for name in means[0]}
         if lm.deciding_heads:
-            figures |= model.evaluate(partial(turn_figures, data=held_out, most=_VALIDATION_TURNS))
+            figures |= model.evaluate(
+                partial(turn_figures, recordings=held_out.recordings, agent=held_out.agent)
+            )
         return figures
 
     def save(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Turn encoded recordings into batches, reading only the windows that each one needs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._errors import DuplexError
-from duplexlm.model.features import ENDING_FEATURES, Ending, ending_features
+from duplexlm.model.features import BUCKETS, ENDING_FEATURES, Ending, ending_features
 from duplexlm.model.lm import ACTIVITY_RANGES, Inputs
 from duplexlm.model.streams import NOTHING, Action
-from duplexlm.model.words import pad_features
+from duplexlm.model.words import Words, pad_features
 from duplexlm.train.exchanges import FITTED, Exchange
 from duplexlm.train.prepared import Prepared, flags
 from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out, silences_of
@@ -27,6 +27,9 @@ from duplexlm.train.transcripts import AGENT
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
 _WORDS_SHARE = 0.05  # of speaking ticks
 _HASHED_SHARE = 0.1  # of windows, for callers and languages that have no completion head
+# Of texts that have a meaning: those that come without it, as typed words do, and those whose
+# hashes are random, as those of words never seen are.
+_MEANINGLESS_SHARE, _UNSEEN_SHARE = 0.15, 0.4
 _LEAD = 60  # frames
 _BANK_FRAMES = 50_000
 
@@ -59,7 +62,10 @@ class Batch:
 
 
 class TextDataset:
-    def __init__(self, exchanges: list[Exchange]) -> None:
+    def __init__(
+        self, exchanges: list[Exchange], meanings: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self._meanings = meanings or {}
         self.exchanges = [exchange for exchange in exchanges if exchange.ending is None]
         self._heard = [each for each in self.exchanges if each.kind != FITTED]
         rows = [ending_features(e.user) for e in exchanges if e.ending is not None]
@@ -70,6 +76,18 @@ class TextDataset:
     def sample(self, count: int, rng: Generator, to_draft: bool = False) -> list[Exchange]:
         pool = self.exchanges if to_draft else self._heard
         return [pool[rng.integers(len(pool))] for _ in range(count if pool else 0)]
+
+    def features(self, exchanges: Sequence[Exchange], rng: Generator) -> Words:
+        hashes, _ = pad_features([exchange.features for exchange in exchanges])
+        if not self._meanings:
+            return hashes, None
+        meanings = torch.zeros(len(exchanges), len(next(iter(self._meanings.values()))))
+        for n, (each, draw) in enumerate(zip(exchanges, rng.random(len(exchanges)), strict=True)):
+            if each.kind == "reply" and each.user in self._meanings and draw > _MEANINGLESS_SHARE:
+                meanings[n], words = self._meanings[each.user], len(each.features.hashes) - 2
+                if draw > 1 - _UNSEEN_SHARE:  # The last two tell its length and its context.
+                    hashes[n, :words] = torch.from_numpy(rng.integers(1, BUCKETS, words))
+        return hashes, meanings
 
     def read_as(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
         """One text's ending for each silence, shown until the agent takes the floor."""
@@ -151,7 +169,8 @@ class Dataset:
             del parts["reading"]
         targets = [parts.pop(name) for name in ("agent", "action", "activity", "if_patient")]
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
-        return Batch(Inputs(**parts, words=features_of(heard)), *targets, delegate)  # type: ignore[call-arg]
+        words, meanings = self.texts.features(heard, rngs[0])
+        return Batch(Inputs(**parts, words=words, meanings=meanings), *targets, delegate)  # type: ignore[call-arg]
 
     def _pick(self, rng: Generator) -> Encoded:
         return self.recordings[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
@@ -192,10 +211,6 @@ class Dataset:
             "if_patient": rollout.if_patient,
             "activity": ahead.astype(np.float32),
         }
-
-
-def features_of(exchanges: Sequence[Exchange]) -> Tensor:
-    return pad_features([exchange.features for exchange in exchanges])
 
 
 def _until_it_speaks(known: Flags, did: Frames) -> Flags:

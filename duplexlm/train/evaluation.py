@@ -15,11 +15,11 @@ from duplexlm.codec.weights import load_decoder
 from duplexlm.model.features import split_words
 from duplexlm.model.lm import DuplexLM, Inputs
 from duplexlm.model.source import Source, find
-from duplexlm.model.streams import Action, Status
+from duplexlm.model.streams import NOTHING, Action, Status
 from duplexlm.runtime.generator import Talker
 from duplexlm.runtime.large import load_generator
 from duplexlm.train.corpus import read_stereo
-from duplexlm.train.dataset import Dataset, Encoded
+from duplexlm.train.dataset import AgentStreams, Encoded
 from duplexlm.train.prepared import Prepared
 from duplexlm.train.rollout import Flags, Frames, silences_of
 from duplexlm.train.transcripts import AGENT
@@ -31,16 +31,18 @@ from duplexlm.tts.pronunciation import NORMALISERS
 _BEFORE, _LONGEST, _WAIT = 10, 150, ticks(2)  # frames
 _LEAD, _BARGE_IN, _RECOGNITION = 24, 12, 3
 _OWN_SILENCE = (5, 12)
-_REPLY_FRAMES = 100
+_REPLY_FRAMES, _MOST_CASES = 100, 100
 _SAMPLES, _SAMPLE_WORDS = 3, 20
 
 
-def turn_figures(lm: DuplexLM, data: Dataset, most: int) -> dict[str, float]:
+def turn_figures(
+    lm: DuplexLM, recordings: list[Encoded], agent: AgentStreams | None = None
+) -> dict[str, float]:
     """The transformer's own decisions on the users' speech, and on their words if it has those."""
     thresholds, gaps = lm.config.thresholds, []
-    turns = ((recording, *turn) for recording in data.recordings for turn in _turns(recording))
-    for recording, frames, start, end in islice(turns, most):
-        starts = (_speaks(lm, data, recording, frames, False)[start:] > thresholds.start).nonzero()
+    turns = ((recording, *turn) for recording in recordings for turn in _turns(recording))
+    for recording, frames, start, end in islice(turns, _MOST_CASES):
+        starts = (_speaks(lm, agent, recording, frames, False)[start:] > thresholds.start).nonzero()
         gaps.append((start + int(starts[0]) + 1 - end) * TICK_S if len(starts) else np.inf)
     clean, early = [gap for gap in gaps if 0 <= gap < np.inf], sum(gap < 0 for gap in gaps)
     figures: dict[str, float] = {"turns": len(gaps), "clean turns": len(clean)}
@@ -49,19 +51,22 @@ def turn_figures(lm: DuplexLM, data: Dataset, most: int) -> dict[str, float]:
         figures["median gap, ms"] = round(1000 * float(np.median(clean)))
     for kind, outcome in (("barge-ins", "stopped for"), ("backchannels", "talked through")):
         is_barge_in = kind == "barge-ins"
-        cases = ((each, f) for each in data.recordings for f in _overlaps(each, is_barge_in))
+        cases = ((each, f) for each in recordings for f in _overlaps(each, is_barge_in))
         stops = [
-            bool(_speaks(lm, data, *case, True)[_LEAD:].min() <= 1 - thresholds.stop)
-            for case in islice(cases, most)
+            bool(_speaks(lm, agent, *case, True)[_LEAD:].min() <= 1 - thresholds.stop)
+            for case in islice(cases, _MOST_CASES)
         ]
         figures |= {kind: len(stops), f"{kind} {outcome}": stops.count(is_barge_in)}
     return figures
 
 
-def _speaks(lm: DuplexLM, data: Dataset, heard: Encoded, frames: Frames, replies: bool) -> Tensor:
+def _speaks(
+    lm: DuplexLM, agent: AgentStreams | None, heard: Encoded, frames: Frames, replies: bool
+) -> Tensor:
     """The chance of speaking after each frame, if it replies or keeps silent throughout."""
     codes, latents = heard.heard(frames)
-    bank = data.agent.speech if replies else data.agent.silence
+    bank = np.full((1, 1 + codes.shape[1]), NOTHING)
+    bank = bank if agent is None else agent.speech if replies else agent.silence
     own = bank[np.arange(len(frames)) % len(bank)]
     inputs = Inputs(
         tokens=torch.cat([torch.from_numpy(own), codes], dim=1)[None],

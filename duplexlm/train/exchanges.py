@@ -16,7 +16,7 @@ from typing import get_args
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm._language import OwnWords
-from duplexlm.model.features import Context, Ending, word_features
+from duplexlm.model.features import Context, Ending, WordFeatures, word_features
 from duplexlm.model.moves import (
     CONTROL_MOVES,
     OVERLAP_MOVES,
@@ -49,11 +49,11 @@ class Exchange:
         return self._prompt[0]
 
     @property
-    def features(self) -> list[int]:
+    def features(self) -> WordFeatures:
         return self._prompt[1]
 
     @property
-    def _prompt(self) -> tuple[Status, list[int]]:
+    def _prompt(self) -> tuple[Status, WordFeatures]:
         if self.kind == FITTED:
             return fitted_prompt(self.user)
         return _STOCK.get(self.kind) or (Status.DRAFT_REPLY, word_features(self.user, self.context))
@@ -198,7 +198,7 @@ def without(exchanges: list[Exchange], others: list[Exchange]) -> list[Exchange]
     """Those that ask nothing that the others answer."""
 
     def question(each: Exchange) -> object:
-        return each.ending is None, *each.features
+        return each.ending is None, each.features
 
     answered = set(map(question, others if exchanges else ()))
     return [each for each in exchanges if question(each) not in answered] if answered else exchanges
@@ -221,7 +221,7 @@ def _basics(derived: list[Exchange]) -> list[Exchange]:
 
     nonsense = [Exchange(user=_nonsense(rng), delegate=True) for _ in range(10 * count)]
     requests = [each for each in turns if each.delegate] + nonsense
-    long = [each for each in requests if len(each.features) > 8]
+    long = [each for each in requests if len(each.features.hashes) > 8]
     return [
         *nonsense,
         *(replace(e, context="interruption") for e in rng.sample(requests, len(requests) // 3)),

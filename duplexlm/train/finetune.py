@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import TypeVar
 
 import torch
 from sentencepiece import SentencePieceProcessor
+from torch import Tensor
 
 from duplexlm._audio import sample_rate
 from duplexlm._defaults import PIPER_VOICES
@@ -19,8 +21,11 @@ from duplexlm._errors import DuplexError
 from duplexlm._files import copy_file
 from duplexlm._language import WORDS_FILE, name_of, shipped_words
 from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
+from duplexlm.addressee.files import has_attention
+from duplexlm.addressee.reader import TurnReader
+from duplexlm.codec.vectors import code_vectors
 from duplexlm.model import released
-from duplexlm.model.checkpoint import read_tokenizer
+from duplexlm.model.checkpoint import load_checkpoint, read_tokenizer
 from duplexlm.model.drafts import can_draft
 from duplexlm.model.kyutai import VOICES
 from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, SPEED_MOVES
@@ -30,7 +35,14 @@ from duplexlm.train import conversation
 from duplexlm.train.dataset import AgentStreams, Dataset, Encoded, TextDataset
 from duplexlm.train.derivation import derive
 from duplexlm.train.distributed import World
-from duplexlm.train.evaluation import agents_texts, in_turns, said, samples, word_errors
+from duplexlm.train.evaluation import (
+    agents_texts,
+    in_turns,
+    said,
+    samples,
+    turn_figures,
+    word_errors,
+)
 from duplexlm.train.exchanges import (
     Exchange,
     fits_lead_ins,
@@ -43,8 +55,9 @@ from duplexlm.train.exchanges import (
     write_exchanges,
 )
 from duplexlm.train.initialization import base_model, fit_tokenizer, starting_model, take_tokenizer
+from duplexlm.train.new_language import meanings_of, teach_completion, turns_of
 from duplexlm.train.plan import Options, Plan, make_plan, warn_about
-from duplexlm.train.preparation import PreparationConfig, Preparer, PreparerPool
+from duplexlm.train.preparation import PreparationConfig, Preparer, PreparerPool, Said
 from duplexlm.train.prepared import Prepared, Selection, select
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.transcripts import AGENT, USER
@@ -61,12 +74,20 @@ _log = logging.getLogger(__name__)
 _FEWEST_STEPS = 100
 _TOKENIZER_WORDS = 2_000_000
 _JUDGED_TEXTS = 20
+_COMPLETION_TEXTS, _COMPLETION_TEXTS_A_STEP = 5000, 8
+ENGLISH = "English"
 
 
 def finetune(
-    options: Options, recordings: list[Path], complain: Callable[[str], None]
+    options: Options,
+    recordings: list[Path],
+    complain: Callable[[str], None],
+    english: Callable[[], list[Said]],
 ) -> dict[str, dict[str, Figures]]:
-    """Bad recordings go to `complain`, and are left out. The main process gets `Run.figures`."""
+    """Bad recordings go to `complain`, and are left out. The main process gets `Run.figures`.
+
+    `english` gives real speech, on which the model is compared with the one that it came from.
+    """
     warn_about(plan := make_plan(options))
     with closing(World(options.device)) as world:
         if min(batch := plan.settings.batch, plan.settings.exchanges_per_step) < world.size:
@@ -74,7 +95,7 @@ def finetune(
                 f"a batch of {batch} cannot be shared by {world.size} processes. Raise --batch."
             )
         with Run(Path(options.output), world) as run, _deterministic():
-            _Finetuning(options, plan, run).train(recordings, complain)
+            _Finetuning(options, plan, run).train(recordings, complain, english)
     return run.figures if world.is_main else {}
 
 
@@ -105,12 +126,19 @@ class _Finetuning:
             needs_users_words=plan.has_heads,
             mimi=plan.parent.mimi if plan.inherits else None,
             bfloat16=self._bfloat16,
-            completion=plan.completion_folder,
+            completion=plan.reader_folder(self._run.folder)
+            if plan.model.reads_completion
+            else None,
             takes_earlier_labels=not options.asr,
         )
         self._preparers = PreparerPool(config, self._world.devices)
 
-    def train(self, recordings: list[Path], complain: Callable[[str], None]) -> None:
+    def train(
+        self,
+        recordings: list[Path],
+        complain: Callable[[str], None],
+        english: Callable[[], list[Said]],
+    ) -> None:
         options, plan, run = self._options, self._plan, self._run
         if plan.tokenizer_file:
             read_tokenizer(plan.tokenizer_file)  # A bad one is refused before any work.
@@ -140,6 +168,8 @@ class _Finetuning:
         self._world.close()  # The rest is the main process's alone.
         if not self._world.is_main:
             return
+        if converses and plan.inherits and plan.model.duplex_heads and not run.is_done(ENGLISH):
+            self._compare_on(english())
         if learns_voice and not run.is_done(voice.STAGE):
             self._train_voice(chosen)
         old_voice = plan.parent.folder if learns_voice else None
@@ -196,16 +226,17 @@ class _Finetuning:
             kept = to_pass_on(plan.inherited, with_replay(taught, plan.other_language), exchanges)
             write_exchanges(kept, self._run.folder / EXCHANGES)
         tokenizer = self._tokenizer(chosen.training, exchanges)
+        if plan.takes_multilingual_encoder:
+            self._teach_completion(chosen.training)
         training, held_out = self._encode(chosen)
         agent = AgentStreams(training, tokenizer)
         pool = with_replay(exchanges, plan.other_language)
-        texts = TextDataset(
-            [e for e in pool if plan.model.is_moshi or can_draft(tokenizer, e.agent)]
-        )
+        pool = [e for e in pool if plan.model.is_moshi or can_draft(tokenizer, e.agent)]
         derived = derive((each.labels() for each in chosen.held_out), ["known"])
         unseen = without(derived, exchanges) if exchanges else []
+        texts = TextDataset(pool, meanings := self._meanings(pool, unseen))
         data = Dataset(training, agent, texts)
-        validation = Dataset(held_out, agent, TextDataset(unseen) if unseen else texts)
+        validation = Dataset(held_out, agent, TextDataset(unseen, meanings) if unseen else texts)
         if settings.passes:
             frames = settings.passes * sum(each.frames for each in chosen.training)
             enough = max(_FEWEST_STEPS, frames // (settings.batch * settings.window_frames))
@@ -216,6 +247,33 @@ class _Finetuning:
         conversation.train_conversation(
             lm, base, tokenizer, data, validation, settings, run, self._bfloat16, shards
         )
+
+    def _teach_completion(self, recordings: list[Prepared]) -> None:
+        plan, out = self._plan, self._run.folder
+        if self._world.is_main and not has_attention(out):
+            _log.info("Learning how %s turns end ...", name_of(plan.model.language))
+            turns = turns_of(each.labels() for each in recordings)
+            count = min(_COMPLETION_TEXTS, _COMPLETION_TEXTS_A_STEP * plan.settings.steps)
+            teach_completion(out, plan.model.language, turns, plan.given, plan.own_words, count)
+        self._world.barrier()
+
+    def _meanings(self, pool: list[Exchange], unseen: list[Exchange]) -> dict[str, Tensor]:
+        plan, folder = self._plan, self._plan.reader_folder(self._run.folder)
+        if not (folder and plan.model.meaning_width):
+            return {}
+        _log.info("Reading the exchanges ...")
+        texts = [each.user for each in pool if each.kind == "reply"]
+        drawn = plan.settings.steps * plan.settings.exchanges_per_step  # A short run needs few.
+        texts = random.Random(0).sample(texts, min(len(texts), drawn))
+        with torch.autocast("cpu", enabled=self._bfloat16 and self._world.device.type == "cpu"):
+            return meanings_of(TurnReader(folder).encoder, texts + [each.user for each in unseen])
+
+    @torch.inference_mode()
+    def _compare_on(self, speech: list[Said]) -> None:
+        recordings = self._prepare("Encoding English", Preparer.alone, speech)
+        for when, folder in (("before", self._plan.weights_folder), ("after", self._run.folder)):
+            figures = turn_figures(load_checkpoint(folder, code_vectors).lm, recordings)
+            self._run.record(ENGLISH, when, figures)
 
     def _exchanges(self, chosen: Selection, is_older: bool) -> list[Exchange]:
         plan, words = self._plan, self._plan.from_words

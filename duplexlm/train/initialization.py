@@ -26,6 +26,7 @@ from duplexlm.model.features import READING_WIDTH
 from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
 from duplexlm.model.moves import FLOOR_MOVES, Move
 from duplexlm.model.weights import merge_lora
+from duplexlm.model.words import meaning_layers
 from duplexlm.train.dataset import Encoded
 from duplexlm.train.plan import Plan
 
@@ -89,6 +90,8 @@ def _inherit(old: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProce
         old_vectors = lm.heads.ending.vectors
         added = READING_WIDTH - len(old_vectors)
         lm.heads.ending.vectors = nn.Parameter(F.pad(old_vectors, (0, 0, 0, added)))
+    if config.meaning_width and lm.heads and not lm.heads.words.meaning:
+        lm.heads.words.meaning = meaning_layers(config.meaning_width, config.temporal.dim)
     lm.config = replace(config)
     return lm.requires_grad_(True)
 

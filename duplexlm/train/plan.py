@@ -16,6 +16,7 @@ from duplexlm.model import released, source
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.source import EXCHANGES, Source, locate, shipped_models
 from duplexlm.train.exchanges import Exchange, exchanges_of, read_exchanges, replayable
+from duplexlm.train.new_language import MEANING_WIDTH, translated
 from duplexlm.train.prepared import key_of
 from duplexlm.train.settings import ConversationSettings, VoiceSettings, read_config
 
@@ -88,9 +89,20 @@ class Plan:
         return not self.model.is_moshi and self.model.language == self.parent.config.language
 
     @property
-    def completion_folder(self) -> Path | None:
-        reads = self.model.reads_completion and self.keeps_classifier
-        return self.parent_folder if reads and has_attention(self.parent_folder) else None
+    def takes_multilingual_encoder(self) -> bool:
+        return bool(self.model.meaning_width) and not self.keeps_classifier
+
+    def reader_folder(self, out: Path) -> Path | None:
+        """The checkpoint whose sentence encoder reads the user's words, if the model has one."""
+        if self.takes_multilingual_encoder:
+            return out
+        reads = self.model.reads_completion or self.model.meaning_width
+        has_one = self.keeps_classifier and has_attention(self.parent_folder)
+        return self.parent_folder if reads and has_one else None
+
+    @property
+    def own_words(self) -> _language.OwnWords:
+        return _read_words(self.words)
 
     @property
     def tokenizer_file(self) -> Path | None:
@@ -99,8 +111,9 @@ class Plan:
     def identity(self, options: Options, recordings: list[str]) -> str:
         """A hash of all that the weights depend on."""
         added = self.from_words, self.other_language, self.settings.base_minutes
-        later = ["reads_completion"] * self.model.reads_completion
+        later: list[object] = ["reads_completion"] * self.model.reads_completion
         later += ["trains_audio_input"] * self.settings.trains_audio_input
+        later += [self.own_words] * self.takes_multilingual_encoder
         return key_of(self.format_1_identity(options, recordings), *added, *later)
 
     def as_format_1(self) -> "Plan":
@@ -148,6 +161,8 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
         model = replace(model, reads_completion=model.reads_completion or shape.reads_completion)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
     is_same_language = language == parent.config.language
+    if model.duplex_heads and not is_same_language and not release:
+        model = replace(model, meaning_width=MEANING_WIDTH)
     default = "mini" if not inherits else "finetune" if is_same_language else "new-language"
     config = config or read_config("moshi-7b" if model.is_moshi else default)
     flags = {"steps": options.steps, "batch": options.batch, "seed": options.seed}
@@ -169,10 +184,12 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
     known = read_exchanges(teacher.path(EXCHANGES)) if teacher.has(EXCHANGES) else []
     replays = inherits and not model.is_moshi and not knows_words and config.training.base_minutes
     words = Path(options.words) if options.words else _words_for(language, parent)
-    own_words = words and _language.read_words(words)
-    own = (
-        exchanges_of(released.words(own_words) if release == 2 else own_words) if own_words else []
-    )
+    own_words = released.words(_read_words(words)) if release == 2 else _read_words(words)
+    own, replayed = exchanges_of(own_words) if words else [], replayable(known)
+    if replays and model.meaning_width:
+        replayed = translated(
+            known, _read_words(_words_for(parent.config.language, parent)), own_words
+        )
     passes = 0 if options.steps else config.training.passes
     return Plan(
         parent=parent,
@@ -186,8 +203,12 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
         given=read_exchanges(Path(options.exchanges)) if options.exchanges else [],
         inherited=known if knows_words else [],
         from_words=own if options.words or not knows_words else [],
-        other_language=replayable(known) if replays else [],
+        other_language=replayed if replays else [],
     )
+
+
+def _read_words(path: Path | None) -> _language.OwnWords:
+    return _language.read_words(path) if path else _language.OwnWords()
 
 
 def _asr_for(language: str) -> str | None:

@@ -1,5 +1,6 @@
 """Label recordings and encode them with Mimi, on every device. All of it is cached."""
 
+import hashlib
 import json
 import queue
 import threading
@@ -10,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
@@ -22,9 +24,11 @@ from duplexlm._files import atomic, cache_folder, sha256_of
 from duplexlm._language import name_of
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.weights import load_encoder
+from duplexlm.train.activity import Span
 from duplexlm.train.completions import CompletionReader
 from duplexlm.train.corpus import Inspected, inspect, read_stereo
-from duplexlm.train.floor import find_floor
+from duplexlm.train.dataset import Encoded
+from duplexlm.train.floor import Floor, find_floor
 from duplexlm.train.prepared import Labels, Prepared, key_of, labels_path, save_labels
 from duplexlm.train.transcripts import AGENT, USER, Word, transcript_path
 from duplexlm.train.voice.utterances import VoiceEncoder, VoiceUtterance, utterances_of
@@ -50,6 +54,15 @@ class PreparationConfig:
     bfloat16: bool
     completion: Path | None = None  # the checkpoint whose head reads the user's words
     takes_earlier_labels: bool = False  # from when every language's default was Whisper base
+
+
+@dataclass(frozen=True)
+class Said:
+    """One turn or backchannel of a user's."""
+
+    audio: Audio
+    speech: list[Span]
+    is_turn: bool
 
 
 class Preparer:
@@ -85,12 +98,18 @@ class Preparer:
         """The file of its `codes` [T, K] and `latents` [T, D]. bfloat16 changes some codes."""
         channel = recording.agent_channel ^ (speaker == USER)
         name = f"{recording.digest[:32]}-{channel}{self._mimi_variant}{'-bfloat16' * bfloat16}"
-        path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
-        if not path.exists():
-            audio = torch.from_numpy(read_stereo(recording.path)[channel].copy())
-            with atomic(path) as partial:
-                save_file(self._encode(audio, bfloat16), partial)
-        return path
+        return self._encoded(name, lambda: read_stereo(recording.path)[channel].copy(), bfloat16)
+
+    def alone(self, said: Said) -> Encoded:
+        """As a recording in which the agent replies a second later, unheard."""
+        audio, end = np.pad(said.audio, samples(1)), said.speech[-1][1] + 1
+        digest, bfloat16 = hashlib.sha256(audio.tobytes()).hexdigest(), self._config.bfloat16
+        speech, frames = [(a + 1, b + 1) for a, b in said.speech], len(audio) // FRAME_SAMPLES
+        span, key = [(speech[0][0], end)], key_of(digest, speech, said.is_turn)
+        floor = Floor(span * said.is_turn, span * (not said.is_turn), [(end + 1, end + 2)], [])
+        save_labels(key, Labels([], {AGENT: [], USER: speech}, floor, []), frames, "")
+        codes = self._encoded(digest[:32] + "-bfloat16" * bfloat16, lambda: audio, bfloat16)
+        return Encoded(Prepared(Path(), digest, key, 0, frames, "", 0, 0), codes, None)
 
     def readings(self, recording: Prepared) -> Path | None:
         return self._reader.file_of(recording) if self._config.completion else None
@@ -100,6 +119,13 @@ class Preparer:
 
     def utterances(self, recording: Prepared) -> list[VoiceUtterance]:
         return utterances_of(recording, lambda: self._voice_encoder, self._config.bfloat16)
+
+    def _encoded(self, name: str, audio: Callable[[], Audio], bfloat16: bool) -> Path:
+        path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
+        if not path.exists():
+            with atomic(path) as partial:
+                save_file(self._encode(torch.from_numpy(audio()), bfloat16), partial)
+        return path
 
     @torch.inference_mode()
     def _encode(self, audio: Tensor, bfloat16: bool) -> dict[str, Tensor]:

@@ -55,7 +55,7 @@ def test_the_name_itself_makes_no_difference(reader):
     ],
 )
 def test_dictation_is_read_alike_however_it_was_written(user, read_as):
-    assert turn_text("Which?", user) == f"Which? [SEP] {read_as}"
+    assert turn_text("Which?", user) == ("Which?", read_as)
 
 
 def test_version_1_has_no_completion_head_and_still_opens(tmp_path):
@@ -91,7 +91,7 @@ def test_a_bad_file_is_named(tmp_path, file, content, message):
 def test_the_off_axis_detector_steps_as_it_was_trained(question):
     frames, profile = question[: 30 * 1920].reshape(30, 1920), profile_of(question)
     detector, trained = load_off_axis_detector(locate("mini")), Detector()
-    trained.load_state_dict(read_part(locate("mini"), "bearing")[1])
+    trained.load_state_dict(read_part(locate("mini"), "bearing"))
     logits = trained(torch.tensor(levels_of(frames.ravel()))[None], torch.tensor(profile)[None])
     state, chances = np.zeros(64), []
     for frame in frames:

@@ -61,7 +61,7 @@ def speech_of(job):
 def _text(text):
     if not isinstance(text, Draft):
         return text
-    if text.features[0] == fitted_prompt("")[1][0] and text.features[1:]:
+    if text.features.hashes[0] == fitted_prompt("")[1].hashes[0] and text.features.hashes[1:]:
         return "Adding."
     kinds = (kind for kind in STOCK if stock_prompt(kind) == (text.kind, text.features))
     return STOCK.get(next(kinds, None), "Sure.")

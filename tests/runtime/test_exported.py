@@ -52,9 +52,9 @@ def test_the_exported_depth_step_picks_the_codes_of_its_definition():
 
 @pytest.mark.parametrize("text", ["", "Say that again.", "Why is the sky blue? " * 12])
 def test_the_exported_listener_equals_its_definition_at_any_length(text):
-    features = np.array([word_features(text)])
+    features = word_features(text)
     exported, defined = (load(locate("mini")) for load in (exported_listener, load_listener))
-    for one, other in zip(exported.read(features), defined.read(features), strict=True):
+    for one, other in zip(exported.outputs(features), defined.outputs(features), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-4)
 
 

@@ -8,6 +8,7 @@ import soundfile
 import torch
 
 from duplexlm.cli.main import main
+from duplexlm.train.preparation import Said
 
 REPLIES = ["One moment. Rice and beans are cheap.", "One moment. Oats cost very little.",
            "One moment. Try a food bank.", "One moment. Soup is good too."]  # fmt: skip
@@ -78,8 +79,10 @@ def corpus(tmp_path_factory, calls):
 
 
 @pytest.fixture
-def finetune(corpus, tmp_path, capsys):
+def finetune(corpus, tmp_path, capsys, monkeypatch, question):
     """Returns the exit status, and all that was printed."""
+    english = [Said(question, [(0.5, 2.9)], is_turn=True)]  # The bench's would take a minute.
+    monkeypatch.setattr("duplexlm.cli.finetune._english_speech", lambda: english)
 
     def run(out, *flags, steps=6, source=corpus, tiny=True):
         config = ["--config", corpus / "tiny.toml"] * tiny

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from duplexlm._language import fixed_phrase, language_of
+from duplexlm.cli.finetune import _english_speech
 from duplexlm.codec.vectors import code_vectors, no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import draft, listener_of
@@ -20,6 +21,7 @@ from duplexlm.model.moves import Move, stock_prompt
 from duplexlm.model.source import locate
 from duplexlm.train import conversation
 from duplexlm.train.exchanges import read_exchanges
+from duplexlm.train.new_language import MULTILINGUAL
 from tests.train.conftest import TINY, killed_at, write_call
 from tests.train.test_voice import SmallVoice
 
@@ -51,6 +53,7 @@ def test_every_loss_falls_and_bad_files_are_skipped(finetune, corpus, tmp_path):
 def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(finetune, tmp_path):
     status, printed = finetune("out", steps=20, tiny=False)
     assert (status, "lead-ins: One moment. " in printed) == (0, True)
+    assert re.search(r"On real English.* Clean turns 100% \(1/1\) 100% \(1/1\)", printed)
     for name in ("voice.safetensors", "tokenizer.model"):
         assert (tmp_path / "out" / name).read_bytes() == (locate("mini") / name).read_bytes()
     old, new = (
@@ -77,6 +80,14 @@ def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path):
     for kind, phrase in {"opener": "はい。", "lead-in": "少々。"}.items():
         assert draft(model.lm, model.tokenizer, *stock_prompt(kind), seed=0) == phrase
     assert fixed_phrase("no_answer", language_of("ja", tmp_path / "ja")) == "すみません。"
+    assert model.lm.heads.words.meaning[-1].weight.any()
+    taught, known = (weights(f, "attention.safetensors") for f in (tmp_path / "ja", MULTILINGUAL))
+    assert not torch.equal(taught["completion.narrow.weight"], known["completion.narrow.weight"])
+
+
+def test_the_english_that_it_is_compared_on_is_real_and_plenty():
+    kinds = [said.is_turn for said in _english_speech()]
+    assert (kinds.count(True), kinds.count(False)) == (88, 40)
 
 
 def test_it_asks_for_the_words_of_a_language_that_it_lacks(finetune, tmp_path):
@@ -120,7 +131,9 @@ def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune,
 
 
 @pytest.mark.parametrize(
-    ("step", "flags"), [(4, []), (8, ["--speaker", "ann", "--from-scratch"])], ids=["lm", "voice"]
+    ("step", "flags"),
+    [(4, []), (8, ["--speaker", "ann", "--from-scratch"]), (8, ["--language", "fr"])],
+    ids=["lm", "voice", "language"],
 )
 def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatch, step, flags):
     monkeypatch.setattr("duplexlm.train.finetune.VoiceConfig", SmallVoice)

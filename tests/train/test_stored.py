@@ -125,6 +125,35 @@ def test_it_knows_the_runs_that_were_begun_on_format_3(flags, identity):
     assert make_plan(options, release=3).identity(options, ["call"]) == identity
 
 
+@pytest.mark.parametrize(
+    ("flags", "identity"),
+    [
+        ({}, "53915e0057b841c388b7fc742ce80a98"),
+        ({"language": "fr"}, "1fdb9cd8376c8b07c4fe13402195c8da"),
+        ({"language": "de"}, "185fcfc0ed875c315b06cbe21af62181"),
+        ({"model": "mini-de", "language": "en"}, "26dc25af7cd5879a08c10f28e4148c21"),
+        (
+            {"config": "mini", "from_scratch": True, "language": "es"},
+            "8ec49793d0be4b2c507b7eba3bedbedf",
+        ),
+    ],
+)
+def test_it_knows_the_runs_that_were_begun_on_format_4(flags, identity):
+    unset = dict.fromkeys(field.name for field in fields(Options))
+    options = Options(**unset | {"precision": "fast"} | flags)
+    assert make_plan(options, release=4).identity(options, ["call"]) == identity
+
+
+def test_a_new_language_begun_without_the_encoder_ends_without_it(finetune, tmp_path, monkeypatch):
+    monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
+    with monkeypatch.context() as released, killed_at(4):
+        released.setattr("duplexlm.train.finetune.make_plan", partial(make_plan, release=4))
+        finetune("out", "--language", "fr")
+    assert finetune("out", "--language", "fr")[0] == 0
+    assert "meaning_width" not in (tmp_path / "out/config.json").read_text()
+    assert not (tmp_path / "out/attention.json").exists()
+
+
 @pytest.mark.parametrize("release", [2, 3])
 def test_a_run_begun_on_an_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch, release):
     monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])

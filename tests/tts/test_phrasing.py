@@ -5,7 +5,9 @@ import pytest
 
 from duplexlm.model.monologue import frame_of
 from duplexlm.model.source import locate
+from duplexlm.tts.lexicon import lexicon
 from duplexlm.tts.native.config import VoiceConfig
+from duplexlm.tts.native.files import read_voice_config
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.native.spelling import Speller
 from duplexlm.tts.native.voice import load_planner
@@ -52,6 +54,18 @@ def test_words_run_on_only_if_more_are_known(voice):
 def test_letters_need_no_dictionary(language, words, units):
     spelled = Speller(VoiceConfig(language=language)).spell(words)
     assert "|".join(unit for word in spelled for unit in word) == units
+
+
+@pytest.mark.parametrize("name", ["mini", "mini-de"])
+def test_a_shipped_voice_loses_no_sound_of_its_lexicon(name):
+    config = read_voice_config(locate(name))
+    sounds = (s for s in lexicon(config.language).symbols() | {*"gry"} if s.isalpha())
+    speller, marks = Speller(config), "ˈˌːʲʰ"
+    assert [s for s in sounds if s not in marks and not speller._units(s)] == []
+
+
+def test_a_voice_without_its_last_sound_ends_loch_as_lock():
+    assert Speller(read_voice_config(locate("mini"))).spell(["loch"])[0][-2:] == ["k", " "]
 
 
 def test_a_letter_that_the_corpus_lacked_is_read_as_its_nearest():

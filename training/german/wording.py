@@ -7,7 +7,7 @@ OPENERS, BACKCHANNELS = _OWN.openers, _OWN.backchannels
 LEAD_INS, FILLERS = _OWN.lead_ins, _OWN.fillers
 ACKNOWLEDGEMENTS, HOLDS, TRAILING_WORDS = _OWN.acknowledgements, _OWN.holds, _OWN.trailing_words
 SMALL_TALK = {kind: (each["user"], each["agent"]) for kind, each in _OWN.small_talk.items()}
-NOT_HEARD = _OWN.fixed["not_heard"]
+NOT_HEARD, SHORT_ANSWERS = _OWN.fixed["not_heard"], _OWN.answers
 
 
 ANYTHING_ELSE = "Kann ich sonst noch helfen?"
@@ -42,8 +42,3 @@ HELLOS = ["hallo", "hi", "hey"]
 AFTERTHOUGHTS = ["danke", "vielen dank", "bitte", "noch mal"]
 HESITATIONS = ["", "", "", "ähm", "oh"]
 AFTER_HOLDS = [*[""] * 8, "bitte", "noch", "ja"]
-SHORT_ANSWERS = [
-    "ja", "ja", "ja", "nein", "nein", "nee", "doch", "okay", "gerne", "genau", "ja bitte", "warum",
-    "nein danke", "das stimmt", "vielleicht", "heute", "morgen", "montag", "freitag", "natürlich",
-    "keine ahnung", "ich glaube schon", "eher nicht", "in ordnung",
-]  # fmt: skip

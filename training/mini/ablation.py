@@ -13,8 +13,7 @@ from torch import Tensor
 
 from duplexlm._clock import TICK_S, ticks
 from duplexlm._device import has_bfloat16
-from duplexlm.addressee.classifier import load_classifier
-from duplexlm.addressee.completion import load_completion_head
+from duplexlm.addressee.reader import TurnReader
 from duplexlm.codec.codes import SILENCE
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.jobs import Transcribe
@@ -82,14 +81,12 @@ def main() -> None:
     parser.add_argument("--model", default="mini")
     args = parser.parse_args()
     folder = locate(args.model)
-    lm, classifier = load_checkpoint(folder, code_vectors).lm, load_classifier(folder)
-    head = load_completion_head(folder)
-    assert head
+    lm, reader = load_checkpoint(folder, code_vectors).lm, TurnReader(folder)
     heard, exchanges, is_pause = zip(*silences(args.scenes), strict=True)
     rows = []
     for name, words, context in ("Sound", 0, 0), ("… and words", 1, 0), ("… and context", 1, 1):
         readings = (
-            head.reading(classifier, agent * context, user) if words and user else (0.0,)
+            reader.completion(agent * context, user) if words and user else (0.0,)
             for agent, user in exchanges
         )
         speaks = torch.stack([chances(lm, *each) for each in zip(heard, readings, strict=True)])

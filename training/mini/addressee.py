@@ -15,7 +15,6 @@ from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
 from duplexlm.addressee.classifier import ENCODER, SentenceClassifier
-from duplexlm.addressee.completion import DEPTH
 from duplexlm.addressee.files import read_part, write_part
 from duplexlm.addressee.sentence import Order, Situation
 from duplexlm.model.pretrained import load_pretrained
@@ -107,10 +106,11 @@ def main() -> None:
     torch.manual_seed(0)
     model = new_classifier()  # Without dropout, which would cost a third of the time.
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    for name, weight in read_part(args.checkpoint, "reader")[1].items() if args.go_on else ():
+    for name, weight in read_part(args.checkpoint, "reader").items() if args.go_on else ():
         trained[name].data = weight / SCALING if name.endswith(".up") else weight
+    lower = rf"me$|encoder.encoder.layer.[0-{model.encoder.config.num_hidden_layers // 2 - 1}]\."
     for name, weight in trained.items() if args.upper else ():
-        weight.requires_grad_(not re.match(rf"me$|encoder.encoder.layer.[0-{DEPTH - 1}]\.", name))
+        weight.requires_grad_(not re.match(lower, name))
     groups = [
         [w for name, w in trained.items() if ("encoder" in name) == side] for side in (True, False)
     ]

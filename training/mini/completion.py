@@ -10,26 +10,30 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from duplexlm.addressee.classifier import ENCODER, SentenceClassifier, load_classifier
-from duplexlm.addressee.completion import Completion, CompletionHead, encoded
+from duplexlm._defaults import MULTILINGUAL_ENCODER, SENTENCE_ENCODER
+from duplexlm._device import has_bfloat16
+from duplexlm.addressee.completion import Completion, CompletionHead
 from duplexlm.addressee.files import write_part
+from duplexlm.addressee.reader import TurnReader
+from duplexlm.model.bert import SentenceEncoder, load_bert
+from duplexlm.model.source import EXCHANGES
+from duplexlm.train.exchanges import Exchange, write_exchanges
 from duplexlm.train.trainer import Trainer
 from training.mini.turn_texts import Example, TurnTexts
 
-_BATCH, _SORTED_TOGETHER = 64, 12
+_BATCH, _SORTED_TOGETHER, _REPLAYED = 64, 12, 2000
 Batch = tuple[list[Example], Tensor, Tensor]
 
 
-@torch.no_grad()
-def batches(classifier: SentenceClassifier, texts: TurnTexts, count: int) -> list[Batch]:
+def batches(encoder: SentenceEncoder, texts: TurnTexts, count: int) -> list[Batch]:
     """The encoder is frozen, so each text goes through it once."""
     made = []
     for _ in tqdm(range(count // (_BATCH * _SORTED_TOGETHER)), mininterval=20):
         drawn = [texts.draw() for _ in range(_BATCH * _SORTED_TOGETHER)]
-        drawn.sort(key=lambda each: len(each.text))
+        drawn.sort(key=lambda each: len(" ".join(each.text)))
         for start in range(0, len(drawn), _BATCH):
             examples = drawn[start : start + _BATCH]
-            states, lengths = encoded(classifier, [each.text for each in examples])
+            states, lengths = encoder.halfway([each.text for each in examples])
             made.append((examples, states.half(), lengths))
     return made
 
@@ -52,11 +56,18 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--texts", type=int, default=60_000)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--multilingual", action="store_true", help="for every other language")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    classifier = load_classifier(args.checkpoint)
-    train = batches(classifier, TurnTexts(args.pack, "train"), args.texts)
+    name = MULTILINGUAL_ENCODER if args.multilingual else SENTENCE_ENCODER
+    if args.multilingual:
+        encoder = SentenceEncoder(*load_bert(name))
+    else:
+        encoder = TurnReader(args.checkpoint).encoder
+    texts, rounds = TurnTexts(args.pack, "train"), has_bfloat16(torch.device("cpu"))
+    with torch.autocast("cpu", enabled=args.multilingual and rounds):
+        train = batches(encoder, texts, args.texts)
     head, rng = CompletionHead(train[0][1].shape[-1]), np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(train)) for _ in range(args.epochs)])
 
@@ -72,8 +83,12 @@ def main() -> None:
     trainer = Trainer(head, [optimizer], losses_at, learning_rate_at=rate_at)
     for losses in (bar := tqdm(trainer.train(len(order)), total=len(order), mininterval=20)):
         bar.set_postfix(losses, refresh=False)
-    write_part(args.checkpoint, "completion", head.state_dict(), ENCODER)
-    report(head.eval(), batches(classifier, TurnTexts(args.pack, "dev"), 3100))
+    write_part(args.checkpoint, "completion", head.state_dict(), name)
+    if args.multilingual:  # `finetune` reads these again, so that the head keeps what it knows.
+        drawn = (texts.draw() for _ in range(_REPLAYED))
+        replayed = [Exchange(agent=each.agent.strip(), user=each.user.strip()) for each in drawn]
+        write_exchanges(replayed, args.checkpoint / EXCHANGES)
+    report(head.eval(), batches(encoder, TurnTexts(args.pack, "dev"), 3100))
 
 
 if __name__ == "__main__":

@@ -69,8 +69,13 @@ Turn = tuple[str, str, Completion]
 @dataclass(frozen=True)
 class Example:
     kind: str
-    text: str
+    agent: str
+    user: str
     completion: Completion
+
+    @property
+    def text(self) -> tuple[str, str]:
+        return turn_text(self.agent, self.user)
 
 
 class TurnTexts:
@@ -85,7 +90,7 @@ class TurnTexts:
     def draw(self) -> Example:
         kind = self._rng.choices(list(_SHARES), list(_SHARES.values()))[0]
         turn = self._sentence(kind) if kind in self._pairs else getattr(self, f"_{kind}")()
-        return Example(kind, turn_text(*turn[:2]), turn[2])
+        return Example(kind, *turn)
 
     def _whole(self, kind: str) -> tuple[str, str]:
         agent, user = self._rng.choice(self._pairs[kind])

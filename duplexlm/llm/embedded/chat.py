@@ -11,7 +11,7 @@ from duplexlm.llm.embedded import messages
 from duplexlm.llm.embedded.calls import CLOSING, OPENING, PromptedCalls, native_call
 from duplexlm.llm.embedded.corrections import Corrections
 from duplexlm.llm.embedded.decoder import ChatModel, KVCache, PrefixCache, Steps
-from duplexlm.llm.embedded.meaning import SentenceEncoder
+from duplexlm.llm.embedded.meaning import Meanings
 from duplexlm.llm.embedded.probes import WarningProbes
 from duplexlm.llm.embedded.skills import HOW_LONG, REFUSALS, TOOLS, Skills
 from duplexlm.llm.prompt import CUTS_IN, DEFAULT_ROLE, KEEPS_QUIET, alternating, with_properties
@@ -39,7 +39,7 @@ class EmbeddedLLM:
         self._ellipses = [n for token, n in decoder.tokenizer.get_vocab().items() if "..." in token]
         self._answers, self._checks = PrefixCache(decoder, _CONVERSATIONS), PrefixCache(decoder)
         self._probes, self._calls = WarningProbes(decoder), PromptedCalls(decoder)
-        self._encoder = SentenceEncoder() if language == "en" else None
+        self._encoder = Meanings() if language == "en" else None
         self._skills = Skills(decoder, self._encoder) if self._encoder else None
         self._corrections = Corrections(decoder, self._encoder) if self._encoder else None
 

@@ -7,7 +7,7 @@ import re
 
 from duplexlm.llm.embedded.decoder import ChatModel, Steps
 from duplexlm.llm.embedded.examples import MOST_LETTERS, Examples
-from duplexlm.llm.embedded.meaning import SentenceEncoder, words_of
+from duplexlm.llm.embedded.meaning import Meanings, words_of
 
 Corrected = tuple[str, str]  # the new request, and the words in it that are new
 _LONGEST_SWAP, _LONGEST_CHANGE = 3, 8  # words
@@ -65,7 +65,7 @@ Not Oslo, but Cape Town.
 
 
 class Corrections:
-    def __init__(self, decoder: ChatModel, encoder: SentenceEncoder) -> None:
+    def __init__(self, decoder: ChatModel, encoder: Meanings) -> None:
         self._encoder = encoder
         self._rewriting = Examples(decoder, _REWRITING)
         self._swapping = Examples(decoder, _SWAPPING)

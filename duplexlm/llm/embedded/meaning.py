@@ -4,35 +4,30 @@ import re
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.jobs import Result
 from duplexlm.llm.embedded.decoder import Steps
-from duplexlm.model.bert import load_bert
+from duplexlm.model.bert import SentenceEncoder, load_bert
 
-_BATCH, _MOST_TOKENS, _MOST_KEPT = 16, 64, 20_000
+_BATCH, _MOST_KEPT = 16, 20_000
 _MOST_FOUND, _NEARLY_AS_CLOSE = 3, 0.8
 
 
-class SentenceEncoder:
+class Meanings:
     """The addressee classifier's encoder as published. Its adapted copy has lost the topics."""
 
     def __init__(self) -> None:
-        (self._model, self._tokenizer), self._kept = load_bert(ENCODER), dict[str, Tensor]()
+        self._encoder, self._kept = SentenceEncoder(*load_bert(ENCODER)), dict[str, Tensor]()
 
-    @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
         """[texts, width], each of length 1."""
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
         new = sorted({*texts} - self._kept.keys(), key=lambda text: (len(text), text))
         for batch in (new[start : start + _BATCH] for start in range(0, len(new), _BATCH)):
-            tokens = self._tokenizer(list(map(plain, batch)), _MOST_TOKENS)
-            ids, mask = tokens.input_ids, tokens.attention_mask
-            states = self._model(ids, mask).last_hidden_state * mask[..., None]
-            self._kept |= zip(batch, F.normalize(states.sum(1), dim=-1), strict=True)
+            self._kept |= zip(batch, self._encoder.meanings(batch), strict=True)
         return torch.stack([self._kept[text] for text in texts])
 
     def prepare(self, texts: Sequence[str]) -> Steps[None]:
@@ -52,11 +47,6 @@ class SentenceEncoder:
         )
         is_close = closeness >= max(least, _NEARLY_AS_CLOSE * float(closeness[0]))
         return [statements[n] for n in sorted(places[is_close][:_MOST_FOUND].tolist())]
-
-
-def plain(text: str) -> str:
-    """A recogniser's capitals and punctuation are not to be trusted."""
-    return re.sub(r"[,.?!]+(?=\s|$)", "", text).lower().strip()
 
 
 def words_of(text: str) -> set[str]:

@@ -16,7 +16,7 @@ from duplexlm.jobs import Call, Result
 from duplexlm.llm import builtin
 from duplexlm.llm.embedded.decoder import ChatModel, Steps
 from duplexlm.llm.embedded.examples import MOST_LETTERS, Examples
-from duplexlm.llm.embedded.meaning import SentenceEncoder, words_of
+from duplexlm.llm.embedded.meaning import Meanings, words_of
 from duplexlm.llm.tools import call_id
 
 WEIGHTS, FORMAT_VERSION = Path(__file__).with_suffix(".safetensors"), "1"  # from tools.llm_skills
@@ -127,7 +127,7 @@ I need one for an hour and 20 minutes. -> 1 hour 20 minutes
 
 
 class Skills:
-    def __init__(self, decoder: ChatModel, encoder: SentenceEncoder) -> None:
+    def __init__(self, decoder: ChatModel, encoder: Meanings) -> None:
         self._encoder, self._layer = encoder, load_file(WEIGHTS)
         self._tokens = [decoder.encode(f" {skill}")[0] for skill in SKILLS]
         self._choosing = Examples(decoder, _CHOOSING)

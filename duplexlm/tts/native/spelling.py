@@ -16,6 +16,10 @@ _LETTER = rf"(?![{STRESSES}])[\p{{L}}\p{{N}}]\p{{M}}*[ːʰʲ]?"
 # Diphthongs and affricates have no border inside them that could be found.
 _SOUND = regex.compile(rf"[{STRESSES}]?(?:[aeoɔ][ɪʊ]|ɔø|tʃ|dʒ|{_LETTER})")
 
+# For sounds that a corpus may well lack, where the nearest letter would not do.
+_SIMILAR = {"x": "kh", "c": "k", "q": "k", "g": "ɡ", "r": "ɹ", "y": "i", "w": "v", "ʔ": "t",
+            "ʒ": "ʃ", "θ": "s", "ð": "d"}  # fmt: skip
+
 
 class Speller:
     def __init__(self, config: VoiceConfig, pronunciations: Pronunciations | None = None) -> None:
@@ -45,7 +49,9 @@ class Speller:
         return units[:-1]
 
     def _nearest(self, symbol: str) -> str:
-        return "".join(c for c in anyascii(symbol).lower() if c in self._symbols and c not in GAPS)
+        letters = symbol if symbol in _SIMILAR else anyascii(symbol).lower()
+        choices = (letter + _SIMILAR.get(letter, "") for letter in letters if letter not in GAPS)
+        return "".join(next((c for c in each if c in self._symbols), "") for each in choices)
 
 
 def symbols_of(units: Iterable[str]) -> str:

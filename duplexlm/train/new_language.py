@@ -1,0 +1,144 @@
+"""Carry what the model knows of words over to a new language, by a multilingual encoder."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from duplexlm._files import shipped
+from duplexlm._language import OwnWords, has_spaces, joined
+from duplexlm.addressee.completion import Completion, turn_text
+from duplexlm.addressee.files import encoder_name, write_part
+from duplexlm.addressee.reader import TurnReader
+from duplexlm.model.bert import SentenceEncoder
+from duplexlm.model.features import split_words
+from duplexlm.model.source import EXCHANGES
+from duplexlm.train.exchanges import Exchange, read_exchanges, replayable
+from duplexlm.train.prepared import Labels
+from duplexlm.train.trainer import Trainer
+from duplexlm.train.transcripts import AGENT, USER
+
+MULTILINGUAL = shipped("checkpoints") / "mini" / "multilingual"  # a completion head
+MEANING_WIDTH = 384
+Pair = tuple[str, str]  # the agent's last words, and the user's since
+_BATCH, _EPOCHS, _LEARNING_RATE = 32, 2, 4e-4
+_MOST_TURNS = 20_000
+
+
+def translated(exchanges: list[Exchange], old: OwnWords, new: OwnWords) -> list[Exchange]:
+    """Those that suit the new language: small talk gets the replies of the same kind in it."""
+    kinds = {said: kind for kind, talk in old.small_talk.items() for said in talk["agent"]}
+    rng, kept = random.Random(0), replayable(exchanges)
+    for each in exchanges:
+        if not replayable([each]) and (talk := new.small_talk.get(kinds.get(each.agent, ""))):
+            kept.append(replace(each, agent=rng.choice(talk["agent"])))
+    return kept
+
+
+def meanings_of(encoder: SentenceEncoder, texts: Iterable[str]) -> dict[str, Tensor]:
+    batches = _in_batches(sorted(set(texts) - {""}, key=lambda text: (len(text), text)))
+    return {t: m for some in batches for t, m in zip(some, encoder.meanings(some), strict=True)}
+
+
+def turns_of(corpus: Iterable[Labels]) -> list[Pair]:
+    """Either side's turns are examples of how the language's sentences end."""
+    turns: list[Pair] = []
+    for labels in corpus:
+        spans = [(span, USER) for span in labels.floor.user_turns]
+        before = ""
+        for span, speaker in sorted(spans + [(span, AGENT) for span in labels.floor.agent_turns]):
+            words = [word.text for word in labels.said(speaker, span)]
+            is_whole = speaker == USER or "".join(words).endswith(tuple(".?!。？！"))
+            turns += [(before, joined(words))] * bool(words and all(words) and is_whole)
+            before = joined(list(filter(None, words)))
+        if len(turns) > _MOST_TURNS:
+            break
+    return turns
+
+
+def teach_completion(
+    out: Path, language: str, turns: list[Pair], given: list[Exchange], own: OwnWords, count: int
+) -> None:
+    """Write the multilingual head, after it has read about `count` texts of the language.
+
+    It reads half as many of those that it knows, with its own answers as their targets.
+    """
+    reader, rng = TurnReader(MULTILINGUAL), random.Random(0)
+    head, known = reader.head, read_exchanges(MULTILINGUAL / EXCHANGES)
+    assert head
+    examples = _Examples(language, turns, given, own, rng)
+    rows: list[tuple[Pair, int]] = [examples.draw() for _ in range(count * bool(examples.turns))]
+    rows += [((each.agent, each.user), -1) for each in known[: max(1, count // 2)]]
+    batches = []
+    for some in _in_batches(sorted(rows, key=lambda row: len(" ".join(turn_text(*row[0]))))):
+        states, lengths = reader.encoder.halfway([turn_text(*said) for said, _ in some])
+        labels = torch.tensor([label for _, label in some])
+        with torch.no_grad():
+            its = head(states, lengths).softmax(-1)
+        sure = F.one_hot(labels.clamp(min=0), len(Completion)).float()
+        batches.append((states, lengths, torch.where(labels[:, None] < 0, its, sure)))
+    order = [batch for _ in range(_EPOCHS) for batch in rng.sample(batches, len(batches))]
+
+    def losses_at(step: int) -> dict[str, Tensor]:
+        states, lengths, targets = order[step]
+        return {"completion": F.cross_entropy(head(states, lengths), targets)}
+
+    optimizers = [torch.optim.AdamW(head.train().parameters(), weight_decay=0)]
+    trainer = Trainer(
+        head, optimizers, losses_at, {}, lambda n: _LEARNING_RATE * (1 - n / len(order))
+    )
+    for _ in trainer.train(len(order)):
+        pass
+    write_part(out, "completion", head.state_dict(), encoder_name(MULTILINGUAL))
+
+
+class _Examples:
+    """Whole turns are finished, and their beginnings are not."""
+
+    def __init__(
+        self,
+        language: str,
+        turns: list[Pair],
+        given: list[Exchange],
+        own: OwnWords,
+        rng: random.Random,
+    ) -> None:
+        self._own, self._rng = own, rng
+        self._words = str.split if has_spaces(language) else split_words
+        self._endings = [each for each in given if each.ending is not None]
+        talk = [text for each in own.small_talk.values() for text in each["user"]]
+        self._short = [text for text in own.answers * 3 + talk if text not in own.holds]
+        self._asked = [("", e.user) for e in given if e.kind == "reply" and " " in e.user]
+        self.turns = turns or self._asked
+
+    def draw(self) -> tuple[Pair, int]:
+        rng, own, share = self._rng, self._own, self._rng.random()
+        agent, user = rng.choice(rng.choice([self.turns, self._asked or self.turns]))
+        agent, words = (
+            (agent or rng.choice(self.turns)[0]) * (rng.random() < 0.8),
+            self._words(user),
+        )
+        begun = words[: rng.randint(1, max(1, len(words) - 1))]
+        if share < 0.14 and self._short:
+            return (agent, rng.choice(self._short)), Completion.FINISHED
+        if 0.14 <= share < 0.24 and own.holds:
+            return (
+                agent,
+                joined([*begun * rng.randrange(2), rng.choice(own.holds)]),
+            ), Completion.HOLD
+        if 0.24 <= share < 0.34 and own.trailing_words:
+            return (agent, joined([*begun, rng.choice(own.trailing_words)])), Completion.UNFINISHED
+        if 0.34 <= share < 0.44 and self._endings:
+            each = rng.choice(self._endings)
+            return (agent, each.user), int(each.ending or 0)
+        if share < 0.75 or begun == words or joined(begun).endswith(tuple(".?!。？！")):
+            return (agent, user), Completion.FINISHED
+        return (agent, joined(begun)), Completion.UNFINISHED
+
+
+def _in_batches(items: Sequence) -> Iterator[Sequence]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
