@@ -34,7 +34,7 @@ from training.figures import table
 
 _ROUTES = ("/api/chat", "/v1/realtime", "/v1/live/sessions")
 _TURN_S, _STAGGER_S = 10, 1.37
-_SOAK_STEP = 250
+_SOAK_STEP, _TOGETHER = 250, 4
 # It takes about half of a turn to say.
 _ANSWER = "You could cook rice with beans, or make a soup from whatever vegetables you have left."
 
@@ -64,6 +64,35 @@ def make_and_break(url: str, rng: random.Random) -> None:
                 if rng.random() < 0.5:
                     client.socket.shutdown(socket.SHUT_RDWR)
             return
+
+
+def flood(url: str, is_over: threading.Event) -> None:
+    """One client that sends as fast as it can, and comes back whenever it is thrown out."""
+    audio = {"type": "input_audio_buffer.append", "audio": "A" * 5120}
+    messages = [json.dumps(audio), json.dumps({"type": "response.create"}), "{"]
+    while not is_over.is_set():
+        address = "ws" + url.removeprefix("http") + _ROUTES[1]
+        with suppress(InvalidStatus, ConnectionClosed, OSError), connect(address) as client:
+            while not is_over.is_set():
+                for message in messages:
+                    client.send(message)
+
+
+def is_in_step(url: str) -> bool:
+    """Whether a Moshi client has all but three frames back, 0.3 s after it sent its last."""
+    writer, question = OpusWriter(), read_channels(SAMPLE)[:, 0]
+    frames = np.pad(question, (0, samples(8) - len(question))).reshape(-1, FRAME_SAMPLES)
+    with connect("ws" + url.removeprefix("http") + _ROUTES[0], max_queue=None) as client:
+        client.recv()
+        start, answered = time.monotonic(), 0
+        for n, frame in enumerate(frames):
+            time.sleep(max(0, start + n * TICK_S - time.monotonic()))
+            client.send(b"\x01" + writer.encode(frame))
+        time.sleep(0.3)
+        with suppress(TimeoutError):
+            while True:
+                answered += client.recv(0)[0] == 1
+    return answered >= len(frames) - 3
 
 
 def metrics(url: str) -> dict[str, float]:
@@ -96,12 +125,16 @@ def soak(url: str, connections: int) -> None:
             print(f"After {count} connections: {megabytes:.0f} MB", flush=True)
 
 
-def measure(url: str, callers: int, seconds: float, connections: int) -> list[str]:
+def measure(
+    url: str, callers: int, seconds: float, connections: int, floods: bool = False
+) -> list[str]:
     before, is_over = metrics(url), threading.Event()
     with ThreadPoolExecutor(callers) as pool:
         calls = [
             pool.submit(call, url + _ROUTES[n % 2], n * _STAGGER_S, is_over) for n in range(callers)
         ]
+        if floods:
+            threading.Thread(target=flood, args=(url, is_over), daemon=True).start()
         try:
             time.sleep(seconds)
             soak(url, connections)
@@ -112,7 +145,7 @@ def measure(url: str, callers: int, seconds: float, connections: int) -> list[st
     spent = {name: value - before.get(name, 0) for name, value in metrics(url).items()}
     ticks = spent["tick_seconds_count"]
     return [
-        str(callers),
+        f"{callers}, and a flood" if floods else str(callers),
         f"{len(gaps)}/{len(turns)}",
         f"{median(gaps):.2f}",
         f"{1000 * spent['tick_seconds_sum'] / ticks:.0f}",
@@ -135,11 +168,16 @@ def main() -> None:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             ready = next(line for line in server.stdout or () if line.startswith("Ready"))
-            wire = added_by_wire(url := re.findall(r"http\S+", ready)[0])
+            url = re.findall(r"http\S+", ready)[0]
+            with ThreadPoolExecutor(_TOGETHER) as pool:
+                in_step = sum(pool.map(is_in_step, [url] * _TOGETHER))
+            wire = added_by_wire(url)
             rows = [measure(url, callers, args.seconds, args.soak) for callers in args.callers]
+            rows.append(measure(url, 2, args.seconds, 0, floods=True))
             header = ["Turns answered", "Median gap, s", "Mean tick, ms", "Late", "Frames dropped"]
             print(table(["Callers", *header], rows))
             print(f"\nThe wire adds {1000 * wire:.1f} ms to a frame's round trip, beyond its tick.")
+            print(f"Moshi clients that met the new server at once, in step: {in_step}/{_TOGETHER}.")
         finally:
             server.terminate()
 

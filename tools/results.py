@@ -54,6 +54,13 @@ def bench_table(results: dict[str, Any], targets: dict[str, dict[str, str]]) -> 
     return table(["", "Target", *(f"`{system}`" for system in systems)], lines)
 
 
+def curve_table(results: dict[str, Any]) -> str:
+    rows = (
+        [f"`{p['system']}`", shown(p["gap"], ""), shown(p["cut_in"], "")] for p in results["curve"]
+    )
+    return table(["", "Median gap", "Turns cut into"], rows)
+
+
 def speed_table(report: dict[str, Any]) -> str:
     def row(load: dict[str, Any]) -> list[str]:
         tick = load["tick"]
@@ -84,7 +91,9 @@ def measure(section: dict[str, Any], pack: Path, out: Path) -> str:
     output = report if rest[0] == "speed" else out
     subprocess.run([sys.executable, "-m", program, *rest, "-o", output], check=True)
     saved = json.loads(report.read_bytes())
-    return speed_table(saved) if rest[0] == "speed" else bench_table(saved, section["targets"])
+    if rest[0] == "speed":
+        return speed_table(saved)
+    return bench_table(saved, section["targets"]) if "targets" in section else curve_table(saved)
 
 
 def with_table(page: str, name: str, content: str) -> str:

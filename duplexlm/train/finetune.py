@@ -254,7 +254,8 @@ class _Finetuning:
             _log.info("Learning how %s turns end ...", name_of(plan.model.language))
             turns = turns_of(each.labels() for each in recordings)
             count = min(_COMPLETION_TEXTS, _COMPLETION_TEXTS_A_STEP * plan.settings.steps)
-            teach_completion(out, plan.model.language, turns, plan.given, plan.own_words, count)
+            with self._rounding():
+                teach_completion(out, plan.model.language, turns, plan.given, plan.own_words, count)
         self._world.barrier()
 
     def _meanings(self, pool: list[Exchange], unseen: list[Exchange]) -> dict[str, Tensor]:
@@ -265,8 +266,13 @@ class _Finetuning:
         texts = [each.user for each in pool if each.kind == "reply"]
         drawn = plan.settings.steps * plan.settings.exchanges_per_step  # A short run needs few.
         texts = random.Random(0).sample(texts, min(len(texts), drawn))
-        with torch.autocast("cpu", enabled=self._bfloat16 and self._world.device.type == "cpu"):
+        with self._rounding():
             return meanings_of(TurnReader(folder).encoder, texts + [each.user for each in unseen])
+
+    def _rounding(self) -> torch.autocast:
+        """For the sentence encoder, which runs on the CPU. Cached casts would outlast a step."""
+        rounds = self._bfloat16 and self._world.device.type == "cpu"
+        return torch.autocast("cpu", enabled=rounds, cache_enabled=False)
 
     @torch.inference_mode()
     def _compare_on(self, speech: list[Said]) -> None:

@@ -25,8 +25,17 @@ from duplexlm.train.transcripts import AGENT, USER
 MULTILINGUAL = shipped("checkpoints") / "mini" / "multilingual"  # a completion head
 MEANING_WIDTH = 384
 Pair = tuple[str, str]  # the agent's last words, and the user's since
-_BATCH, _EPOCHS, _LEARNING_RATE = 32, 2, 4e-4
-_MOST_TURNS = 20_000
+_BATCH, _EPOCHS, _LEARNING_RATE = 32, 3, 7e-4
+_MOST_TURNS, _STOPS = 20_000, tuple(".?!。？！")
+_SHARES = {
+    "whole": 28,
+    "cut": 30,
+    "answer": 11,
+    "last word": 7,
+    "hold": 8,
+    "trailing": 8,
+    "given": 8,
+}
 
 
 def translated(exchanges: list[Exchange], old: OwnWords, new: OwnWords) -> list[Exchange]:
@@ -52,7 +61,7 @@ def turns_of(corpus: Iterable[Labels]) -> list[Pair]:
         before = ""
         for span, speaker in sorted(spans + [(span, AGENT) for span in labels.floor.agent_turns]):
             words = [word.text for word in labels.said(speaker, span)]
-            is_whole = speaker == USER or "".join(words).endswith(tuple(".?!。？！"))
+            is_whole = speaker == USER or "".join(words).endswith(_STOPS)
             turns += [(before, joined(words))] * bool(words and all(words) and is_whole)
             before = joined(list(filter(None, words)))
         if len(turns) > _MOST_TURNS:
@@ -116,28 +125,28 @@ class _Examples:
         self.turns = turns or self._asked
 
     def draw(self) -> tuple[Pair, int]:
-        rng, own, share = self._rng, self._own, self._rng.random()
+        rng, own = self._rng, self._own
         agent, user = rng.choice(rng.choice([self.turns, self._asked or self.turns]))
-        agent, words = (
-            (agent or rng.choice(self.turns)[0]) * (rng.random() < 0.8),
-            self._words(user),
-        )
-        begun = words[: rng.randint(1, max(1, len(words) - 1))]
-        if share < 0.14 and self._short:
+        agent = (agent or rng.choice(self.turns)[0]) * (rng.random() < 0.8)
+        kind, words = rng.choices(list(_SHARES), list(_SHARES.values()))[0], self._words(user)
+        # A first word alone is more often an answer than a beginning.
+        begun = words[: rng.randint(2, max(2, len(words) - 1))]
+        if kind == "answer" and self._short:
             return (agent, rng.choice(self._short)), Completion.FINISHED
-        if 0.14 <= share < 0.24 and own.holds:
-            return (
-                agent,
-                joined([*begun * rng.randrange(2), rng.choice(own.holds)]),
-            ), Completion.HOLD
-        if 0.24 <= share < 0.34 and own.trailing_words:
-            return (agent, joined([*begun, rng.choice(own.trailing_words)])), Completion.UNFINISHED
-        if 0.34 <= share < 0.44 and self._endings:
+        if kind == "last word":
+            return (agent, joined(words[-1:])), Completion.FINISHED
+        if kind == "hold" and own.holds:
+            asking = [*begun * rng.randrange(2), rng.choice(own.holds)]
+            return (agent, joined(asking)), Completion.HOLD
+        if kind == "trailing" and own.trailing_words:
+            trailing = [*begun[: rng.randint(0, 9)], rng.choice(own.trailing_words)]
+            return (agent, joined(trailing)), Completion.UNFINISHED
+        if kind == "given" and self._endings:
             each = rng.choice(self._endings)
             return (agent, each.user), int(each.ending or 0)
-        if share < 0.75 or begun == words or joined(begun).endswith(tuple(".?!。？！")):
-            return (agent, user), Completion.FINISHED
-        return (agent, joined(begun)), Completion.UNFINISHED
+        if kind == "cut" and begun != words and not joined(begun).endswith(_STOPS):
+            return (agent, joined(begun)), Completion.UNFINISHED
+        return (agent, user), Completion.FINISHED
 
 
 def _in_batches(items: Sequence) -> Iterator[Sequence]:

@@ -112,10 +112,10 @@ class Conversation:
         parts = [rng.choice(wording.OPENERS)] * (rng.random() < 0.35)
         parts += [rng.choice([*wording.LEAD_INS, *wording.FILLERS])] * (rng.random() < 0.15)
         for _ in range(rng.choice([1, 2, 2])):
-            real = rng.choice(texts.written(self._pack, "train")[rng.randrange(2)])
-            number = f"{rng.randint(0, 10 ** rng.randint(1, 4))} {texts.word_salad(rng).lower()}"
-            choices = [texts.word_salad(rng), real, texts.made_up(rng), number]
-            parts += rng.choices(choices, [55, 30, 8, 7])
+            real = rng.choice(
+                rng.choice([*texts.written(self._pack, "train"), texts.prose(self._pack)])
+            )
+            parts.append(real if rng.random() < 0.85 else texts.made_up(rng))
         return " ".join(parts)
 
     def _user_says(self, clip: Turn, text: str, start: float) -> float:
@@ -132,7 +132,7 @@ class Conversation:
         """It stops after the word that sounds at `cut`."""
         taught = voices.teach(" ".join(spoken(text.split())).split())
         if not taught:
-            return self._agent_says(texts.word_salad(self._words), start, cut)
+            return self._agent_says(texts.made_up(self._words), start, cut)
         timed = [(word, a, b) for word, a, b in taught[1] if start + a < cut]
         add_at(self.agent, fade(taught[0][: samples(timed[-1][2] + 0.02)], 0.01), start)
         self.alignments += [(word, (start + a, start + b), AGENT) for word, a, b in timed]
@@ -147,7 +147,8 @@ def main() -> None:
     parser.add_argument("count", type=int, help="of conversations, each about a minute long")
     args = parser.parse_args()
 
-    users, timings = Users(args.pack, args.out, "train"), Timings(args.pack)
+    no_renderings = args.out / "none"  # Only its real speech is used.
+    users, timings = Users(args.pack, no_renderings, "train"), Timings(args.pack)
     lines, clips = Lines(args.pack, users), read_clips(args.clips)
     for number in trange(args.count):
         path = args.out / f"{number:04}.flac"

@@ -19,14 +19,11 @@ def main() -> None:
     rng, (requests, chat) = random.Random(0), texts.written(args.pack, "train")
     # Copies keep the few real sentences from being drowned by the made-up ones.
     sentences = [*requests * 8, *(texts.made_up(rng) for _ in range(5000))]
-    others = [*chat * 20, *(texts.word_salad(rng) for _ in range(10_000))]
-    collected = sentences, others, {kind: list[str]() for kind in wording.SMALL_TALK}
+    chat = [*chat, *texts.prose(args.pack)]
+    collected = sentences, chat, {kind: list[str]() for kind in wording.SMALL_TALK}
     exchanges = compose(wording, PATTERNS, collected, 24_000)
-    # A salad has no end.
-    whole = compose(wording, PATTERNS, (sentences, chat, collected[2]), 10_000)
-    exchanges += compose_endings(wording, whole, [*sentences, *chat * 8], 24_000)
-    # These two are left for the trainer to find in the corpus.
-    write_exchanges([e for e in exchanges if e.kind not in ("lead-in", "backchannel")], args.out)
+    exchanges += compose_endings(wording, exchanges, [*sentences, *chat * 4], 24_000)
+    write_exchanges(exchanges, args.out)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ _TO_KOKORO = {"aɪ": "I", "aʊ": "W", "ɔø": "Y", "ts": "ʦ", "ʏ": "y", "ɜ": 
 def _synthesised(*command: str) -> Audio:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "speech.wav")
-        subprocess.run([command[0], "-w", path, *command[1:]], check=True, capture_output=True)
+        writing = [command[0], "-w", str(path), *command[1:]]
+        subprocess.run(writing, check=True, capture_output=True, timeout=5)
         return read_audio(path)
 
 
@@ -48,7 +49,10 @@ def teach(words: list[str]) -> tuple[Audio, list[Timed]] | None:
             for n, part in enumerate(filter(None, parts))
         )
 
-    audio, striped = pico(marked(100), speed=95), pico(marked(30), speed=95)
+    try:
+        audio, striped = pico(marked(100), speed=95), pico(marked(30), speed=95)
+    except subprocess.TimeoutExpired:  # It never ends on some sentences.
+        return None
     if len(audio) != len(striped):
         return None
     levels = levels_db(audio)

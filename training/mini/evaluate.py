@@ -1,7 +1,7 @@
 """Score what `duplexlm bench` does not: silence in noise, the voice, and DELEGATE on text."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jiwer
@@ -13,14 +13,16 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 import duplexlm
 from duplexlm import _defaults
 from duplexlm._clock import FRAME_SAMPLES, Audio, samples
+from duplexlm.addressee.reader import TurnReader
 from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import Playback
-from duplexlm.codec.vectors import code_vectors
+from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint
 from duplexlm.model.drafts import draft, listener_of
 from duplexlm.model.features import word_features
 from duplexlm.model.moves import CONTROL_MOVES, Move, fitted_prompt
 from duplexlm.model.source import locate
+from duplexlm.train.new_language import meanings_of
 from training.figures import rate, table
 from training.mini.exchanges import collect
 from training.mini.lead_ins import turns_by_kind
@@ -41,12 +43,13 @@ def play(
 
 
 def score_noise(model: duplexlm.Model, pack: Path) -> None:
-    for name in TEST_AMBIENCE:
-        noise = np.resize(read_audio(pack / f"noise/ambience/{name}.opus"), samples(60))
-        for level_db in (-50, -30):
-            steps = play(model, at_level(noise, level_db))
-            ticks = sum(event.action != "silence" for _, _, event in steps)
-            print(f"noise, {name} at {level_db} dB: {ticks} ticks not silent")
+    rows = []
+    for level_db in (-50, -30):
+        paths = (pack / f"noise/ambience/{name}.opus" for name in TEST_AMBIENCE)
+        minutes = (at_level(np.resize(read_audio(path), samples(60)), level_db) for path in paths)
+        silent = [all(e.action == "silence" for _, _, e in play(model, each)) for each in minutes]
+        rows.append([f"{level_db} dBFS", rate(sum(silent), len(silent))])
+    print(table(["Ambience", "Minutes in which it kept silent"], rows))
 
 
 def score_speech(model: duplexlm.Model, turns: list[Audio]) -> None:
@@ -69,21 +72,37 @@ def score_speech(model: duplexlm.Model, turns: list[Audio]) -> None:
     print(f"speech: word error {error:.1%} over {words} words in {len(monologues)} replies")
 
 
-def score_delegation(name: str, pack: Path, split: str) -> None:
-    checkpoint = load_checkpoint(locate(name), code_vectors)
-    listener = listener_of(checkpoint.lm, checkpoint.tokenizer)
+def moves_of(name: str, texts: Iterable[str]) -> dict[str, Move | None]:
+    """What the model does with each of these turns. None is DELEGATE."""
+    checkpoint, chosen = load_checkpoint(folder := locate(name), no_code_vectors), {}
+    listener, texts = listener_of(checkpoint.lm, checkpoint.tokenizer), set(texts)
+    reads_meaning = listener.config.meaning_width
+    meanings = meanings_of(TurnReader(folder).encoder, texts) if reads_meaning else {}
+    for text in texts:
+        words = word_features(text, meaning=tuple(meanings[text].tolist()) if meanings else ())
+        chosen[text] = None if listener.would_delegate(words) else listener.choose_move(words)
+    return chosen
+
+
+def unseen_turns(pack: Path, split: str) -> dict[str, tuple[set[str], Move | None]]:
+    """By kind, with the right move."""
     requests, statements, small_talk = collect(pack)
     moves = dict.fromkeys(small_talk, Move.REPLY)
     moves |= {k: Move(said[0]) for k, (_, said) in SMALL_TALK.items() if said[0] in CONTROL_MOVES}
-    rows = []
-    for kind, texts in ({"requests": requests, "statements": statements} | small_talk).items():
-        if unseen := {text for text in texts if split_of(text.casefold()) == split}:
-            chosen = [
-                None if listener.would_delegate(words) else listener.choose_move(words)
-                for words in map(word_features, unseen)
-            ]
-            label = f"`{kind}` dealt with rightly" if kind in moves else f"{kind.title()} delegated"
-            rows.append([label, rate(chosen.count(moves.get(kind)), len(unseen))])
+    every = {"requests": requests, "statements": statements} | small_talk
+    unseen = {
+        k: {t for t in texts if split_of(t.casefold()) == split} for k, texts in every.items()
+    }
+    return {kind: (texts, moves.get(kind)) for kind, texts in unseen.items() if texts}
+
+
+def score_delegation(name: str, pack: Path, split: str) -> None:
+    turns, rows = unseen_turns(pack, split), []
+    chosen = moves_of(name, (text for texts, _ in turns.values() for text in texts))
+    for kind, (texts, move) in turns.items():
+        label = f"`{kind}` dealt with rightly" if move else f"{kind.title()} delegated"
+        rows.append([label, rate(sum(chosen[text] == move for text in texts), len(texts))])
+    checkpoint = load_checkpoint(locate(name), no_code_vectors)
     rows.append(["Lead-ins of the kind that suits the turn", _fitting(checkpoint, pack, split)])
     print(table(["Unseen text", ""], rows))
 
