@@ -24,7 +24,7 @@ class TurnReader:
         return self._classifier.classify(text, name) if self._classifier else ()
 
     def meaning(self, text: str) -> Meaning:
-        """None beside a classifier, whose adapted encoder tells the model no more than hashes."""
+        """Empty beside a classifier, since no English model reads it."""
         return () if self._classifier else tuple(self.encoder.meanings([text])[0].tolist())
 
     def completion(self, agent: str, user: str) -> tuple[float, ...]:

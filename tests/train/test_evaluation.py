@@ -44,8 +44,7 @@ def test_each_case_is_counted(waits, bears, wanted):
         heard=lambda frames: (torch.zeros(len(frames), 8), torch.tensor(flags[0][frames])),
     )
     agent = SimpleNamespace(speech=np.zeros((5, 9)), silence=np.zeros((5, 9)))
-    data = SimpleNamespace(recordings=[recording], agent=agent)
-    figures = turn_figures(Scripted(waits, bears), data, 100)
+    figures = turn_figures(Scripted(waits, bears), [recording], agent)
     assert [figures[name] for name in ("turns", "barge-ins", "backchannels")] == [2, 2, 1]
     names = "clean turns", "turns cut into", "median gap, ms", "barge-ins stopped for"
     assert [figures.get(name) for name in (*names, "backchannels talked through")] == wanted

@@ -68,7 +68,8 @@ def test_by_default_mini_keeps_its_voice_and_its_words_and_learns_a_lead_in(fine
     assert not any("no money" in each.user for each in passed_on)
 
 
-def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path):
+def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path, monkeypatch):
+    monkeypatch.setattr("duplexlm.train.finetune._COMPLETION_TEXTS", 40)
     (tmp_path / "x.jsonl").write_text(json.dumps({"kind": "opener", "agent": "はい。"}))
     words = 'openers = ["ええ。"]\nlead_ins = ["少々。"]\n[fixed]\nno_answer = "すみません。"'
     (tmp_path / "x.toml").write_text(words, "utf-8")
@@ -132,7 +133,7 @@ def test_a_given_tokenizer_keeps_the_rows_of_the_pieces_that_it_shares(finetune,
 
 @pytest.mark.parametrize(
     ("step", "flags"),
-    [(4, []), (8, ["--speaker", "ann", "--from-scratch"]), (8, ["--language", "fr"])],
+    [(4, []), (8, ["--speaker", "ann", "--from-scratch"]), (10, ["--language", "fr"])],
     ids=["lm", "voice", "language"],
 )
 def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatch, step, flags):
