@@ -7,18 +7,22 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
+from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm.model.pretrained import opening, read_tokenizer
 
 MOST_TOKENS = 64
+_PIECES = "sentencepiece.bpe.model"
 
 
 class Bert(nn.Module):
@@ -97,10 +101,32 @@ class BertTokenizer:
         )
 
 
+class PieceTokenizer:
+    """XLM-R's, without offsets. `tokenizers` would take 260 MB more for the same ids."""
+
+    separator, _BEGIN, _END, _UNKNOWN = "</s>", 0, 2, 3
+
+    def __init__(self, path: Path) -> None:
+        self._pieces = SentencePieceProcessor(model_file=str(path))
+
+    def __call__(
+        self, texts: list[str], max_length: int = 512, keeps_end: bool = False
+    ) -> SimpleNamespace:
+        rows, room = [], max_length - 2
+        for text in texts:
+            ids: list[int] = []
+            for part in self._pieces.encode(text.split(self.separator)):
+                ids += [*(piece + 1 if piece else self._UNKNOWN for piece in part), self._END]
+            kept = ids[:-1][-room:] if keeps_end else ids[:-1][:room]
+            rows.append(torch.tensor([self._BEGIN, *kept, self._END]))
+        mask = pad_sequence(list(map(torch.ones_like, rows)), batch_first=True)
+        return SimpleNamespace(input_ids=pad_sequence(rows, batch_first=True), attention_mask=mask)
+
+
 @dataclass(frozen=True)
 class SentenceEncoder:
     bert: Bert
-    tokenizer: BertTokenizer
+    tokenizer: BertTokenizer | PieceTokenizer
 
     @torch.no_grad()
     def meanings(self, texts: Sequence[str]) -> Tensor:
@@ -124,8 +150,10 @@ def plain(text: str) -> str:
     return re.sub(r"[,.?!]+(?=\s|$)", "", text).lower().strip()
 
 
-def load_bert(name: str) -> tuple[Bert, BertTokenizer]:
+def load_bert(name: str) -> tuple[Bert, BertTokenizer | PieceTokenizer]:
     with opening(name, torch.device("cpu"), 4, "Close other programs.") as folder:
         config = json.loads((folder / "config.json").read_bytes())
         encoder = Bert(config, load_file(folder / "model.safetensors"))
+        if (folder / _PIECES).exists():
+            return encoder.eval(), PieceTokenizer(folder / _PIECES)
         return encoder.eval(), BertTokenizer(read_tokenizer(folder))
