@@ -10,6 +10,7 @@ _LEAD = 240  # samples. The canceller misses an echo that comes with no delay at
 _WINDOW, _HOP, _BINS = 960, 480, slice(4, 132)  # 40 ms, every 20 ms, from 100 Hz to 3.3 kHz
 _TAPER = np.hanning(_WINDOW)
 _DELAYS = 50  # hops: a second
+_LONGEST_ECHO = 16  # frames: those delays, and a room
 _MEMORY = 0.95  # for each hop
 _SURE = 0.26  # more likeness at one delay than at most. A voice of like pitch is alike at them all.
 
@@ -18,7 +19,7 @@ class EchoCanceller:
     """The canceller also dulls speech that overlaps the agent's, so a clean line goes without."""
 
     def __init__(self, is_on: bool) -> None:
-        self.is_on = is_on
+        self.is_on, self._unplayed = is_on, 0
         self._canceller = AudioProcessor(SAMPLE_RATE, echo_cancellation=True)
         self._held_back = np.zeros(_LEAD, np.float32)
         self._tails = np.zeros((2, _WINDOW - _HOP))
@@ -30,6 +31,9 @@ class EchoCanceller:
     def clean(self, heard: Audio, playing: Audio) -> Audio:
         """`playing` is the frame that was sent out to sound while this one was heard."""
         late, self._held_back = np.concatenate([self._held_back, heard[:-_LEAD]]), heard[-_LEAD:]
+        self._unplayed = 0 if playing.any() else self._unplayed + 1
+        if not self.is_on and self._unplayed > _LONGEST_ECHO:  # There is nothing to learn from.
+            return heard
         cleaned = self._canceller.process(late, playing)  # It adapts before it is needed.
         self.is_on = self.is_on or self._hears_itself(heard, playing)
         return cleaned if self.is_on else heard

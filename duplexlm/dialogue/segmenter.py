@@ -33,7 +33,7 @@ class UtteranceSegmenter:
     """
 
     def __init__(self, config: PolicyConfig, makes_partials: bool = False) -> None:
-        self._makes_partials = makes_partials
+        self.makes_partials = makes_partials
         self._config, self._pre_roll = config, ticks(config.pre_roll_s)
         self._likely_end, self._sure_end = ticks(config.likely_end_s), ticks(config.sure_end_s)
         self._shortest = ticks(config.shortest_speech_s)
@@ -202,7 +202,7 @@ class UtteranceSegmenter:
     @property
     def _is_partial_due(self) -> bool:
         is_stale = self._speech_frames - self._partial_at >= ticks(self._config.partial_every_s)
-        return self._makes_partials and is_stale and not self._partial
+        return self.makes_partials and is_stale and not self._partial
 
     def _begin_anew(self) -> None:
         self._partial, self._partial_at, self.words_so_far = None, self._speech_frames, ""

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _LONGEST_SLEEP_S = 0.1
-_RECENT_STEPS, _MOSTLY_LATE = 40, 20
+_RECENT_STEPS, _OFTEN_LATE = 40, 8
+_CROWDED = 0.5  # of the time in steps. Partials are only shown, and then left out.
 _LATE_FOR_S, _ADVICE_GAP_S = 3, 60
 Control = Callable[["Steering"], object]
 
@@ -67,6 +68,7 @@ class Scheduler:
         self._slots = config.slots
         self._taken, self._closes_at = 0, float("inf")
         self._step_times_s = deque[float](maxlen=_RECENT_STEPS)
+        self._step_starts = deque[float](maxlen=_RECENT_STEPS)
         self._late_until = self._advised_until = 0.0
         self.openers = ThreadPoolExecutor(config.slots)  # for `join`
         self.metrics.open.set_function(lambda: self._taken)
@@ -88,6 +90,12 @@ class Scheduler:
         """The machine cannot carry the callers that it has, so one more would harm them all."""
         is_behind = bool(self._taken) and time.monotonic() < self._late_until
         return is_behind and self.config.refuses_when_late
+
+    @property
+    def is_crowded(self) -> bool:
+        if len(self._step_starts) < _RECENT_STEPS:
+            return False
+        return sum(self._step_times_s) > _CROWDED * (time.monotonic() - self._step_starts[0])
 
     def take_slot(self) -> bool:
         with self._changed:
@@ -182,7 +190,9 @@ class Scheduler:
             self._guarded(partial(self._step, model, batch), list(batch))
 
     def _step(self, model: "Model", batch: dict[ActiveCall, InputFrame]) -> None:
-        start = time.monotonic()
+        start, has_time = time.monotonic(), not self.is_crowded
+        for call in batch:
+            call.steering.show_partials(has_time)
         results = model.step({call.steering.conversation: f.audio for call, f in batch.items()})
         took = time.monotonic() - start
         for call, frame in batch.items():
@@ -193,7 +203,8 @@ class Scheduler:
         self.metrics.tick.observe(took)
         self.metrics.late.inc(took > TICK_S)
         self._step_times_s.append(took)
-        if sum(each > TICK_S for each in self._step_times_s) >= _MOSTLY_LATE:
+        self._step_starts.append(start)
+        if sum(each > TICK_S for each in self._step_times_s) >= _OFTEN_LATE:
             self._fall_behind(start + took)
 
     def _fall_behind(self, now: float) -> None:

@@ -38,6 +38,9 @@ class Steering:
     def hearing(self) -> Hearing:
         return Hearing(self._session.user_is_speaking, self._segmenter.has_words_to_come)
 
+    def show_partials(self, shows: bool) -> None:
+        self._segmenter.makes_partials = shows
+
     def instruct(self, instructions: str | None) -> None:
         if (instructions or None) != self.conversation.instructions:
             self.conversation.instructions = instructions

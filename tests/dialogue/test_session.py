@@ -124,7 +124,7 @@ def test_without_guesses_only_whole_turns_are_sent(tokenizer):
 def test_the_words_so_far_are_shown_before_they_count(tokenizer):
     call = ScriptedCall(tokenizer)
     call.predict = lambda _, is_speech: Prediction(0, 0, is_speech, 1, 0)
-    call.session.segmenter._makes_partials = True
+    call.session.segmenter.makes_partials = True
     call.says("a b c d e f g h i j k l", 3)
     partials = [event.user_partial for event in call.events if event.user_partial]
     (final,) = (event.user_text for event in call.events if event.user_text)
