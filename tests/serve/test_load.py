@@ -3,6 +3,7 @@
 import json
 import socket as sockets
 import time
+from unittest import mock
 from urllib.parse import quote, urlsplit
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import sphn
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from duplexlm import Event
 from duplexlm.serve import config, scheduler
 from duplexlm.serve.admission import Pacer
 from duplexlm.serve.config import ServerConfig
@@ -85,6 +87,23 @@ def test_health_shows_a_background_process_that_is_restarting(served, model, mon
         assert get(f"{served.url}/health")[0] == 200
 
 
+@pytest.mark.parametrize(("step_s", "shows"), [(0.03, True), (0.05, False)])
+def test_partials_are_left_out_while_steps_take_most_of_the_time(monkeypatch, step_s, shows):
+    clock, call = [0.0], scheduler.ActiveCall(mock.Mock(), mock.Mock(), None)
+
+    def step(frames):
+        clock[0] += step_s
+        return dict.fromkeys(frames, (None, Event(time=0)))
+
+    monkeypatch.setattr(scheduler, "time", mock.Mock(monotonic=lambda: clock[0]))
+    stepping = Scheduler(ServerConfig())
+    for n in range(50):
+        clock[0] = n * 0.08
+        stepping._step(mock.Mock(step=step), {call: mock.Mock()})
+    first, *_, last = call.steering.show_partials.call_args_list
+    assert (first.args, last.args) == ((True,), (shows,))
+
+
 def test_warming_up_speaks_at_every_batch_size(model, monkeypatch):
     step, speakers = model.step, []
 
@@ -97,8 +116,6 @@ def test_warming_up_speaks_at_every_batch_size(model, monkeypatch):
 
 
 def test_early_requests_are_counted_by_their_outcome():
-    from duplexlm import Event
-
     counting, call = Scheduler(ServerConfig()), scheduler.ActiveCall(None, None, None)
     notes = [(1, "guessed"), (1, "cancelled"), (2, "guessed"), (2, "sent"), (2, "cancelled")]
     for id, state in [*notes, (3, "sent"), (3, "cancelled"), (4, "guessed"), (4, "cancelled")]:

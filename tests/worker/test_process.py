@@ -1,3 +1,4 @@
+import os
 import queue
 
 import pytest
@@ -55,3 +56,9 @@ def test_a_replacement_that_dies_while_loading_is_replaced_too(start):
 def test_a_first_process_that_dies_while_loading_is_an_error(start):
     with pytest.raises(DuplexError, match="has stopped"):
         start("dies loads")
+
+
+@pytest.mark.skipif(not hasattr(os, "getsid"), reason="POSIX only")
+def test_it_gets_no_ctrl_c_but_shares_our_session_where_its_niceness_counts(start):
+    pid = start("loads")._process.pid
+    assert os.getpgid(pid) != os.getpgid(0) and os.getsid(pid) == os.getsid(0)
