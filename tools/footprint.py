@@ -1,6 +1,7 @@
 """Measure what a user waits for and what it takes of memory, beside an earlier commit.
 
-The models must be in the hub's cache already, so that the network is not timed.
+The models must be in the hub's cache already, so that the network is not timed. What only the
+earlier commit depends on can be given in PYTHONPATH.
 """
 
 import argparse
@@ -48,7 +49,8 @@ class Checkout:
 
     def __init__(self, source: Path, scratch: Path) -> None:
         self._scratch, cache = scratch, tempfile.mkdtemp(dir=scratch)
-        self._env = os.environ | {"PYTHONPATH": str(source), "DUPLEXLM_CACHE": cache}
+        path = os.pathsep.join(filter(None, [str(source), os.environ.get("PYTHONPATH")]))
+        self._env = os.environ | {"PYTHONPATH": path, "DUPLEXLM_CACHE": cache}
         subprocess.run([sys.executable, "-m", "compileall", "-q", source / "duplexlm"], check=True)
 
     def figures(self) -> dict[str, str]:
