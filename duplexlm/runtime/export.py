@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from duplexlm._errors import DuplexError
-from duplexlm._files import atomic
+from duplexlm._files import atomic, cache_folder
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.drafts import WordsReader
@@ -24,22 +25,29 @@ from duplexlm.runtime.networks import Network, load_part
 _CPU = ["CPUExecutionProvider"]
 
 
-def build(part: Graph, checkpoint: str, exact: str, wanted: str) -> None:
+def build(part: Graph, checkpoint: str, path: str, precision: str) -> None:
     try:
-        if part == "words":
-            loaded = load_checkpoint(Path(checkpoint), no_code_vectors)
-            reader = WordsReader(loaded.lm, loaded.tokenizer)
-            width = loaded.lm.config.meaning_width
-            inputs = [torch.ones(1, 5, dtype=torch.long), *[torch.ones(1, width)] * bool(width)]
-            _export(reader, inputs, 1, Path(exact), {})
-        elif not Path(exact).exists():
-            _export_step(*load_part(part, Path(checkpoint)), Path(exact))
+        model, facts = _graph(part, Path(checkpoint))
     except DuplexError as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_INPUT)
-    if wanted != exact:
-        quantize(model := onnx.load(exact), largest_weight())
-        _save(model, Path(wanted), json.loads(model.doc_string))
+    if precision == "fast":
+        quantize(model, largest_weight())
+    _save(model, Path(path), facts)
+
+
+def _graph(part: Graph, checkpoint: Path) -> tuple[onnx.ModelProto, dict[str, object]]:
+    if part == "words":
+        loaded = load_checkpoint(checkpoint, no_code_vectors)
+        width = loaded.lm.config.meaning_width
+        inputs = [torch.ones(1, 5, dtype=torch.long), *[torch.ones(1, width)] * bool(width)]
+        return _traced(WordsReader(loaded.lm, loaded.tokenizer), inputs, free_axis=1), {}
+    module, frame = load_part(part, checkpoint)
+    _, state = module.step(example := torch.cat([frame] * 2))
+    inputs = [example, state.position, *state.tails, *state.rings]
+    return _traced(_Flat(module, len(state.tails)), inputs, free_axis=0), {
+        "silence": frame.tolist()
+    }
 
 
 def _save(model: onnx.ModelProto, path: Path, facts: dict[str, object]) -> None:
@@ -63,15 +71,7 @@ class _Flat(nn.Module):
         return tuple(tensor for group in step for tensor in group)
 
 
-def _export_step(module: Network, frame: Tensor, path: Path) -> None:
-    _, state = module.step(example := torch.cat([frame] * 2))
-    inputs = [example, state.position, *state.tails, *state.rings]
-    _export(_Flat(module, len(state.tails)), inputs, 0, path, {"silence": frame.tolist()})
-
-
-def _export(
-    module: nn.Module, inputs: list[Tensor], free_axis: int, path: Path, facts: dict[str, object]
-) -> None:
+def _traced(module: nn.Module, inputs: list[Tensor], free_axis: int) -> onnx.ModelProto:
     names = [f"input_{n}" for n in range(len(inputs))]
     outputs = [f"output_{n}" for n in range(len(module.eval()(*inputs)))]
     file: Any = io.BytesIO()
@@ -89,8 +89,9 @@ def _export(
     # Constants are folded, or weights would be transposed anew on every step.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with atomic(path) as partial:
-        options.optimized_model_filepath = str(partial)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=cache_folder(), prefix=".") as folder:
+        options.optimized_model_filepath = folded = str(Path(folder, "folded.onnx"))
         kept = ["MatMulAddFusion"]  # `quantize` looks for plain products.
         onnxruntime.InferenceSession(file.getvalue(), options, _CPU, disabled_optimizers=kept)
-        _save(onnx.load(partial), partial, facts)
+        return onnx.load(folded)

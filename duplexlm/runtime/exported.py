@@ -81,23 +81,23 @@ def _code_of(source: Path) -> bytes:
 
 def graph_file(part: Graph, fast: bool, checkpoint: Path) -> Path:
     """The transformer takes the decisions and is small, so it is never rounded."""
-    path = exact = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-3.onnx"
-    if fast and part not in ("temporal", "words"):
+    path = cache_folder() / f"{part}-{fingerprint(part, checkpoint)}-3.onnx"
+    if fast := fast and part not in ("temporal", "words"):
         rounding = hashlib.sha256(_code_of(_PACKAGE / "model/onnx_int8.py")).hexdigest()[:8]
-        path = exact.with_stem(f"{exact.stem}-{rounding}-{largest_weight()}")
+        path = path.with_stem(f"{path.stem}-{rounding}-{largest_weight()}")
     if not path.exists():
         with ExitStack() as stack:
             with suppress(OSError):  # The export names a folder that cannot be written to.
-                stack.enter_context(FileLock(exact.with_suffix(".lock")))
+                stack.enter_context(FileLock(path.with_suffix(".lock")))
             if not path.exists():  # Another process may have made it meanwhile.
-                _export(part, checkpoint, exact, path)
+                _export(part, checkpoint, path, fast)
     return path
 
 
-def _export(part: Graph, checkpoint: Path, exact: Path, path: Path) -> None:
+def _export(part: Graph, checkpoint: Path, path: Path, fast: bool) -> None:
     _log.info("Preparing the %s step for this machine. This takes a few seconds, once.", part)
     # In a child, since the exporter keeps half a gigabyte after it has finished.
-    arguments = map(str, (part, checkpoint, exact, path))
+    arguments = map(str, (part, checkpoint, path, "fast" if fast else "exact"))
     command = python_command("duplexlm.runtime.export", "build", *arguments)
     build = subprocess.run(command, capture_output=True, errors="replace", check=False)
     if build.returncode:
@@ -105,7 +105,7 @@ def _export(part: Graph, checkpoint: Path, exact: Path, path: Path) -> None:
         if build.returncode == BAD_INPUT:
             raise DuplexError(cause)
         raise ExportError(
-            f"{path}: the export failed ({cause}). It needs 3 GB of memory and 600 MB of disk; "
+            f"{path}: the export failed ({cause}). It needs 3 GB of memory and 400 MB of disk; "
             "set DUPLEXLM_CACHE to use another folder."
         )
 
