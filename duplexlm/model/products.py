@@ -18,12 +18,9 @@ ROTATED_FROM, BLOCK = 1024, 64
 HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8
 
 
-def cpu_session(
-    graph: str | bytes, threads: int = 1, keeps_buffers: bool = True
-) -> onnxruntime.InferenceSession:
+def cpu_session(graph: str | bytes, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = keeps_buffers
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Outside the arena, weights are really freed once they have been repacked.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
@@ -35,13 +32,13 @@ def _product(threads: int) -> onnxruntime.InferenceSession:
     """Its graph is kept on disk, since `onnx` takes a second to import."""
     path = cache_folder() / "product-1.onnx"
     with suppress(Exception):  # Missing or damaged. ONNX Runtime's errors share no base class.
-        return cpu_session(path.read_bytes(), threads, keeps_buffers=False)
+        return cpu_session(path.read_bytes(), threads)
     from duplexlm.model.onnx_int8 import product_graph
 
     graph = product_graph()
     with suppress(OSError), atomic(path) as partial:
         partial.write_bytes(graph)
-    return cpu_session(graph, threads, keeps_buffers=False)
+    return cpu_session(graph, threads)
 
 
 def multiply(x: np.ndarray, steps: np.ndarray, scales: np.ndarray, threads: int) -> np.ndarray:
