@@ -72,12 +72,10 @@ def speed_table(report: dict[str, Any]) -> str:
         ]
 
     header = ["Conversations", "Median tick, ms", "p99, ms", "Late"]
-    start = f"From launch to the first tick: {report['start_s']:.1f} s."
-    memory = f"Resident in both processes, after one answer: {report['fresh_mb']:,} MB."
     peers = {name: t["p50_ms"] for name, t in report["peers"].items() if isinstance(t, dict)}
     codecs = ", ".join(f"`{name}` {ms:.1f}" for name, ms in peers.items())
     timed = f"Mimi alone, to encode and decode a frame, in ms: {codecs}." * bool(peers)
-    return f"{table(header, map(row, report['loads']))}\n\n{start} {memory}\n{timed}".strip()
+    return f"{table(header, map(row, report['loads']))}\n\n{timed}".strip()
 
 
 def measure(section: dict[str, Any], pack: Path, out: Path) -> str:
