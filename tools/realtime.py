@@ -44,13 +44,13 @@ def main() -> None:
         room.talk("--model", args.model) as process,
     ):
         threading.Thread(target=watch_memory, args=(process.pid, totals), daemon=True).start()
-        print(read_until(process, "Listening"), end="")
+        read_until(process, "Listening")
         for turn in turns:
             soundfile.write(Path(folder, "turn.wav"), turn, SAMPLE_RATE)
             room.play(Path(folder, "turn.wav"))
             time.sleep(9)
         process.send_signal(signal.SIGINT)
-        print(process.communicate()[0], end="")
+        print(process.communicate()[0].splitlines()[-1])
     print(f"Peak resident memory, loading included: {max(totals) / 1e9:.2f} GB")
 
 

@@ -32,7 +32,7 @@ class ScriptedCall:
     def __init__(self, tokenizer, llm_delay=0.2, role=None, say="", guesses=True, **settings):
         self.events, self.asked, self.answer = [], [], "The answer."
         self.move, self.delegates, self.label = Move.REPLY, True, Sentence
-        self.reading = ()
+        self.reading, self.meaning, self.read = (), (), []
         self._words, self._quiet, self._owes_a_turn = [""], 99, False
         worker = SimpleNamespace(crashes=0)
         router = mock.Mock(takes_guesses=True, schemas=(), clients_tools={})
@@ -85,6 +85,7 @@ class ScriptedCall:
 
     def listen(self, observations):
         (observation,) = observations
+        self.read += filter(None, [observation.words])
         is_speech = bool(observation.user[0])
         self._quiet = 0 if is_speech else self._quiet + 1
         was_owed = self._owes_a_turn and observation.action != Action.SPEAK
@@ -110,7 +111,8 @@ class ScriptedCall:
         if isinstance(job, Transcribe):
             words = [self._words[int(n)] for n in job.audio[::1920] if n > 0]
             sentences = tuple(map(self.label, words))
-            deliver(Result(text=" ".join(words), sentences=sentences, completion=self.reading))
+            read = {"completion": self.reading, "meaning": self.meaning}
+            deliver(Result(text=" ".join(words), sentences=sentences, **read))
         elif isinstance(job, Render):
             deliver(Result(speech=speech_of(job)))
         elif isinstance(job, Ask):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from duplexlm.addressee.sentence import Order, Sentence, Situation
+from duplexlm.model.features import word_features
 from duplexlm.model.moves import Move
 from duplexlm.runtime.backend import Prediction
 from tests.dialogue.scripted import ScriptedCall
@@ -171,3 +172,10 @@ def test_tools_may_run_sooner_after_words_that_read_as_finished(tokenizer, finis
     call.reading = (0.1, 0.9, 0, 0)
     call.says("For", 1.2)
     assert not segmenter.surely_over
+
+
+def test_the_model_reads_the_meaning_that_came_with_the_words(tokenizer):
+    call = ScriptedCall(tokenizer)
+    call.meaning = (0.0, 1.0)
+    call.says("wie spät", pause=2)
+    assert call.read == [word_features("wie spät", meaning=(0.0, 1.0))]

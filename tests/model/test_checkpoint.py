@@ -5,15 +5,20 @@ import pytest
 import torch
 
 from duplexlm import DuplexError
+from duplexlm._files import shipped
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.monologue import EPAD, PAD, lay_out
 from duplexlm.model.source import locate
 
 
-def test_saving_and_loading_changes_nothing(tmp_path):
-    first = load_checkpoint(locate("mini"), code_vectors)
+@pytest.mark.parametrize(
+    ("name", "version"), [("mini", 4), ("mini-de", 5), ("mini-de/format-1", 1)]
+)
+def test_saving_and_loading_changes_nothing(tmp_path, name, version):
+    first = load_checkpoint(shipped("checkpoints") / name, code_vectors)
     first.save(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_bytes())["format_version"] == version
     second = load_checkpoint(locate(tmp_path), code_vectors)
     assert second.lm.config == first.lm.config
     assert second.tokenizer.decode(first.tokenizer.encode("Grüße, 世界")) == "Grüße, 世界"

@@ -86,6 +86,14 @@ def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path, m
     assert not torch.equal(taught["completion.narrow.weight"], known["completion.narrow.weight"])
 
 
+def test_a_german_model_goes_on_with_its_own_encoder_and_head(finetune, tmp_path, monkeypatch):
+    monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
+    assert finetune("out", "--language", "de", steps=1, tiny=False)[0] == 0
+    folders, meaning = (locate("mini-de"), tmp_path / "out"), "heads.words.meaning.2.weight"
+    assert len({(folder / "attention.safetensors").read_bytes() for folder in folders}) == 1
+    assert 0 < torch.dist(*(weights(folder)[meaning] for folder in folders), torch.inf) < 0.01
+
+
 def test_the_english_that_it_is_compared_on_is_real_and_plenty():
     kinds = [said.is_turn for said in _english_speech()]
     assert (kinds.count(True), kinds.count(False)) == (88, 40)
