@@ -78,12 +78,10 @@ class Background:
         text = "" if heard.is_no_speech else heard.text
         if isinstance(job, Partial) or not text:
             return Result(text=text)
-        result, (agent, earlier) = (
-            Result(text=text, may_be_foreign=heard.may_be_foreign),
-            job.exchange,
-        )
+        result = Result(text=text, may_be_foreign=heard.may_be_foreign)
         if not (reader := self._reader):
             return result
+        agent, earlier = job.exchange
         return replace(
             result,
             sentences=reader.sentences(text, job.name),

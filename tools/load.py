@@ -39,6 +39,10 @@ _SOAK_STEP, _TOGETHER = 250, 4
 _ANSWER = "You could cook rice with beans, or make a soup from whatever vegetables you have left."
 
 
+def socket_at(url: str, route: str) -> str:
+    return "ws" + url.removeprefix("http") + route
+
+
 def call(url: str, delay_s: float, is_over: threading.Event) -> list[float | None]:
     """Asks the sample question again and again. Returns the gap before each reply."""
     question, system = read_channels(SAMPLE)[:, 0], remote(url, llm_delay=0.2)
@@ -53,7 +57,7 @@ def call(url: str, delay_s: float, is_over: threading.Event) -> list[float | Non
 
 
 def make_and_break(url: str, rng: random.Random) -> None:
-    address = "ws" + url.removeprefix("http") + rng.choice(_ROUTES) + "?text_prompt=Hello"
+    address = socket_at(url, rng.choice(_ROUTES)) + "?text_prompt=Hello"
     while True:
         with suppress(InvalidStatus), connect(address, close_timeout=0.1) as client:
             start = json.dumps({"type": "session.start", "session": {}})
@@ -71,7 +75,7 @@ def flood(url: str, is_over: threading.Event) -> None:
     audio = {"type": "input_audio_buffer.append", "audio": "A" * 5120}
     messages = [json.dumps(audio), json.dumps({"type": "response.create"}), "{"]
     while not is_over.is_set():
-        address = "ws" + url.removeprefix("http") + _ROUTES[1]
+        address = socket_at(url, _ROUTES[1])
         with suppress(InvalidStatus, ConnectionClosed, OSError), connect(address) as client:
             while not is_over.is_set():
                 for message in messages:
@@ -82,7 +86,7 @@ def is_in_step(url: str) -> bool:
     """Whether a Moshi client has all but three frames back, 0.3 s after it sent its last."""
     writer, question = OpusWriter(), read_channels(SAMPLE)[:, 0]
     frames = np.pad(question, (0, samples(8) - len(question))).reshape(-1, FRAME_SAMPLES)
-    with connect("ws" + url.removeprefix("http") + _ROUTES[0], max_queue=None) as client:
+    with connect(socket_at(url, _ROUTES[0]), max_queue=None) as client:
         client.recv()
         start, answered = time.monotonic(), 0
         for n, frame in enumerate(frames):
@@ -104,7 +108,7 @@ def metrics(url: str) -> dict[str, float]:
 def added_by_wire(url: str) -> float:
     """From sending a frame of Opus to getting its answer, less the tick. In seconds."""
     before, writer, trips = metrics(url), OpusWriter(), []
-    with connect("ws" + url.removeprefix("http") + "/api/chat") as client:
+    with connect(socket_at(url, "/api/chat")) as client:
         client.recv()
         for _ in range(50):
             sent = time.perf_counter()

@@ -74,17 +74,13 @@ def main(args: Namespace) -> int:
 def _english_speech() -> list["Said"]:
     """Real turns and backchannels of the bench's, by speakers whom no shipped model trained on."""
     from duplexlm.bench.manifest import SHIPPED, read_manifest
+    from duplexlm.bench.probe import scenes_of, steps_of
     from duplexlm.train.preparation import Said
 
-    tested = [scene for scene in read_manifest(SHIPPED) if scene.split == "test"]
-    real = {
-        (s.audio, s.start): (each.set, s)
-        for each in tested
-        for s in each.steps
-        if s.origin == "real"
-    }
-    turns = [step for name, step in real.values() if step.kind == "turn" and name in _SHORT_TURNS]
-    hums = [step for _, step in real.values() if step.kind == "backchannel"][:_BACKCHANNELS]
+    turns = steps_of(scene for name in _SHORT_TURNS for scene in scenes_of(name))
+    overlaps = steps_of((s for s in read_manifest(SHIPPED) if s.split == "test"), "backchannel")
+    real = {(step.audio, step.start): step for step in overlaps if step.origin == "real"}
+    hums = list(real.values())[:_BACKCHANNELS]
     clips = ((step.read(), step.kind == "turn") for step in turns + hums)
     return [Said(clip.audio, clip.speech, is_turn) for clip, is_turn in clips]
 

@@ -58,19 +58,15 @@ class Dialogue(ABC):
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True
-    ) -> WordFeatures | None:
+    ) -> tuple[str, Context] | None:
         """The user's words, once the model has the floor and has yet to respond to them."""
         if self._due:
-            return None if more_are_coming else self.features_with()
+            return None if more_are_coming else self.turn_with("")
         overlapped = self._turn and self.has_floor and overlaps_count
-        return self.features_with(context="overlap") if overlapped else None
+        return (self.turn_with("")[0], "overlap") if overlapped else None
 
-    def features_with(
-        self, more_words: str = "", meaning: Meaning = (), context: Context | None = None
-    ) -> WordFeatures:
-        turn, usual = self.turn_with(more_words)
-        whole = joint_meaning([*self._turn, (more_words, meaning)])
-        return word_features(turn, context or usual, whole)
+    def meaning_with(self, more_words: str, meaning: Meaning = ()) -> Meaning:
+        return joint_meaning([*self._turn, (more_words, meaning)])
 
     def turn_with(self, more_words: str) -> tuple[str, Context]:
         words = " ".join([*(text for text, _ in self._turn), more_words]).split()
@@ -148,7 +144,8 @@ class Dialogue(ABC):
 
     def respond(self, move: Move, delegate: bool) -> Sound | None:
         """To the user's words. Returns a frame that fades out, if they cut a reply short."""
-        turn, features, self._turn = self.turn_with("")[0], self.features_with(), []
+        turn, context = self.turn_with("")
+        features, self._turn = word_features(turn, context, self.meaning_with("")), []
         ordered = self._due == _Response.DELEGATE
         if self._passed_over and not turn:
             move, delegate = Move.PASS, False

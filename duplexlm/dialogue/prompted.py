@@ -13,7 +13,7 @@ from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Source
 from duplexlm.dialogue.phrase import FADE_OUT, Sound
 from duplexlm.dialogue.requests import Request, Requests
-from duplexlm.model.features import Meaning, WordFeatures
+from duplexlm.model.features import Context, Meaning, WordFeatures
 from duplexlm.model.monologue import EPAD, PAD, TokenDecoder
 from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
@@ -54,7 +54,7 @@ class PromptedDialogue(Dialogue):
 
     def words_to_consider(
         self, more_are_coming: bool, overlaps_count: bool = True
-    ) -> WordFeatures | None:
+    ) -> tuple[str, Context] | None:
         return (
             super().words_to_consider(more_are_coming, overlaps_count) if self._is_steered else None
         )

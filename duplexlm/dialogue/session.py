@@ -24,7 +24,7 @@ from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.dialogue.speak_up import SpeakUpCheck
 from duplexlm.jobs import Ask, Call, Classify, Job, Prime, Render, Result, Transcribe
 from duplexlm.llm.router import JobRouter
-from duplexlm.model.features import WordFeatures, ending_features
+from duplexlm.model.features import WordFeatures, ending_features, word_features
 from duplexlm.model.listener import Listener
 from duplexlm.model.released import as_three_endings
 from duplexlm.model.streams import Action, Status
@@ -92,7 +92,9 @@ class Session:
         self.user_is_speaking, self._guesses = False, guesses
         self._listener, self._off_axis, self._mailbox = listener, off_axis, mailbox
         self._speak_up = SpeakUpCheck(dialogue.language)
-        self._would_delegate = lru_cache(1)(lambda words: listener.would_delegate(words))
+        self._would_delegate = lru_cache(1)(
+            lambda *words: listener.would_delegate(word_features(*words))
+        )
         self._may_warn_of_language = dialogue.language == "en"
         self._role: str | None = None
         self._role_job: Classify | None = None
@@ -133,6 +135,7 @@ class Session:
             self._insistence = max(0, self._insistence - 1) * dialogue.has_floor
             overlaps_count = self.policy.takes_floor and not self._insistence
             pending = dialogue.words_to_consider(segmenter.recognising, overlaps_count)
+            words = word_features(*pending, dialogue.meaning_with("")) if pending else None
         last = None if dialogue.has_floor else segmenter.last
         reading = last.completion if last else ()
         if reading and not self._listener.config.reads_completion:
@@ -145,7 +148,7 @@ class Session:
             token=self._sound.token,
             action=dialogue.action,
             status=self.policy.status(dialogue.action, dialogue.status, self.settings),
-            words=pending,
+            words=words,
             ending=ending_features(last.text if last and not reading else ""),
             reading=reading,
         )
@@ -351,12 +354,12 @@ class Session:
     def _manage_requests(self) -> None:
         dialogue, segmenter = self.dialogue, self.segmenter
         if not dialogue.has_floor and self._guesses and self.router.takes_guesses:
-            more = (guess.text, guess.meaning) if (guess := segmenter.guess) else ("", ())
+            more, meaning = (guess.text, guess.meaning) if (guess := segmenter.guess) else ("", ())
+            turn, context = dialogue.turn_with(more)
             is_due = bool(segmenter.last_words) and self.settings.listening != "hold"
-            is_due = is_due and (
-                bool(self._role) or self._would_delegate(dialogue.features_with(*more))
-            )
-            dialogue.requests.guess(dialogue.turn_with(more[0])[0] if is_due else "")
+            if is_due and not self._role:
+                is_due = self._would_delegate(turn, context, dialogue.meaning_with(more, meaning))
+            dialogue.requests.guess(turn if is_due else "")
         if self.idle and not dialogue.was_interrupted and dialogue.history.make_room():
             dialogue.requests.prime()  # now, while nobody is waiting
         dialogue.hurry()

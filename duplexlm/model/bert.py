@@ -5,7 +5,7 @@ Its modules have the same names as there, and it answers the same calls. It has 
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -134,6 +134,12 @@ class SentenceEncoder:
         tokens = self.tokenizer(list(map(plain, texts)), MOST_TOKENS)
         states = self.bert(tokens.input_ids, tokens.attention_mask).last_hidden_state
         return F.normalize((states * tokens.attention_mask[..., None]).sum(1).float(), dim=-1)
+
+    def by_text(self, texts: Iterable[str], batch: int) -> dict[str, Tensor]:
+        """The meanings of many, read in batches of like length."""
+        ordered = sorted(set(texts), key=lambda text: (len(text), text))
+        batches = (ordered[start : start + batch] for start in range(0, len(ordered), batch))
+        return {t: m for some in batches for t, m in zip(some, self.meanings(some), strict=True)}
 
     @torch.no_grad()
     def halfway(self, pairs: Sequence[tuple[str, str]]) -> tuple[Tensor, Tensor]:

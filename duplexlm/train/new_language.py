@@ -1,7 +1,7 @@
 """Carry what the model knows of words over to a new language, by a multilingual encoder."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,8 +49,7 @@ def translated(exchanges: list[Exchange], old: OwnWords, new: OwnWords) -> list[
 
 
 def meanings_of(encoder: SentenceEncoder, texts: Iterable[str]) -> dict[str, Tensor]:
-    batches = _in_batches(sorted(set(texts) - {""}, key=lambda text: (len(text), text)))
-    return {t: m for some in batches for t, m in zip(some, encoder.meanings(some), strict=True)}
+    return encoder.by_text(filter(None, texts), _BATCH)
 
 
 def turns_of(corpus: Iterable[Labels]) -> list[Pair]:
@@ -82,8 +81,9 @@ def teach_completion(
     examples = _Examples(language, turns, given, own, rng)
     rows: list[tuple[Pair, int]] = [examples.draw() for _ in range(count * bool(examples.turns))]
     rows += [((each.agent, each.user), -1) for each in known[: max(1, count // 2)]]
+    rows.sort(key=lambda row: len(" ".join(turn_text(*row[0]))))
     batches = []
-    for some in _in_batches(sorted(rows, key=lambda row: len(" ".join(turn_text(*row[0]))))):
+    for some in (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)):
         states, lengths = reader.encoder.halfway([turn_text(*said) for said, _ in some])
         labels = torch.tensor([label for _, label in some])
         with torch.no_grad():
@@ -147,7 +147,3 @@ class _Examples:
         if kind == "cut" and begun != words and not joined(begun).endswith(_STOPS):
             return (agent, joined(begun)), Completion.UNFINISHED
         return (agent, user), Completion.FINISHED
-
-
-def _in_batches(items: Sequence) -> Iterator[Sequence]:
-    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))

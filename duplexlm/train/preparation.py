@@ -97,7 +97,7 @@ class Preparer:
     def encode(self, recording: Prepared, speaker: str, bfloat16: bool) -> Path:
         """The file of its `codes` [T, K] and `latents` [T, D]. bfloat16 changes some codes."""
         channel = recording.agent_channel ^ (speaker == USER)
-        name = f"{recording.digest[:32]}-{channel}{self._mimi_variant}{'-bfloat16' * bfloat16}"
+        name = f"{recording.digest[:32]}-{channel}"
         return self._encoded(name, lambda: read_stereo(recording.path)[channel].copy(), bfloat16)
 
     def alone(self, said: Said) -> Encoded:
@@ -108,7 +108,7 @@ class Preparer:
         span, key = [(speech[0][0], end)], key_of(digest, speech, said.is_turn)
         floor = Floor(span * said.is_turn, span * (not said.is_turn), [(end + 1, end + 2)], [])
         save_labels(key, Labels([], {AGENT: [], USER: speech}, floor, []), frames, "")
-        codes = self._encoded(digest[:32] + "-bfloat16" * bfloat16, lambda: audio, bfloat16)
+        codes = self._encoded(digest[:32], lambda: audio, bfloat16)
         return Encoded(Prepared(Path(), digest, key, 0, frames, "", 0, 0), codes, None)
 
     def readings(self, recording: Prepared) -> Path | None:
@@ -121,6 +121,7 @@ class Preparer:
         return utterances_of(recording, lambda: self._voice_encoder, self._config.bfloat16)
 
     def _encoded(self, name: str, audio: Callable[[], Audio], bfloat16: bool) -> Path:
+        name += self._mimi_variant + "-bfloat16" * bfloat16
         path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
         if not path.exists():
             with atomic(path) as partial:

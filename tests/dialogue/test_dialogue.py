@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from duplexlm.jobs import Ask
-from duplexlm.model.features import word_features
 from duplexlm.model.moves import Move
 from duplexlm.model.streams import Status
 from tests.dialogue.rig import Rig, contents
@@ -84,9 +83,7 @@ def test_a_stop_fades_and_a_resumption_repeats_the_cut_word(rig):
     assert np.abs(np.diff(fading)).max() < 0.01
     assert rig.play(5) == ""
     rig.dialogue.take_floor(words_are_late=False)
-    assert rig.dialogue.words_to_consider(more_are_coming=False) == word_features(
-        "", "interruption"
-    )
+    assert rig.dialogue.words_to_consider(more_are_coming=False) == ("", "interruption")
     rig.dialogue.respond(Move.PASS, delegate=False)
     assert rig.play(9) == "two three."
     assert rig.dialogue.history.messages == [{"role": "assistant", "content": "One two three."}]
@@ -99,7 +96,7 @@ def test_words_that_it_talked_through_may_still_end_the_reply(rig, move, rest):
     rig.dialogue.say("One two three.")
     rig.play(3)
     rig.dialogue.add_user_words("Hey.")
-    assert rig.dialogue.words_to_consider(more_are_coming=False) == word_features("Hey.", "overlap")
+    assert rig.dialogue.words_to_consider(more_are_coming=False) == ("Hey.", "overlap")
     rig.dialogue.respond(move, delegate=False)
     assert rig.play(9) == rest
 

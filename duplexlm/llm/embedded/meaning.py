@@ -25,9 +25,7 @@ class Meanings:
         """[texts, width], each of length 1."""
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
-        new = sorted({*texts} - self._kept.keys(), key=lambda text: (len(text), text))
-        for batch in (new[start : start + _BATCH] for start in range(0, len(new), _BATCH)):
-            self._kept |= zip(batch, self._encoder.meanings(batch), strict=True)
+        self._kept |= self._encoder.by_text({*texts} - self._kept.keys(), _BATCH)
         return torch.stack([self._kept[text] for text in texts])
 
     def prepare(self, texts: Sequence[str]) -> Steps[None]:
