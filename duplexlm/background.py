@@ -25,6 +25,7 @@ from duplexlm.jobs import (
     Transcribe,
 )
 from duplexlm.model.drafts import PhraseWriter
+from duplexlm.released.heads import judge_in
 from duplexlm.tts.native.phrasing import NativeVoice
 from duplexlm.tts.speech import Planned, Speech
 from duplexlm.tts.voices import open_voice
@@ -42,7 +43,7 @@ class Background:
             recogniser = second_core.submit(_warm_recogniser, setup)
             if setup.checkpoint:
                 self._load_speaker(setup, setup.checkpoint, threads)
-            self._reader = TurnReader(setup.attention) if setup.attention else None
+            self._reader = _warm_reader(setup.attention) if setup.attention else None
             self._whisper = recogniser.result()
         self._llm = None
         if setup.llm:
@@ -97,6 +98,11 @@ class Background:
 
     def _draft(self, job: Draft) -> str:
         return self._writer.write(job.kind, job.features, job.seed, job.unlike)
+
+
+def _warm_reader(folder: Path) -> TurnReader:
+    (reader := TurnReader(folder, judge_in(folder))).warm_up()
+    return reader
 
 
 def _warm_recogniser(setup: Setup) -> Whisper:

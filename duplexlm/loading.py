@@ -15,8 +15,7 @@ from duplexlm._device import device_name
 from duplexlm._errors import DuplexError
 from duplexlm._files import download
 from duplexlm._language import default_llm, language_of, llm_lacks, name_of
-from duplexlm.addressee.files import encoder_name, has_attention
-from duplexlm.addressee.off_axis import OffAxisDetector, OffAxisTracker, load_off_axis_detector
+from duplexlm.addressee.files import encoder_name, has_attention, has_classifier
 from duplexlm.codec.codes import MIMI
 from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Event
@@ -35,6 +34,8 @@ from duplexlm.model.config import ModelConfig
 from duplexlm.model.listener import Listener
 from duplexlm.model.policy_config import PolicyConfig, read_policy
 from duplexlm.model.source import Source, find, locate, state_terms
+from duplexlm.released.off_axis import OffAxisDetector, load_off_axis_detector
+from duplexlm.released.turns import ReleasedTurns
 from duplexlm.runtime.backend import Backend
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
 from duplexlm.tts.voices import choose_voice, is_native, speakers_of
@@ -71,7 +72,8 @@ class Pipeline:
     backend: Backend
     services: Services
     policy: PolicyConfig
-    off_axis: OffAxisDetector | None
+    has_classifier: bool
+    off_axis: OffAxisDetector | None  # of an earlier checkpoint
     steers: bool = True
     moshi_tokenizer: SentencePieceProcessor | None = None
     uses_torch: bool = True
@@ -107,10 +109,10 @@ class Pipeline:
             )
             dialogue.fits_lead_ins = listener.config.fits_lead_ins
         dialogue.answers_first = services.can_judge
-        policy = TurnPolicy(config, patience, self.steers, listener.config.patient_head)
-        off_axis = OffAxisTracker(self.off_axis, config) if self.off_axis else None
-        mailbox = Mailbox(router.submit, live, llm_delay)
-        return Session(listener, policy, dialogue, off_axis, router, mailbox, settings, guesses)
+        policy, model = TurnPolicy(config, patience, self.steers), listener.config
+        released = None if model.unified else ReleasedTurns(model, config, self.off_axis)
+        parts = dialogue, self.has_classifier, router, Mailbox(router.submit, live, llm_delay)
+        return Session(listener, policy, *parts, settings, guesses, released)
 
     def tick(self, frames: Mapping[Session, Audio]) -> dict[Session, tuple[Audio, Event]]:
         if not self.uses_torch:
@@ -144,7 +146,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
         fast=options.precision != "exact",
     )
     attention = folder if has_attention(folder) else None
-    off_axis = load_off_axis_detector(folder)
+    addressee = has_classifier(folder), load_off_axis_detector(folder)
     policy = read_policy(folder, config.thresholds)
     if options.llm == "auto":  # Beside a Moshi-shaped model it stays small.
         options = replace(options, llm=choose_llm(language, device))
@@ -154,7 +156,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
     language = language_of(language, folder)
     with _services(worker, options, folder, attention, voice, language, device) as services:
         backend = MiniBackend(spec, exported)
-        parts = backend.listener, backend, services, policy, off_axis
+        parts = backend.listener, backend, services, policy, *addressee
         return Pipeline(*parts, uses_torch=not exported, speakers=speakers)
 
 
@@ -191,7 +193,11 @@ def _assemble_moshi(
             "%s reads words in another language, so it will delegate nearly all.", options.floor
         )
     attention = folder if options.floor and folder and has_attention(folder) else None
-    off_axis = load_off_axis_detector(attention) if attention else None
+    addressee = (
+        (has_classifier(attention), load_off_axis_detector(attention))
+        if attention
+        else (False, None)
+    )
     room_for(source, torch.device(device), options.precision)
     spec = MiniSpec(
         checkpoint=folder or Path(),
@@ -210,7 +216,7 @@ def _assemble_moshi(
         listener = mini.listener if mini else listener_of(own.lm, own.tokenizer)
         policy = read_policy(folder or source.folder, listener.config.thresholds)
         return Pipeline(
-            listener, backend, services, policy, off_axis, is_steered, backend.tokenizer
+            listener, backend, services, policy, *addressee, is_steered, backend.tokenizer
         )
 
 

@@ -1,6 +1,7 @@
 """The model's turn-taking alone, for an agent that has its own recogniser, LLM and voice."""
 
 import os
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
 from typing import Literal, Self
@@ -22,7 +23,8 @@ from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig, read_policy
 from duplexlm.model.source import find, locate
 from duplexlm.model.streams import Action, Status
-from duplexlm.runtime.backend import Backend, Observation, Slot
+from duplexlm.released.turns import ReleasedTurns
+from duplexlm.runtime.backend import Backend, Observation, Prediction, Slot
 from duplexlm.runtime.mini import MiniBackend, MiniSpec
 
 Decision = Literal["user_started", "user_finished"]
@@ -52,7 +54,8 @@ class TurnDetector:
         if not 0 <= patience <= 1:
             raise ValueError(f"patience is a number from 0 to 1, not {patience}")
         self._listener, self._backend, config = _load(os.fspath(model))
-        self._policy = TurnPolicy(config, patience, steers=True, has_patient_head=False)
+        self._policy, its = TurnPolicy(config, patience, steers=True), self._listener.config
+        self._released = None if its.unified else ReleasedTurns(its, config)
         self._slot, self._floor, self._words = Slot(), _Floor.OPEN, ""
         self._speech_frames = 0  # in a row
         self._agent_sounds = self._was_interrupted = False
@@ -87,11 +90,11 @@ class TurnDetector:
             agent_codes=None,
             token=PAD,
             action=action,
-            status=self._policy.status(action, status, _SETTINGS),
+            status=status,
             words=None,
             ending=ending_features(self._words if self._has_ending else ""),
         )
-        (prediction,) = self._backend.listen([observation])
+        prediction = self._predicted(observation)
         is_speech = self._policy.hears_speech(prediction)
         self._speech_frames = (self._speech_frames + 1) * is_speech
         self._has_overlap |= self._speech_frames == 1
@@ -135,6 +138,13 @@ class TurnDetector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _predicted(self, observation: Observation) -> Prediction:
+        """An aside counts as any speech does, since no words of the caller's could overrule it."""
+        if not self._released:
+            return replace(self._backend.listen([observation])[0], aside=0)
+        told = self._released.told(observation)
+        return self._released.predicted(told, self._backend.listen([told])[0])
+
     def _start_turn(self) -> Decision:
         self._was_interrupted, self._floor = self._floor == _Floor.AGENT, _Floor.USER
         return "user_started"
@@ -155,9 +165,7 @@ class TurnDetector:
             insists=False,
             has_user_words=False,
             owed=Owed.UNKNOWN if self.is_users_turn else Owed.NOTHING,
-            is_invited=False,
             user_is_busy=self._speech_frames > 0,
-            frame_is_far=False,
             utterance_is_far=False,
         )
 

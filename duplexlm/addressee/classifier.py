@@ -1,9 +1,11 @@
-"""Label each sentence: whom it is for, any order about turn-taking or new name, and any danger.
+"""Read each sentence: its meaning, any order about turn-taking or new name, and any danger.
 
 A pretrained encoder is adapted for this, since hashed words know no grammar and no synonyms.
+Whom the sentence is for is up to the transformer, which reads that meaning.
 """
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from duplexlm import _defaults
 from duplexlm.addressee.files import STORED, encoder_name, read_part
 from duplexlm.addressee.names import marked
 from duplexlm.addressee.sentence import Name, Order, Sentence, Situation
-from duplexlm.model.bert import MOST_TOKENS, load_bert
+from duplexlm.model.bert import MOST_TOKENS, load_bert, meanings_from
 from duplexlm.model.config import Thresholds
 from duplexlm.model.policy_config import PolicyConfig, read_policy
 
@@ -23,6 +25,9 @@ ME = "[MASK]"  # stands for the model's name, so that any name reads alike
 _MOST_SENTENCES, _BATCH = 200, 16
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!\b[A-Z]\.)(?<!\bM[rs]\.)(?<!\bMrs\.)(?<!\bDr\.)\s+|\n")
 
+# From the states of some sentences and their mask, logits [B, situations] that each is for it.
+Judge = Callable[[Tensor, Tensor], Tensor]
+
 
 class SentenceClassifier(nn.Module):
     def __init__(self, encoder: Any, tokenizer: Any) -> None:
@@ -30,7 +35,6 @@ class SentenceClassifier(nn.Module):
         self.encoder, self.tokenizer, dim = encoder, tokenizer, encoder.config.hidden_size
         self.config = PolicyConfig()
         self.me = nn.Parameter(torch.zeros(dim))
-        self.addressed = nn.Linear(2 * dim, len(Situation))
         self.orders = nn.Linear(2 * dim, len(Order))
         self.alarm = nn.Linear(2 * dim, 1)
         self.name = nn.Linear(dim, 1)
@@ -51,32 +55,35 @@ class SentenceClassifier(nn.Module):
         return self.tokenizer(texts, return_tensors="pt", return_offsets_mapping=True, **options)
 
     def forward(self, tokens: Any) -> tuple[Tensor, ...]:
-        """Logits [B, situations], [B, orders], [B] for a danger, and [B, L] for a new name."""
-        ids, present = tokens.input_ids, tokens.attention_mask[..., None]
+        """States [B, L, D]; logits [B, orders], [B] for a danger, and [B, L] for a new name."""
+        ids = tokens.input_ids
         is_me = (ids == self.tokenizer.mask_token_id)[..., None]
         x = self.encoder.get_input_embeddings()(ids) + is_me * self.me
         x = self.encoder(inputs_embeds=x, attention_mask=tokens.attention_mask).last_hidden_state
-        pooled = torch.cat([x[:, 0], (x * present).sum(1) / present.sum(1)], dim=-1)
-        return (
-            self.addressed(pooled),
-            self.orders(pooled),
-            self.alarm(pooled)[:, 0],
-            self.name(x)[..., 0],
-        )
+        whole = pooled(x, tokens.attention_mask)
+        return x, self.orders(whole), self.alarm(whole)[:, 0], self.name(x)[..., 0]
+
+    @torch.no_grad()
+    def meanings(self, texts: Sequence[str]) -> Tensor:
+        """As a `Judge` gets them, of texts in which any name is marked already."""
+        tokens = self.tokenize(list(texts))
+        return meanings_from(self(tokens)[0], tokens.attention_mask)
 
     @torch.inference_mode()
-    def classify(self, text: str, name: Name | None = None) -> tuple[Sentence, ...]:
+    def classify(self, text: str, name: Name | None, judge: Judge) -> tuple[Sentence, ...]:
         sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()][:_MOST_SENTENCES]
         return tuple(
             sentence
             for start in range(0, len(sentences), _BATCH)
-            for sentence in self._labelled(sentences[start : start + _BATCH], name)
+            for sentence in self._labelled(sentences[start : start + _BATCH], name, judge)
         )
 
-    def _labelled(self, sentences: list[str], name: Name | None) -> list[Sentence]:
+    def _labelled(self, sentences: list[str], name: Name | None, judge: Judge) -> list[Sentence]:
         texts = [marked(each, name, ME) if name else each for each in sentences]
         tokens = self.tokenize(texts)
-        addressed, orders, alarms, names = (logits.sigmoid() for logits in self(tokens))
+        states, *logits = self(tokens)
+        addressed = judge(states, tokens.attention_mask).sigmoid()
+        orders, alarms, names = (each.sigmoid() for each in logits)
         config = self.config
         least = dict.fromkeys(Situation, config.addressed_p) | {
             Situation.ALONE: config.addressed_alone_p,
@@ -101,13 +108,17 @@ class SentenceClassifier(nn.Module):
         ]
 
 
+def pooled(states: Tensor, mask: Tensor) -> Tensor:
+    mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    return torch.cat([states[:, 0], mean], dim=-1)
+
+
 def load_classifier(folder: Path) -> SentenceClassifier:
     weights = read_part(folder, "reader")
     classifier = SentenceClassifier(*load_bert(encoder_name(folder)))
     classifier.config = read_policy(folder, Thresholds())
     with STORED.checking(folder):
         classifier.adapt(weights)
-    classifier.classify("Ready.")  # The first call is slow.
     return classifier
 
 

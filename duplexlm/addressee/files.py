@@ -1,4 +1,4 @@
-"""The files of a checkpoint that hold its sentence encoder's heads, and the off-axis detector."""
+"""The files of a checkpoint that hold its sentence encoder's adapted weights and heads."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 FILES = CONFIG_FILE, WEIGHTS_FILE = "attention.json", "attention.safetensors"
 STORED = StoredFormat(
     *FILES,
-    version=3,
+    version=4,
     fault=f"{CONFIG_FILE} or {WEIGHTS_FILE} is not whole ({{}}). Copy both again, or delete both "
     "to do without names, asides and spoken orders.",
 )
@@ -23,7 +23,7 @@ def has_attention(folder: Path) -> bool:
 
 
 def has_classifier(folder: Path) -> bool:
-    """And an off-axis detector. Without them, the files hold only the completion head."""
+    """Without one, the files hold only the completion head."""
     return has_attention(folder) and bool(STORED.read_config(folder).get("has_classifier", True))
 
 
@@ -43,6 +43,6 @@ def write_part(folder: Path, part: str, weights: dict[str, "Tensor"], encoder: s
     kept = {name: weight for name, weight in old.items() if not name.startswith(f"{part}.")}
     new = {f"{part}.{name}": weight.detach().half() for name, weight in weights.items()}
     if all(name.startswith("completion.") for name in kept | new):
-        STORED.write(folder, {"encoder": encoder, "has_classifier": False}, new)
+        replace(STORED, version=3).write(folder, {"encoder": encoder, "has_classifier": False}, new)
     else:
-        replace(STORED, version=2).write(folder, {"encoder": encoder}, kept | new)
+        STORED.write(folder, {"encoder": encoder}, kept | new)

@@ -1,6 +1,6 @@
 """Which words are for the agent, and what it has been told about taking turns.
 
-It carries out what the sentence classifier and the off-axis detector decide.
+It carries out what the model makes of each sentence, and of its sound.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.segmenter import Utterance, UtteranceSegmenter
 from duplexlm.dialogue.settings import Listening, TurnSettings
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.streams import Status
 
 _UNDONE_BY = {
     Order.PATIENT: Order.PROMPT,
@@ -41,7 +42,7 @@ class AddresseeFilter:
     ) -> None:
         self.settings, self._dialogue, self._segmenter = settings, dialogue, segmenter
         self.can_speak_up = self.filters = True
-        self.is_invited = False  # to answer, though it was told to be patient
+        self._is_invited = False  # to answer, though it was told to be patient
         self._config, self._owed, self._must_give_way = config, Owed.UNKNOWN, False
         self._after_hold: Listening = "normal"
         self._of_role: dict[Order, Sentence] = {}
@@ -65,6 +66,15 @@ class AddresseeFilter:
     def name(self) -> Name | None:
         name = self.settings.name
         return Name(name, is_unsure=name == self._unsure_name) if name else None
+
+    @property
+    def status(self) -> Status:
+        """What the model is told: how it is to listen, or else the state of its reply."""
+        if self._dialogue.has_floor:
+            return self._dialogue.status
+        if self.settings.listening == "patient" and (self._segmenter.busy or not self._is_invited):
+            return Status.PATIENT
+        return Status.IN_GROUP if self.settings.name else self._dialogue.status
 
     @property
     def needs_words_soon(self) -> bool:
@@ -129,7 +139,7 @@ class AddresseeFilter:
             self._owed = Owed.A_NOD
             self._end_hold()
         if kept or obeyed:
-            self.is_invited = bool(kept) and Situation.THINKING in kept[-1].addressed
+            self._is_invited = bool(kept) and Situation.THINKING in kept[-1].addressed
         return kept + ordering, overheard
 
     def follow_role(self, sentences: Sequence[Sentence]) -> None:
@@ -226,7 +236,7 @@ class AddresseeFilter:
         dialogue.overhear(text)
 
     def _settle(self, owed: Owed) -> None:
-        self._owed, self.is_invited = Owed.UNKNOWN if self._owed == owed else self._owed, False
+        self._owed, self._is_invited = Owed.UNKNOWN if self._owed == owed else self._owed, False
 
     def _end_hold(self) -> None:
         if self.settings.listening == "hold" and not self._predates_hold:

@@ -8,10 +8,9 @@ from enum import Enum, auto
 
 from duplexlm.dialogue.addressing import Owed
 from duplexlm.dialogue.settings import TurnSettings
-from duplexlm.model.long_turn import LongTurn
 from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
-from duplexlm.model.streams import Action, Status
+from duplexlm.model.streams import Action
 from duplexlm.runtime.backend import Observation, Prediction
 
 
@@ -35,9 +34,7 @@ class TurnState:
     insists: bool  # on an urgent warning
     has_user_words: bool  # that it has yet to respond to
     owed: Owed
-    is_invited: bool  # to answer, though it was told to be patient
     user_is_busy: bool  # speaking, or with words that are not yet recognised
-    frame_is_far: bool
     utterance_is_far: bool
     move: Move | None = None  # the model's choice about the user's words, if it reads any
     awaits_answer: bool = False  # from the LLM
@@ -47,26 +44,20 @@ class TurnState:
 
 
 class TurnPolicy:
-    def __init__(
-        self, config: PolicyConfig, patience: float, steers: bool, has_patient_head: bool
-    ) -> None:
+    def __init__(self, config: PolicyConfig, patience: float, steers: bool) -> None:
         """One that `steers` nothing leaves a Moshi-shaped model to take its own turns."""
         self.config, self.patience, self.steers = config, patience, steers
         self.takes_floor = self.yields = True  # unless a server's client keeps these to itself
-        self._has_patient_head = has_patient_head
-        self._turn = LongTurn(config.long_turn_s, config.backchannel_after_s)
 
-    def status(self, action: Action, of_reply: Status, settings: TurnSettings) -> Status:
-        """What the model is told about the turn."""
-        is_plain = settings.listening == "normal" and not settings.name
-        return self._turn.status(action, of_reply, settings.backchannels and is_plain)
+    def hears_aside(self, prediction: Prediction, settings: TurnSettings) -> bool:
+        """In a group, those who sit further off have as much right to speak."""
+        return prediction.aside > self.config.off_axis_p and not settings.name
 
     def hears_speech(self, prediction: Prediction) -> bool:
         return prediction.user_speech > self.config.thresholds.user_speech
 
     def decide(self, observation: Observation, prediction: Prediction, state: TurnState) -> Command:
         thresholds = self.config.thresholds
-        self._turn.add(self.hears_speech(prediction), observation.action)
         has_floor = state.action == Action.SPEAK
         if has_floor and (not state.has_more_to_say or self._yields(prediction, state)):
             return Command.YIELD
@@ -75,16 +66,17 @@ class TurnPolicy:
             return Command.DELEGATE if delegates or _is_for_the_llm(state) else Command.RESPOND
         if has_floor or not self._may_start(state):
             return Command.GO_ON
-        if self._starts(prediction, state):
+        if prediction.speak > thresholds.start_at(self.patience):
             return Command.GO_ON if state.awaits_words else Command.START
-        is_due = state.action == Action.SILENCE and observation.status == Status.UNACKNOWLEDGED_TURN
+        is_due = state.action == Action.SILENCE and state.settings.wants_backchannels
         if is_due and prediction.backchannel > thresholds.backchannel:
             return Command.BACKCHANNEL
         return Command.GO_ON
 
     def _yields(self, prediction: Prediction, state: TurnState) -> bool:
-        may_yield = self.steers and self.yields and not state.insists and not state.frame_is_far
-        return may_yield and prediction.speak <= 1 - self.config.thresholds.stop
+        may_yield = self.steers and self.yields and not state.insists
+        wants_to = prediction.speak <= 1 - self.config.thresholds.stop
+        return may_yield and wants_to and not self.hears_aside(prediction, state.settings)
 
     def _may_start(self, state: TurnState) -> bool:
         if not (self.steers and self.takes_floor) or state.settings.listening == "hold":
@@ -97,14 +89,6 @@ class TurnPolicy:
         if state.was_interrupted and state.user_is_busy:
             return not state.utterance_is_far or state.has_user_words
         return is_owed or not (state.owed == Owed.NOTHING or state.utterance_is_far)
-
-    def _starts(self, prediction: Prediction, state: TurnState) -> bool:
-        thresholds, settings = self.config.thresholds, state.settings
-        if settings.listening == "patient" and (state.user_is_busy or not state.is_invited):
-            patience = self.patience if self._has_patient_head else 1  # the most that it can do
-            return prediction.speak_if_patient > thresholds.start_at(patience)
-        patience = self.patience - self.config.group_patience_drop * bool(settings.name)
-        return prediction.speak > thresholds.start_at(patience)
 
 
 def _is_for_the_llm(state: TurnState) -> bool:

@@ -13,7 +13,6 @@ from typing import Any
 from duplexlm._clock import TICK_S, Audio, ticks
 from duplexlm._echo import EchoCanceller
 from duplexlm._errors import DuplexError
-from duplexlm.addressee.off_axis import OffAxisTracker
 from duplexlm.dialogue.addressing import AddresseeFilter, Owed
 from duplexlm.dialogue.dialogue import Dialogue
 from duplexlm.dialogue.event import Event
@@ -26,8 +25,8 @@ from duplexlm.jobs import Ask, Call, Classify, Job, Prime, Render, Result, Trans
 from duplexlm.llm.router import JobRouter
 from duplexlm.model.features import WordFeatures, ending_features, word_features
 from duplexlm.model.listener import Listener
-from duplexlm.model.released import as_three_endings
 from duplexlm.model.streams import Action, Status
+from duplexlm.released.turns import ReleasedTurns
 from duplexlm.runtime.backend import Backend, Observation, Prediction, Slot, Voiced
 from duplexlm.worker.mailbox import Mailbox
 from duplexlm.worker.process import CRASHED
@@ -76,13 +75,13 @@ class Session:
         listener: Listener,
         policy: TurnPolicy,
         dialogue: Dialogue,
-        off_axis: OffAxisTracker | None,
+        has_classifier: bool,
         router: JobRouter,
         mailbox: Mailbox,
         settings: TurnSettings,
         guesses: bool = True,
+        released: ReleasedTurns | None = None,
     ) -> None:
-        """A checkpoint has `off_axis` and a sentence classifier together, or neither."""
         self.slot, self.policy, self.dialogue, self.router = Slot(), policy, dialogue, router
         self.segmenter = UtteranceSegmenter(policy.config, makes_partials=not mailbox.is_simulated)
         self.addressing = AddresseeFilter(dialogue, self.segmenter, settings, policy.config)
@@ -90,7 +89,8 @@ class Session:
         self.orders: deque[Callable[[], Sound | None]] = deque()  # from any thread
         self.stepping, self.changing = threading.Lock(), threading.Lock()
         self.user_is_speaking, self._guesses = False, guesses
-        self._listener, self._off_axis, self._mailbox = listener, off_axis, mailbox
+        self._listener, self._has_classifier, self._mailbox = listener, has_classifier, mailbox
+        self._released = released
         self._speak_up = SpeakUpCheck(dialogue.language)
         self._would_delegate = lru_cache(1)(
             lambda *words: listener.would_delegate(word_features(*words))
@@ -138,33 +138,37 @@ class Session:
             words = word_features(*pending, dialogue.meaning_with("")) if pending else None
         last = None if dialogue.has_floor else segmenter.last
         reading = last.completion if last else ()
-        if reading and not self._listener.config.reads_completion:
-            reading = as_three_endings(reading, segmenter.quiet_s, self.policy.config)
-        return Observation(
+        seen = Observation(
             slot=self.slot,
             user=self.echo.clean(frame, self._sound.audio) if self.echo else frame,
             agent=self._sound.audio,
             agent_codes=self._sound.codes,
             token=self._sound.token,
             action=dialogue.action,
-            status=self.policy.status(dialogue.action, dialogue.status, self.settings),
+            status=self.addressing.status,
             words=words,
             ending=ending_features(last.text if last and not reading else ""),
             reading=reading,
         )
+        if self._released:
+            return self._released.told(seen, segmenter.quiet_s, self.settings.wants_backchannels)
+        return seen
 
     def act(self, observation: Observation, prediction: Prediction) -> Sound:
         """The agent's next frame, or the plan for it."""
         dialogue, segmenter = self.dialogue, self.segmenter
+        if self._released:
+            prediction = self._released.predicted(observation, prediction)
         with self.changing:
             must_give_way = self.addressing.owed == Owed.THE_FLOOR and not self._insistence
             fadings = [dialogue.give_way() if must_give_way else None]
-            state = self._state(observation.user, observation.words)
+            state = self._state(observation.words)
             command = self.policy.decide(observation, prediction, state)
             self.addressing.gave_way()
             self.user_is_speaking = self.policy.hears_speech(prediction)
             overlapping = observation.action == Action.SPEAK
-            segmenter.hear(observation.user, self.user_is_speaking, overlapping, state.frame_is_far)
+            is_far = self.policy.hears_aside(prediction, self.settings)
+            segmenter.hear(observation.user, self.user_is_speaking, overlapping, is_far)
             fadings += [self._carry_out(command, state), self._warn()]
             if ended := self.router.timers.due(self._now):
                 dialogue.say(" ".join(ended))
@@ -204,7 +208,7 @@ class Session:
     def instruct(self, role: str | None) -> None:
         self._role = role
         self.dialogue.requests.instruct(role, self.settings.name)
-        self._role_job = Classify(role) if role and self._off_axis else None
+        self._role_job = Classify(role) if role and self._has_classifier else None
         if not self._role_job:
             self.addressing.follow_role(())
         self._speak_up.instruct(self.settings.speak_up, role)
@@ -215,7 +219,7 @@ class Session:
 
     def check(self, settings: TurnSettings) -> None:
         """Raises the reason if this model cannot keep to them."""
-        if settings.name and not self._off_axis:
+        if settings.name and not self._has_classifier:
             raise DuplexError(
                 "this model has no addressee classifier, so it cannot tell who is spoken to. "
                 "Leave out the name, or use `mini`."
@@ -279,8 +283,8 @@ class Session:
                 self._may_warn_of_language = False
                 logging.getLogger("duplexlm").warning(_FOREIGN)
             overheard += [sentence.text for sentence in others]
-            if its and not others and self._off_axis:
-                self._off_axis.add_turn(utterance.audio)
+            if its and not others and self._released:
+                self._released.add_turn(utterance.audio)
             is_background = utterance.is_far and not self.settings.name
             watched = its if is_background else utterance.sentences
             self._speak_up.hear([sentence for sentence in watched if not sentence.orders])
@@ -299,11 +303,9 @@ class Session:
             self._speak_up.instruct(settings.speak_up, self._role)
             self._applied = settings
 
-    def _state(self, frame: Audio, words: WordFeatures | None = None) -> TurnState:
+    def _state(self, words: WordFeatures | None = None) -> TurnState:
         dialogue = self.dialogue
         has_asked = dialogue.has_asked
-        # In a group, those who sit further off have as much right to speak.
-        off_axis = None if self.settings.name else self._off_axis
         return TurnState(
             settings=self.settings,
             action=dialogue.action,
@@ -318,9 +320,7 @@ class Session:
             and bool(self._role or self.router.schemas or self.router.clients_tools),
             has_asked=dialogue.answers_first and has_asked,
             owed=self.addressing.owed,
-            is_invited=self.addressing.is_invited,
             user_is_busy=self.segmenter.busy,
-            frame_is_far=off_axis is not None and off_axis.is_far(frame),
             utterance_is_far=self.segmenter.is_far,
         )
 

@@ -26,5 +26,9 @@ class TurnSettings:
             if text is not None and not (has_words and len(text) <= most):
                 raise ValueError(f"{field} is None, or words of at most {most} characters")
 
+    @property
+    def wants_backchannels(self) -> bool:
+        return self.backchannels and self.listening == "normal" and not self.name
+
     def changes_since(self, old: "TurnSettings") -> dict[str, Any]:
         return {} if self is old else {k: v for k, v in asdict(self).items() if v != vars(old)[k]}

@@ -5,7 +5,7 @@ Its modules have the same names as there, and it answers the same calls. It has 
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm.model.pretrained import opening, read_tokenizer
 
-MOST_TOKENS = 64
+MOST_TOKENS, _BATCH = 64, 64
 _PIECES = "sentencepiece.bpe.model"
 
 
@@ -128,20 +128,12 @@ class SentenceEncoder:
     bert: Bert
     tokenizer: BertTokenizer | PieceTokenizer
 
-    @torch.no_grad()
     def meanings(self, texts: Sequence[str]) -> Tensor:
         """[texts, width], each of length 1."""
         tokens = self.tokenizer(list(map(plain, texts)), MOST_TOKENS)
         states = self.bert(tokens.input_ids, tokens.attention_mask).last_hidden_state
-        return F.normalize((states * tokens.attention_mask[..., None]).sum(1).float(), dim=-1)
+        return meanings_from(states, tokens.attention_mask)
 
-    def by_text(self, texts: Iterable[str], batch: int) -> dict[str, Tensor]:
-        """The meanings of many, read in batches of like length."""
-        ordered = sorted(set(texts), key=lambda text: (len(text), text))
-        batches = (ordered[start : start + batch] for start in range(0, len(ordered), batch))
-        return {t: m for some in batches for t, m in zip(some, self.meanings(some), strict=True)}
-
-    @torch.no_grad()
     def halfway(self, pairs: Sequence[tuple[str, str]]) -> tuple[Tensor, Tensor]:
         """The middle layer's states, and their lengths. Later layers lose a sentence's grammar."""
         texts = [f" {self.tokenizer.separator} ".join(pair) for pair in pairs]
@@ -149,6 +141,17 @@ class SentenceEncoder:
         depth = self.bert.config.num_hidden_layers // 2
         output = self.bert(tokens.input_ids, tokens.attention_mask, depth=depth)
         return output.last_hidden_state, tokens.attention_mask.sum(1)
+
+
+def by_text(read: Callable[[Sequence[str]], Tensor], texts: Iterable[str]) -> dict[str, Tensor]:
+    """The meanings of many, read in batches of like length."""
+    ordered = sorted(set(filter(None, texts)), key=lambda text: (len(text), text))
+    batches = (ordered[start : start + _BATCH] for start in range(0, len(ordered), _BATCH))
+    return {text: m for some in batches for text, m in zip(some, read(some), strict=True)}
+
+
+def meanings_from(states: Tensor, mask: Tensor) -> Tensor:
+    return F.normalize((states * mask[..., None]).sum(1).float(), dim=-1)
 
 
 def plain(text: str) -> str:
@@ -159,7 +162,7 @@ def plain(text: str) -> str:
 def load_bert(name: str) -> tuple[Bert, BertTokenizer | PieceTokenizer]:
     with opening(name, torch.device("cpu"), 4, "Close other programs.") as folder:
         config = json.loads((folder / "config.json").read_bytes())
-        encoder = Bert(config, load_file(folder / "model.safetensors"))
+        encoder = Bert(config, load_file(folder / "model.safetensors")).requires_grad_(False).eval()
         if (folder / _PIECES).exists():
-            return encoder.eval(), PieceTokenizer(folder / _PIECES)
-        return encoder.eval(), BertTokenizer(read_tokenizer(folder))
+            return encoder, PieceTokenizer(folder / _PIECES)
+        return encoder, BertTokenizer(read_tokenizer(folder))

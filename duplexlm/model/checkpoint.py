@@ -16,7 +16,7 @@ from duplexlm.model.source import CHECKPOINT, TOKENIZER, Source
 from duplexlm.model.weights import load_lm
 
 _FIRST_FORMAT_OF = dict.fromkeys(("patient_head", "side_heads", "takes_prompts", "sampling"), 2)
-_FIRST_FORMAT_OF |= {"reads_completion": 3, "fits_lead_ins": 4, "meaning_width": 5}
+_FIRST_FORMAT_OF |= {"reads_completion": 3, "fits_lead_ins": 4, "meaning_width": 5, "unified": 6}
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ def save_checkpoint(
     """In the earliest format that can hold it, so that older versions read what they can run."""
     version = 3 if config.reads_completion else 2 if config.is_moshi or config.patient_head else 1
     version = 5 if config.meaning_width else 4 if config.fits_lead_ins else version
+    version = 6 if config.unified else version
     model = {k: v for k, v in asdict(config).items() if _FIRST_FORMAT_OF.get(k, 1) <= version}
     with atomic(folder / TOKENIZER) as partial:
         partial.write_bytes(tokenizer.serialized_model_proto())

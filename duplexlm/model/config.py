@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from duplexlm._checked import Checked
 
-_PATIENCE_LOG_ODDS = 3.2
+PATIENCE_LOG_ODDS = 3.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class Thresholds(Checked):
 
     def start_at(self, patience: float) -> float:
         """Patience, from 0 to 1, shifts the odds that it needs to speak; 0.5 leaves them."""
-        odds = self.start * math.exp(_PATIENCE_LOG_ODDS * (patience - 0.5))
+        odds = self.start * math.exp(PATIENCE_LOG_ODDS * (patience - 0.5))
         return odds / (odds + 1 - self.start)
 
 
@@ -59,7 +59,8 @@ class ModelConfig(Checked):
     duplex_heads: bool = True
     language: str = "en"
     thresholds: Thresholds = field(default_factory=Thresholds)
-    patient_head: bool = False  # that says when to start, once it is told not to interrupt
+    unified: bool = False  # It takes every decision itself. Others need `duplexlm.released`.
+    patient_head: bool = False  # by which one of those starts, once it is told not to interrupt
     reads_completion: bool = False  # It was trained on the completion head's whole reading.
     fits_lead_ins: bool = False  # It was taught to word them to suit the user's turn.
     meaning_width: int = 0  # of the sentence encoder's vector of a turn, if it reads that
@@ -80,6 +81,16 @@ class ModelConfig(Checked):
     def is_moshi(self) -> bool:
         """Whether it writes its own text and audio, with no voice apart from that."""
         return bool(self.depth) and self.audio_input == "tables" and not self.duplex_heads
+
+    @property
+    def has_memory(self) -> bool:
+        """Of the user's talk before its window. It then also hears an aside."""
+        return self.unified and self.duplex_heads and self.audio_input == "vectors"
+
+    @property
+    def judges_sentences(self) -> bool:
+        """Whether it tells from a sentence's meaning whom that is for."""
+        return self.unified and self.duplex_heads and bool(self.meaning_width)
 
     @property
     def delays(self) -> list[int]:

@@ -65,6 +65,13 @@ def _text_logits(lm: DuplexLM, outputs: Outputs) -> Tensor:
     return lm.text_linear(outputs.hidden)[0, 0].float().cpu()
 
 
+def addressee_logits(lm: DuplexLM, meanings: Tensor) -> Tensor:
+    """Sentences' [N, width] -> [N, situations]. Hashes would only let it learn them by heart."""
+    text, hashes = torch.full((len(meanings), 1), BOS), torch.zeros(len(meanings), 1).long()
+    status = torch.full((len(meanings),), Status.DRAFT_REPLY)
+    return lm(draft_inputs(lm, text, status, (hashes, meanings))).addressed[:, 0]
+
+
 class WordsReader(nn.Module):
     """A turn's features -> its words' vector, the chance of DELEGATE, and a score for each `Move`.
 

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from duplexlm.model import memory
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import READING_WIDTH, Ending
 from duplexlm.model.streams import NOTHING, Action, Status
@@ -17,7 +18,7 @@ from duplexlm.model.transformer import KVRing, RMSNorm, Transformer
 from duplexlm.model.words import EndingReader, WordEncoder
 
 LATENT_WIDTH = 512
-_SIDE_WIDTH, _MOVES = 256, 5
+_SIDE_WIDTH, _MOVES, _SITUATIONS = 256, 5, 9
 # Predicted for these ranges of frames from now: whether the user sounds, then who has the floor.
 ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
 
@@ -34,6 +35,10 @@ class Inputs:
     word_vectors: Tensor | None = None  # [B, T, D], in place of the three above
     ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
     reading: Tensor | None = None  # [B, T, width] of those words in context, in place of that
+    # Before a window that is cut from a recording: the memory's counts [B, 2], and the latents
+    # [B, N, 512] of speech that was answered, padded with zeros.
+    talked: Tensor | None = None
+    earlier: Tensor | None = None
 
     def to(self, device: torch.device) -> "Inputs":
         return Inputs(**{k: v.to(device) for k, v in vars(self).items() if v is not None})
@@ -45,7 +50,10 @@ class Outputs:
     action: Tensor | None = None  # logits [B, T, 3]
     delegate: Tensor | None = None  # logits [B, T]
     activity: Tensor | None = None  # logits [B, T, 2 x ranges]
-    patient: Tensor | None = None  # logits [B, T] of starting, when told not to interrupt
+    aside: Tensor | None = None  # logits [B, T] that the latest speech was not aimed at it
+    addressed: Tensor | None = None  # logits [B, T, situations] that the words are for it
+    speech: Tensor | None = None  # logits [B, T] by which its memory counts
+    patient: Tensor | None = None  # logits [B, T] of starting, from a `patient_head`
 
 
 @dataclass
@@ -54,7 +62,7 @@ class State:
 
     ring: KVRing
     recent: Tensor  # [B, delay, 1 + 2K]: tokens that the delay pattern has yet to let in
-    listener: Tensor  # [B, D]
+    listener: Tensor  # [B, D], and then any memory
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -82,7 +90,7 @@ class AudioVectors(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, dim: int, code_vectors: Tensor) -> None:
+    def __init__(self, dim: int, code_vectors: Tensor, has_memory: bool) -> None:
         super().__init__()
         # One extra row of zeros serves both the initial token and NOTHING.
         self.register_buffer("code_vectors", F.pad(code_vectors, (0, 0, 0, 1)), persistent=False)
@@ -92,6 +100,7 @@ class AudioVectors(nn.Module):
         # On a few hours of speech, this learns the shape of a phrase before attention does.
         self.listener = nn.GRU(dim, dim, batch_first=True)
         self.agent: nn.Module = nn.Linear(LATENT_WIDTH, dim, bias=False)
+        self.memory = memory.TurnMemory(dim) if has_memory else None
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -99,8 +108,9 @@ class AudioVectors(nn.Module):
         self.code_vectors, self.agent = self.agent(self.code_vectors), nn.Identity()
 
     def forward(
-        self, agent_codes: Tensor, user_latent: Tensor | None, state: State | None
-    ) -> Tensor:
+        self, agent_codes: Tensor, inputs: Inputs, state: State | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Its part of the transformer's input, and `Outputs.speech`."""
         books, rows, _ = self.code_vectors.shape
         flat = agent_codes % rows + rows * torch.arange(books, device=agent_codes.device)
         table = self.code_vectors.flatten(0, 1)
@@ -109,17 +119,30 @@ class AudioVectors(nn.Module):
         else:
             summed = F.embedding_bag(flat.flatten(0, 1), table, mode="sum")
             x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
-        if user_latent is None:
-            return x
-        heard = self.user((user_latent - self.mean) / self.scale)
-        followed, last = self.listener(heard, state.listener[None] if state else None)
+        if inputs.user_latent is None:
+            return x, None
+        heard, dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
+        followed, last = self.listener(heard, state.listener[None, :, :dim] if state else None)
+        x, last = x + heard + 2 * followed, last[0]
+        if self.memory:
+            start = state.listener[:, dim:] if state else self._before(inputs, heard)
+            remembered, speech, end = self.memory(heard, followed, inputs.last_action, start)
+            x, last = x + remembered, torch.cat([last, end], dim=-1)
         if state:
-            state.listener.copy_(last[0])
-        return x + heard + 2 * followed
+            state.listener.copy_(last)
+        return x, speech
+
+    def _heard(self, latent: Tensor) -> Tensor:
+        return self.user((latent - self.mean) / self.scale)
+
+    def _before(self, inputs: Inputs, heard: Tensor) -> Tensor:
+        if self.memory and inputs.talked is not None and (earlier := inputs.earlier) is not None:
+            return self.memory.after(inputs.talked, self._heard(earlier), earlier.any(-1))
+        return heard.new_zeros(len(heard), sum(memory.WIDTHS))
 
 
 class DuplexHeads(nn.Module):
-    """What duplexlm adds to Moshi: four more inputs and three more outputs."""
+    """What duplexlm adds to Moshi: more inputs, and the decisions."""
 
     def __init__(self, dim: int, reading_width: int = len(Ending), meaning_width: int = 0) -> None:
         super().__init__()
@@ -153,6 +176,18 @@ class SideHeads(DuplexHeads):
         return Outputs(hidden, self.action(mixed), delegate, self.activity(mixed))
 
 
+def _leaning(dim: int, outputs: int, bias: float) -> nn.Linear:
+    """Until it has learned otherwise, all speech is for the model."""
+    head = nn.Linear(dim, outputs)
+    nn.init.zeros_(head.weight)
+    nn.init.constant_(head.bias, bias)
+    return head
+
+
+def addressee_head(dim: int) -> nn.Module:
+    return _leaning(dim, _SITUATIONS, 2)
+
+
 def patient_head(dim: int) -> nn.Module:
     hidden = [nn.Linear(dim, dim), nn.GELU(), nn.Linear(dim, dim), nn.GELU()]
     return nn.Sequential(*hidden, nn.Linear(dim, 1))
@@ -170,7 +205,7 @@ class DuplexLM(nn.Module):
         elif code_vectors is None:
             raise ValueError("this config reads Mimi's vectors, so it needs `code_vectors`")
         else:
-            self.audio = AudioVectors(dim, code_vectors)
+            self.audio = AudioVectors(dim, code_vectors, config.has_memory)
         self.transformer = Transformer(config.temporal)
         self.out_norm = RMSNorm(dim)
         self.text_linear = nn.Linear(dim, config.text_card, bias=False)
@@ -178,6 +213,8 @@ class DuplexLM(nn.Module):
         widths = dim, reading_width, config.meaning_width
         self.heads = DuplexHeads(*widths) if config.duplex_heads else None
         self.side = SideHeads(dim) if config.side_heads else None
+        self.aside = _leaning(dim, 1, -2) if config.has_memory else None
+        self.addressed = addressee_head(dim) if config.judges_sentences else None
         self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:
             width, codes = config.depth.dim, config.card + 1
@@ -196,16 +233,17 @@ class DuplexLM(nn.Module):
         return self.heads or self.side
 
     def new_state(self, batch: int) -> State:
-        listener = self.text_emb.weight.new_zeros(batch, self.config.temporal.dim)
+        width = self.config.temporal.dim + sum(memory.WIDTHS) * self.config.has_memory
+        listener = self.text_emb.weight.new_zeros(batch, width)
         return State(self.transformer.new_ring(batch), self.initial_tokens(batch), listener)
 
     def forward(self, inputs: Inputs, state: State | None = None) -> Outputs:
         """Whole sequences; or with a state, which it updates, the next frame of each stream."""
         tokens = self.delayed(inputs.tokens, state)
-        x = self.embed(tokens)
+        x, speech = self.embed(tokens), None
         if self.config.audio_input == "vectors":
-            agent_codes = tokens[..., 1 : 1 + self.config.codebooks]
-            x = x + self.audio(agent_codes, inputs.user_latent, state)
+            sounds, speech = self.audio(tokens[..., 1 : 1 + self.config.codebooks], inputs, state)
+            x = x + sounds
         ring = state.ring if state else None
         if self.heads is None:
             hidden = self.out_norm(self.transformer(x, ring))
@@ -220,10 +258,16 @@ class DuplexLM(nn.Module):
         if inputs.reading is not None:
             x = x + self.heads.ending.embed(inputs.reading)
         hidden = self.out_norm(self.transformer(x, ring))
-        delegate = self.heads.delegate(hidden + words)[..., 0]
-        patient = self.patient(hidden)[..., 0] if self.patient else None
-        action, activity = self.heads.action(hidden), self.heads.activity(hidden)
-        return Outputs(hidden, action, delegate, activity, patient)
+        return Outputs(
+            hidden,
+            self.heads.action(hidden),
+            self.heads.delegate(hidden + words)[..., 0],
+            self.heads.activity(hidden),
+            aside=self.aside(hidden)[..., 0] if self.aside else None,
+            addressed=self.addressed(hidden + words) if self.addressed else None,
+            speech=speech,
+            patient=self.patient(hidden)[..., 0] if self.patient else None,
+        )
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The sum over the streams that have tables, of tokens that are delayed already."""

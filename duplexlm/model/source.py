@@ -19,7 +19,7 @@ CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.mode
 MIMI, EXCHANGES = "mimi.safetensors", "exchanges.jsonl.gz"
 _WEIGHTS_FILES = (WEIGHTS, kyutai.Q8_WEIGHTS, "consolidated.safetensors")
 _FAULT = "not a whole duplexlm checkpoint ({}). Copy the folder again from where it was trained."
-CHECKPOINT = StoredFormat(CONFIG, WEIGHTS, 5, _FAULT)
+CHECKPOINT = StoredFormat(CONFIG, WEIGHTS, 6, _FAULT)
 REPOSITORIES = {
     "moshiko": "kyutai/moshiko-pytorch-bf16",
     "moshika": "kyutai/moshika-pytorch-bf16",

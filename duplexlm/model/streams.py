@@ -12,7 +12,7 @@ class Action(IntEnum):
 
 
 class Status(IntEnum):
-    """The state of the reply or of a long turn, or which of its own phrases is to be drafted."""
+    """The state of the reply, which of its own phrases is to be drafted, or how it is to listen."""
 
     NO_REPLY = 0
     REPLYING = 1
@@ -20,5 +20,5 @@ class Status(IntEnum):
     DRAFT_REPLY = 3
     DRAFT_OPENER = 4
     DRAFT_BACKCHANNEL = 5
-    LONG_TURN = 6
-    UNACKNOWLEDGED_TURN = 7
+    PATIENT = 6  # It was told not to interrupt.
+    IN_GROUP = 7

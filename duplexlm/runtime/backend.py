@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from duplexlm._clock import Audio
 from duplexlm.model.features import WordFeatures
-from duplexlm.model.streams import Action, Status
+from duplexlm.model.streams import Action
 from duplexlm.runtime.pool import Stream
 
 Codes = tuple[int, ...]
@@ -33,7 +33,7 @@ class Observation:
     agent_codes: Codes | None  # known if the model made the sound itself
     token: int
     action: Action
-    status: Status
+    status: int  # a `Status`
     words: WordFeatures | None
     ending: list[int]  # hashed features of the words before this silence,
     reading: tuple[float, ...] = ()  # or the completion head's reading of them
@@ -47,7 +47,8 @@ class Prediction:
     backchannel: float
     user_speech: float
     delegate: float
-    speak_if_patient: float
+    aside: float = 0  # that the latest speech was not aimed at it
+    patient: float = 0  # `speak`, from a `patient_head`
 
 
 class Backend(Protocol):

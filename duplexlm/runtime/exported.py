@@ -40,7 +40,7 @@ BAD_INPUT = 3  # the exporter's exit status if the checkpoint is at fault
 
 _PACKAGE = Path(__file__).parents[1]
 _MIMI = ["codec/layers.py", "codec/mimi.py", "codec/state.py", "codec/weights.py", "codec/codes.py"]
-_LM = ["model/lm.py", "model/transformer.py", "model/words.py", "model/streams.py"]
+_LM = [f"model/{name}.py" for name in ("lm", "memory", "transformer", "words", "streams")]
 _SOURCES = {
     "temporal": [*_LM, "runtime/temporal.py"],
     "words": [*_LM, "model/drafts.py", "model/moves.py"],

@@ -143,5 +143,5 @@ class MoshiBackend:
             ending=torch.tensor([[observation.ending]]),
         )
         if hidden is None:
-            return Prediction(0, 0, 0, 0, 0)
+            return Prediction(0, 0, 0, 0)
         return Prediction(*predictions_of(heads(hidden[None, None], inputs))[0, 0].tolist())

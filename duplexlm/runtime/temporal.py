@@ -32,12 +32,15 @@ def predictions_of(outputs: Outputs) -> Tensor:
     assert outputs.delegate is not None
     others = torch.cat([outputs.activity[..., :1], outputs.delegate[..., None]], dim=-1)
     actions = outputs.action.softmax(-1)[..., 1:]
-    patient = actions[..., :1] if outputs.patient is None else outputs.patient[..., None].sigmoid()
-    return torch.cat([actions, others.sigmoid(), patient], dim=-1)
+    optional = [
+        0 * outputs.delegate if logits is None else logits.sigmoid()
+        for logits in (outputs.aside, outputs.patient)
+    ]
+    return torch.cat([actions, others.sigmoid(), torch.stack(optional, dim=-1)], dim=-1)
 
 
 class Temporal(Streaming, nn.Module):
-    """Gives the probabilities [B, 1, 5], in the order of the fields of `Prediction`.
+    """Gives the probabilities [B, 1, 6], in the order of the fields of `Prediction`.
 
     Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
     ending or its reading, the words' vector, and the user's codes and latent.

@@ -17,13 +17,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._clock import TICK_S
 from duplexlm.model.checkpoint import save_checkpoint
-from duplexlm.model.drafts import draft_inputs, draft_tokens
+from duplexlm.model.drafts import addressee_logits, draft_inputs, draft_tokens
 from duplexlm.model.lm import DuplexLM, Inputs, SideHeads
 from duplexlm.model.monologue import EPAD, PAD
 from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, Move
 from duplexlm.model.streams import NOTHING
 from duplexlm.model.transformer import Transformer
 from duplexlm.model.words import EndingReader, Words
+from duplexlm.released.heads import as_taught
 from duplexlm.train.dataset import Batch, Dataset, TextDataset
 from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, whole
 from duplexlm.train.evaluation import turn_figures
@@ -34,12 +35,13 @@ from duplexlm.train.settings import ConversationSettings
 from duplexlm.train.trainer import Trainer
 
 _log = logging.getLogger(__name__)
-WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1}  # Losses that are not named weigh 1.
-WEIGHTS |= dict.fromkeys(("draft", "draft_delegate", "ending"), 0.2)  # on text alone
+# Losses that are not named weigh 1.
+WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1, "aside": 0.4, "speech": 0.1}
+WEIGHTS |= dict.fromkeys(("draft", "draft_delegate", "ending", "addressed"), 0.2)  # on text alone
 _PADDING_WEIGHT, _SEMANTIC_WEIGHT = 0.5, 100  # moshi-finetune's
 _AUTOCAST_DIM = 256  # Narrower models stay in float32.
 STAGE = "Conversation"
-_WHOLE_DRAFTS, _ENDINGS_PER_STEP, _WARM_UP_STEPS = 32, 256, 60
+_WHOLE_DRAFTS, _ENDINGS_PER_STEP, _SENTENCES_PER_STEP, _WARM_UP_STEPS = 32, 256, 96, 60
 _VALIDATION_WINDOWS = 48
 
 
@@ -57,24 +59,30 @@ def _choice_loss(
 
 
 def _yes_no_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
+    """A target of NaN is unknown."""
+    known = ~(targets := targets.to(logits.device)).isnan()
+    losses = F.binary_cross_entropy_with_logits(
+        logits[known].float(), targets[known], reduction="none"
+    )
     return _mean(losses, torch.ones_like(losses))
 
 
-def conversation_losses(lm: DuplexLM, batch: Batch) -> dict[str, Tensor]:
+def conversation_losses(
+    lm: DuplexLM, batch: Batch, if_patient: Tensor | None = None
+) -> dict[str, Tensor]:
     inputs, device, config = batch.inputs.to(lm.device), lm.device, lm.config
     outputs, losses = lm(inputs), {}
     if lm.deciding_heads:
-        action, activity = batch.action.to(device), batch.activity.to(device)
-        known, arrivals = ~activity.isnan(), inputs.words_at != NOTHING
+        action, arrivals = batch.action.to(device), inputs.words_at != NOTHING
         surprise = -(action * outputs.action.float().log_softmax(-1)).sum(-1)
         losses["action"] = _mean(surprise, action.sum(-1))
-        losses["activity"] = _yes_no_loss(outputs.activity[known], activity[known])
-        losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate.to(device))
-    if lm.patient:  # It reads the hidden state, and leaves that to the other heads to shape.
-        should = batch.if_patient.to(device)
-        logits = lm.patient(outputs.hidden.detach()[~should.isnan()])[:, 0]
-        losses["patient"] = _yes_no_loss(logits, should[~should.isnan()])
+        losses["activity"] = _yes_no_loss(outputs.activity, batch.activity)
+        losses["delegate"] = _yes_no_loss(outputs.delegate[arrivals], batch.delegate)
+    if config.has_memory:
+        losses["aside"] = _yes_no_loss(outputs.aside, batch.aside)
+        losses["speech"] = _yes_no_loss(outputs.speech, batch.activity[..., 0])
+    if lm.patient and if_patient is not None:
+        losses["patient"] = _yes_no_loss(lm.patient(outputs.hidden.detach())[..., 0], if_patient)
     if config.is_moshi:  # It learns to speak from real conversations only.
         return losses
     agent = batch.agent.to(device)
@@ -163,19 +171,21 @@ def toward_base(batch: Batch, lm: DuplexLM, base: DuplexLM, share: float) -> Bat
     assert lm.heads and base.heads
     inputs = batch.inputs.to(lm.device)
     # The text may be in another tokenizer's pieces, and the base has learned to do without it.
-    inputs = replace(inputs, tokens=F.pad(inputs.tokens[..., 1:], (1, 0), value=NOTHING))
+    # The same goes for the meanings, which may be another encoder's.
+    tokens = F.pad(inputs.tokens[..., 1:], (1, 0), value=NOTHING)
+    inputs = replace(inputs, tokens=tokens, meanings=None)
     if inputs.reading is not None:  # An earlier base knows only a reading's first values.
         inputs = replace(inputs, reading=inputs.reading[..., : len(base.heads.ending.vectors)])
     base.heads.ending.table.copy_(lm.heads.ending.table)  # It cannot read new words' endings.
     its = base(inputs)
     assert its.action is not None and its.activity is not None
     is_real = ~batch.activity[..., :1].isnan()
-    patient = batch.if_patient if its.patient is None else its.patient.float().sigmoid().cpu()
+    aside = batch.aside if its.aside is None else its.aside.float().sigmoid().cpu()
     return replace(
         batch,
         action=batch.action.lerp(its.action.float().softmax(-1).cpu() * is_real, share),
         activity=batch.activity.lerp(its.activity.float().sigmoid().cpu(), share),
-        if_patient=batch.if_patient.lerp(patient, share),
+        aside=batch.aside.lerp(aside, share),
     )
 
 
@@ -212,10 +222,13 @@ def train_conversation(
             losses |= speech_losses(lm, *data.recorded(rngs, length))
         if lm.config.is_moshi and not lm.side:
             return losses
-        batch = data.simulated(rngs, length, noise, masks=not lm.side)
+        batch, if_patient = data.simulated(rngs, length, noise, lm.config), None
+        if not lm.config.unified:
+            status, action, if_patient = as_taught(batch.inputs.status, batch.action, batch.overdue)
+            batch = replace(batch, inputs=replace(batch.inputs, status=status), action=action)
         if base and data is not held_out:
             batch = toward_base(batch, lm, base, base_share)
-        losses |= conversation_losses(lm, batch)
+        losses |= conversation_losses(lm, batch, if_patient)
         if (heads := lm.deciding_heads) and data.texts.exchanges:
             exchanges = data.texts.sample(settings.exchanges_per_step, rng, not lm.side)
             exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
@@ -226,6 +239,11 @@ def train_conversation(
         if heads and len(data.texts.endings):
             rows = rng.integers(len(data.texts.endings), size=_ENDINGS_PER_STEP)
             losses["ending"] = ending_loss(heads.ending, data.texts, world.share(rows.tolist()))
+        if data.texts.sentences:
+            meanings, marks = data.texts.sentences
+            some = world.share(rng.integers(len(marks), size=_SENTENCES_PER_STEP).tolist())
+            logits = addressee_logits(lm, meanings[some])
+            losses["addressed"] = _yes_no_loss(logits, 0.01 + 0.98 * marks[some])
         return losses
 
     def losses_at(step: int) -> dict[str, Tensor]:

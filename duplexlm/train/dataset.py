@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._errors import DuplexError
+from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import BUCKETS, ENDING_FEATURES, Ending, ending_features
 from duplexlm.model.lm import ACTIVITY_RANGES, Inputs
 from duplexlm.model.streams import NOTHING, Action
@@ -32,6 +33,9 @@ _HASHED_SHARE = 0.1  # of windows, for callers and languages that have no comple
 _MEANINGLESS_SHARE, _UNSEEN_SHARE = 0.15, 0.4
 _LEAD = 60  # frames
 _BANK_FRAMES = 50_000
+# Frames of speech that show the user's voice: those that are read, and the fewest that will do.
+_EARLIER, _LEAST_EARLIER = 36, 12
+_LINGERS = 6  # A short "stop" is over before the action head would yield to it.
 
 
 @dataclass(frozen=True)
@@ -57,15 +61,20 @@ class Batch:
     agent: Tensor  # [B, T, 1 + K]: its text and codes, unmasked
     action: Tensor  # [B, T, actions]: probabilities
     activity: Tensor  # [B, T, 2 x ranges]
-    if_patient: Tensor  # [B, T]
+    aside: Tensor  # [B, T]; NaN where nobody has just spoken
+    overdue: Tensor  # [B, T, 2], as in a `Rollout`
     delegate: Tensor  # [N], for each row of inputs.words
 
 
 class TextDataset:
     def __init__(
-        self, exchanges: list[Exchange], meanings: Mapping[str, Tensor] | None = None
+        self,
+        exchanges: list[Exchange],
+        meanings: Mapping[str, Tensor] | None = None,
+        sentences: tuple[Tensor, Tensor] | None = None,
     ) -> None:
-        self._meanings = meanings or {}
+        """`sentences` are meanings, and in which situations each is for it; NaN if unknown."""
+        self._meanings, self.sentences = meanings or {}, sentences
         self.exchanges = [exchange for exchange in exchanges if exchange.ending is None]
         self._heard = [each for each in self.exchanges if each.kind != FITTED]
         rows = [ending_features(e.user) for e in exchanges if e.ending is not None]
@@ -156,18 +165,18 @@ class Dataset:
         return pad_sequence(rows, batch_first=True, padding_value=NOTHING), torch.tensor(teaches)
 
     def simulated(
-        self, rngs: Sequence[Generator], length: int, noise: Tensor, masks: bool
+        self, rngs: Sequence[Generator], length: int, noise: Tensor, config: ModelConfig
     ) -> Batch:
         """The user's side as recorded, with `noise` of that size, against an imperfect agent."""
         heard: list[Exchange] = []
-        rows = [self._window(rng, length, noise, masks, heard) for rng in rngs]
+        rows = [self._window(rng, length, noise, config, heard) for rng in rngs]
         padding: dict[str, float] = {"tokens": NOTHING, "agent": NOTHING, "words_at": NOTHING}
-        padding |= {"activity": torch.nan, "if_patient": torch.nan}
+        padding |= {"activity": torch.nan, "aside": torch.nan}
         columns = {name: [torch.as_tensor(row[name]) for row in rows] for name in rows[0]}
         parts = {k: pad_sequence(column, True, padding.get(k, 0)) for k, column in columns.items()}
         if not parts["reading"].any():  # Only some models can read one.
             del parts["reading"]
-        targets = [parts.pop(name) for name in ("agent", "action", "activity", "if_patient")]
+        targets = [parts.pop(name) for name in ("agent", "action", "activity", "aside", "overdue")]
         delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
         words, meanings = self.texts.features(heard, rngs[0])
         return Batch(Inputs(**parts, words=words, meanings=meanings), *targets, delegate)  # type: ignore[call-arg]
@@ -176,20 +185,24 @@ class Dataset:
         return self.recordings[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
 
     def _window(
-        self, rng: Generator, length: int, noise: Tensor, masks: bool, heard: list[Exchange]
+        self, rng: Generator, length: int, noise: Tensor, config: ModelConfig, heard: list[Exchange]
     ) -> dict[str, Tensor | NDArray[np.generic]]:
         recording = self._pick(rng)
         side = recording.prepared.user_side()
         readings = recording.readings()
         is_read = readings is not None and rng.random() > _HASHED_SHARE
         played = replay(side, _start(side, rng), length, rng, readings if is_read else None)
-        rollout, (codes, latents) = roll_out(played, rng), recording.heard(played.frames)
+        rollout = roll_out(played, rng, counts=config.has_memory or not config.unified)
+        before = _earlier(side, played.frames[0] * (config.has_memory and rng.random() < 0.9))
+        codes, latents = recording.heard(np.r_[played.frames, before])
+        frames = len(played.frames)
         agent = self.agent.simulated(rollout.did, rng)
-        tokens = np.column_stack([agent, codes])
+        tokens = np.column_stack([agent, codes[:frames]])
         for streams in (slice(1), slice(1, agent.shape[1])):
-            if masks and rng.random() < _MASK_SHARE:
+            if not config.side_heads and rng.random() < _MASK_SHARE:
                 tokens[:, streams] = NOTHING
         draws = torch.from_numpy(rng.standard_normal(latents.shape, np.float32))
+        latents += (draws + draws[:1]) * noise  # The steady part stands for another microphone.
         # Words come from the text exchanges, so DELEGATE cannot learn which voices ask questions.
         arrivals = (rollout.did == Action.SPEAK) & (rng.random(len(agent)) < _WORDS_SHARE)
         words_at, arrived = np.full(len(agent), NOTHING), self.texts.sample(arrivals.sum(), rng)
@@ -199,8 +212,9 @@ class Dataset:
         ahead = np.hstack([_ahead(played.user.sounding), _ahead(played.user.in_turn)])
         return {
             "tokens": tokens,
-            # The steady part stands for another microphone or voice.
-            "user_latent": latents + (draws + draws[:1]) * noise,
+            "user_latent": latents[:frames],
+            "earlier": latents[frames:],
+            "talked": rollout.talked,
             "last_action": rollout.did,
             "status": rollout.status,
             "words_at": words_at,
@@ -208,9 +222,27 @@ class Dataset:
             "reading": played.reading * is_shown[:, None],
             "agent": agent,
             "action": rollout.should,
-            "if_patient": rollout.if_patient,
+            "aside": asides_in(played.user, rollout.did, len(before)),
+            "overdue": rollout.overdue,
             "activity": ahead.astype(np.float32),
         }
+
+
+def _earlier(user: UserSide, frame: int) -> Frames:
+    near = np.arange(max(0, frame - 5 * _LEAD), frame)
+    return near[user.sounding[near] & user.in_turn[near] & ~user.aside[near]][-_EARLIER:]
+
+
+def asides_in(user: UserSide, did: Frames, earlier: int) -> NDArray[np.float32]:
+    """Speech is only an aside beside that of a user whom it has answered."""
+    speech, now = user.sounding & user.in_turn, np.arange(len(did))
+    heard = earlier + (speech & ~user.aside & (did != Action.SPEAK)).cumsum()
+    answered = np.maximum.accumulate(np.where(did == Action.SPEAK, heard, earlier))
+    latest = np.maximum.accumulate(np.where(speech, now, -_LINGERS - 1))
+    has_begun = np.r_[False, False, user.in_turn[:-2]][: len(did)]
+    is_labelled = (now - latest <= _LINGERS) & has_begun[latest.clip(0)]
+    is_aside = user.aside[latest.clip(0)] & (answered >= _LEAST_EARLIER)
+    return np.where(is_labelled, is_aside, np.nan).astype(np.float32)
 
 
 def _until_it_speaks(known: Flags, did: Frames) -> Flags:

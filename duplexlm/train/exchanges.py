@@ -6,9 +6,10 @@ One JSON object per line; docs/corpus.md gives the fields.
 import gzip
 import json
 import random
+import re
 import string
 from collections import defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import get_args
@@ -16,6 +17,7 @@ from typing import get_args
 from duplexlm._errors import DuplexError, gist
 from duplexlm._files import atomic
 from duplexlm._language import OwnWords
+from duplexlm.addressee.sentence import Situation
 from duplexlm.model.features import Context, Ending, WordFeatures, word_features
 from duplexlm.model.moves import (
     CONTROL_MOVES,
@@ -33,7 +35,7 @@ _STOCK_SHARE, _SILENCE_SHARE = 0.02, 0.03  # of each kind
 _LEAST_NEW_SHARE = 0.2
 _STAND_INS = {"opener": ["backchannel"], "backchannel": ["opener"], "filler": ["lead-in", "opener"],
               "lead-in": ["filler", "opener"]}  # fmt: skip
-_KEPT_REPLIES, _KEPT_ENDINGS = 14_000, 8_000
+_KEPT_REPLIES, _KEPT_ENDINGS, _KEPT_SENTENCES = 14_000, 8_000, 5_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,9 @@ class Exchange:
     kind: str = "reply"
     delegate: bool = False
     context: Context = "turn"
+    # For each `Situation`, 1 if the user's sentence is for the model, 0 if not, or a dot for
+    # either. A line with this teaches nothing else.
+    addressed: str = field(default="", repr=False)
 
     @property
     def status(self) -> Status:
@@ -75,7 +80,7 @@ def read_exchanges(path: Path) -> list[Exchange]:
     except (OSError, EOFError, ValueError, TypeError) as error:
         raise DuplexError(
             f"{path}:{number}: not an exchange ({gist(error)}). Each line is an object with "
-            "any of `user`, `agent`, `kind`, `delegate` and `context`."
+            "any of `user`, `agent`, `kind`, `delegate`, `context` and `addressed`."
         ) from error
     return exchanges
 
@@ -89,13 +94,17 @@ def write_exchanges(exchanges: list[Exchange], path: Path) -> None:
 
 
 def _checked(exchange: Exchange) -> Exchange:
-    for name, kind in {"agent": str, "user": str, "delegate": bool}.items():
+    for name, kind in {"agent": str, "user": str, "delegate": bool, "addressed": str}.items():
         if not isinstance(getattr(exchange, name), kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}")
     kinds = ("reply", *_STOCK, FITTED, *_ENDINGS)
     for name, choices in {"kind": kinds, "context": get_args(Context)}.items():
         if getattr(exchange, name) not in choices:
             raise ValueError(f"`{name}` must be one of {', '.join(choices)}")
+    if exchange.addressed and not re.fullmatch(f"[01.]{{{len(Situation)}}}", exchange.addressed):
+        raise ValueError(f"`addressed` must be {len(Situation)} of 0, 1 and a dot")
+    if exchange.addressed and not exchange.user:
+        raise ValueError("`addressed` needs a sentence in `user`")
     return exchange
 
 
@@ -183,13 +192,17 @@ def mix(
 
 
 def to_pass_on(
-    inherited: list[Exchange], given: list[Exchange], pool: list[Exchange]
+    inherited: list[Exchange],
+    given: list[Exchange],
+    pool: list[Exchange],
+    sentences: list[Exchange],
 ) -> list[Exchange]:
     """What the checkpoint carries for later runs. The words of the corpus's users stay out."""
     rng, groups, fits = random.Random(0), defaultdict(list), fits_lead_ins(pool)
     for each in [*without(inherited, given), *given]:
         if each.kind not in _STOCK and (each.kind != FITTED or fits):
             groups[_KEPT_REPLIES if each.ending is None else _KEPT_ENDINGS].append(each)
+    groups[_KEPT_SENTENCES] = sentences
     sample = [e for most, some in groups.items() for e in rng.sample(some, min(most, len(some)))]
     return sample + [Exchange(kind=k, agent=text) for k in _STOCK for text in phrases(pool, k)]
 

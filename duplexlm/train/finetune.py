@@ -24,13 +24,14 @@ from duplexlm.addressee.files import FILES as ADDRESSEE_FILES
 from duplexlm.addressee.files import has_attention
 from duplexlm.addressee.reader import TurnReader
 from duplexlm.codec.vectors import code_vectors
-from duplexlm.model import released
+from duplexlm.model.bert import by_text
 from duplexlm.model.checkpoint import load_checkpoint, read_tokenizer
 from duplexlm.model.drafts import can_draft
 from duplexlm.model.kyutai import VOICES
 from duplexlm.model.moves import CONTROL_MOVES, FLOOR_MOVES, SPEED_MOVES
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, EXCHANGES, MIMI, TOKENIZER, WEIGHTS
+from duplexlm.released import runs as released
 from duplexlm.train import conversation
 from duplexlm.train.dataset import AgentStreams, Dataset, Encoded, TextDataset
 from duplexlm.train.derivation import derive
@@ -55,7 +56,7 @@ from duplexlm.train.exchanges import (
     write_exchanges,
 )
 from duplexlm.train.initialization import base_model, fit_tokenizer, starting_model, take_tokenizer
-from duplexlm.train.new_language import meanings_of, teach_completion, turns_of
+from duplexlm.train.new_language import teach_completion, turns_of
 from duplexlm.train.plan import Options, Plan, make_plan, warn_about
 from duplexlm.train.preparation import PreparationConfig, Preparer, PreparerPool, Said
 from duplexlm.train.prepared import Prepared, Selection, select
@@ -75,6 +76,7 @@ _FEWEST_STEPS = 100
 _TOKENIZER_WORDS = 2_000_000
 _JUDGED_TEXTS = 20
 _COMPLETION_TEXTS, _COMPLETION_TEXTS_A_STEP = 5000, 8
+_MARKS = {"0": 0.0, "1": 1.0, ".": torch.nan}
 ENGLISH = "English"
 
 
@@ -163,6 +165,7 @@ class _Finetuning:
         run.begin(identity)
         if self._world.is_main and not run.is_done(conversation.STAGE):
             self._copy_from_parent(keeps_model=not converses, keeps_voice=not learns_voice)
+        self._world.barrier()
         if converses and not run.is_done(conversation.STAGE):
             self._train_conversation(chosen, exchanges)
         self._world.close()  # The rest is the main process's alone.
@@ -223,7 +226,9 @@ class _Finetuning:
         plan, settings = self._plan, self._plan.settings
         if self._world.is_main and exchanges and (plan.inherited or plan.given or plan.from_words):
             taught = plan.given + without(plan.from_words, plan.given)
-            kept = to_pass_on(plan.inherited, with_replay(taught, plan.other_language), exchanges)
+            kept = to_pass_on(
+                plan.inherited, with_replay(taught, plan.other_language), exchanges, plan.sentences
+            )
             write_exchanges(kept, self._run.folder / EXCHANGES)
         tokenizer = self._tokenizer(chosen.training, exchanges)
         if plan.takes_multilingual_encoder:
@@ -234,7 +239,8 @@ class _Finetuning:
         pool = [e for e in pool if plan.model.is_moshi or can_draft(tokenizer, e.agent)]
         derived = derive((each.labels() for each in chosen.held_out), ["known"])
         unseen = without(derived, exchanges) if exchanges else []
-        texts = TextDataset(pool, meanings := self._meanings(pool, unseen))
+        meanings, sentences = self._meanings(pool, unseen)
+        texts = TextDataset(pool, meanings, sentences)
         data = Dataset(training, agent, texts)
         validation = Dataset(held_out, agent, TextDataset(unseen, meanings) if unseen else texts)
         if settings.passes:
@@ -258,16 +264,26 @@ class _Finetuning:
                 teach_completion(out, plan.model.language, turns, plan.given, plan.own_words, count)
         self._world.barrier()
 
-    def _meanings(self, pool: list[Exchange], unseen: list[Exchange]) -> dict[str, Tensor]:
+    def _meanings(
+        self, pool: list[Exchange], unseen: list[Exchange]
+    ) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]:
+        """As `TextDataset` takes them."""
         plan, folder = self._plan, self._plan.reader_folder(self._run.folder)
         if not (folder and plan.model.meaning_width):
-            return {}
+            return {}, None
         _log.info("Reading the exchanges ...")
+        reader, rng = TurnReader(folder), random.Random(0)
         texts = [each.user for each in pool if each.kind == "reply"]
         drawn = plan.settings.steps * plan.settings.exchanges_per_step  # A short run needs few.
-        texts = random.Random(0).sample(texts, min(len(texts), drawn))
+        texts = rng.sample(texts, min(len(texts), drawn))
+        sentences = rng.sample(plan.sentences, min(len(plan.sentences), drawn))
         with self._rounding():
-            return meanings_of(TurnReader(folder).encoder, texts + [each.user for each in unseen])
+            meanings = by_text(reader.encoder.meanings, texts + [each.user for each in unseen])
+            if not (sentences and reader.classifier):
+                return meanings, None
+            read = by_text(reader.classifier.meanings, (each.user for each in sentences))
+        marks = [[_MARKS[mark] for mark in each.addressed] for each in sentences]
+        return meanings, (torch.stack([read[each.user] for each in sentences]), torch.tensor(marks))
 
     def _rounding(self) -> torch.autocast:
         """For the sentence encoder, which runs on the CPU. Cached casts would outlast a step."""

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from duplexlm.train.activity import Span, join
@@ -21,6 +21,7 @@ class Floor:
     user_backchannels: list[Span]
     agent_turns: list[Span]
     agent_backchannels: list[Span]
+    asides: list[Span] = field(default_factory=list)  # those user turns that are not aimed at it
 
     @property
     def answered(self) -> list[tuple[Span, Span]]:
@@ -68,8 +69,9 @@ def find_floor(
     if spans_of(given, AGENT):
         agent_turns, agent_backchannels = labelled("speak", AGENT), labelled("backchannel", AGENT)
     if spans_of(given, USER):
-        users = labelled("speak", USER), labelled("backchannel", USER)
-        return Floor(*users, agent_turns, agent_backchannels)
+        asides = labelled("aside", USER)
+        users = sorted(labelled("speak", USER) + asides), labelled("backchannel", USER)
+        return Floor(*users, agent_turns, agent_backchannels, asides)
     user_backchannels = [
         (start, end)
         for start, end in user

@@ -18,12 +18,13 @@ from transformers.utils.sentencepiece_model_pb2_new import ModelProto
 
 from duplexlm._errors import DuplexError
 from duplexlm._language import has_spaces
+from duplexlm.addressee.files import has_classifier
 from duplexlm.codec.vectors import code_vectors
 from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, load_moshi, read_tokenizer
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import READING_WIDTH
-from duplexlm.model.lm import DuplexLM, SideHeads, patient_head
+from duplexlm.model.lm import DuplexLM, SideHeads, addressee_head, patient_head
 from duplexlm.model.moves import FLOOR_MOVES, Move
 from duplexlm.model.weights import merge_lora
 from duplexlm.model.words import meaning_layers
@@ -62,6 +63,9 @@ def starting_model(
         # The new language's words would find the old one's meanings in their buckets.
         nn.init.normal_(heads.words.table, std=0.01)
         nn.init.zeros_(heads.ending.table)
+    if lm.heads and plan.takes_multilingual_encoder and has_classifier(plan.parent_folder):
+        # They have read the English encoder's vectors.
+        lm.heads.words.meaning = meaning_layers(config.meaning_width, config.temporal.dim)
     if plan.settings.lora_rank:
         add_lora(lm, plan.settings.lora_rank, has_new_text_layers=not keeps)
     return lm.train()
@@ -92,6 +96,8 @@ def _inherit(old: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProce
         lm.heads.ending.vectors = nn.Parameter(F.pad(old_vectors, (0, 0, 0, added)))
     if config.meaning_width and lm.heads and not lm.heads.words.meaning:
         lm.heads.words.meaning = meaning_layers(config.meaning_width, config.temporal.dim)
+    if config.judges_sentences and not lm.addressed:
+        lm.addressed = addressee_head(config.temporal.dim)
     lm.config = replace(config)
     return lm.requires_grad_(True)
 
@@ -130,13 +136,20 @@ class LoraLinear(nn.Module):
         self.up = nn.Parameter(torch.zeros(linear.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        update = F.linear(F.linear(x, self.down), self.up)
-        return F.linear(x, self.weight, self.bias) + SCALING * update
+        update = F.linear(SCALING * F.linear(x, self.down), self.up)
+        return F.linear(x, self.weight, self.bias) + update
 
 
 def add_lora(lm: DuplexLM, rank: int, has_new_text_layers: bool) -> None:
     """The heads are small, and new text layers know nothing, so both are trained in full."""
-    in_full = ("heads", "side", "patient", *(TEXT_LAYERS if has_new_text_layers else ()))
+    in_full = (
+        "heads",
+        "side",
+        "aside",
+        "addressed",
+        "patient",
+        *(TEXT_LAYERS if has_new_text_layers else ()),
+    )
     for name, weight in lm.named_parameters():
         weight.requires_grad_(name.split(".")[0] in in_full)
     for name, module in list(lm.named_modules()):

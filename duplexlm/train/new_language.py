@@ -14,7 +14,6 @@ from duplexlm._language import OwnWords, has_spaces, joined
 from duplexlm.addressee.completion import Completion, turn_text
 from duplexlm.addressee.files import encoder_name, write_part
 from duplexlm.addressee.reader import TurnReader
-from duplexlm.model.bert import SentenceEncoder
 from duplexlm.model.features import split_words
 from duplexlm.model.source import EXCHANGES
 from duplexlm.train.exchanges import Exchange, read_exchanges, replayable
@@ -46,10 +45,6 @@ def translated(exchanges: list[Exchange], old: OwnWords, new: OwnWords) -> list[
         if not replayable([each]) and (talk := new.small_talk.get(kinds.get(each.agent, ""))):
             kept.append(replace(each, agent=rng.choice(talk["agent"])))
     return kept
-
-
-def meanings_of(encoder: SentenceEncoder, texts: Iterable[str]) -> dict[str, Tensor]:
-    return encoder.by_text(filter(None, texts), _BATCH)
 
 
 def turns_of(corpus: Iterable[Labels]) -> list[Pair]:

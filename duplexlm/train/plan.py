@@ -11,10 +11,11 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES
 from duplexlm import _defaults, _language
 from duplexlm._errors import DuplexError
 from duplexlm._files import sha256_of
-from duplexlm.addressee.files import has_attention
-from duplexlm.model import released, source
+from duplexlm.addressee.files import has_attention, has_classifier
+from duplexlm.model import source
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.source import EXCHANGES, Source, locate, shipped_models
+from duplexlm.released import runs as released
 from duplexlm.train.exchanges import Exchange, exchanges_of, read_exchanges, replayable
 from duplexlm.train.new_language import MEANING_WIDTH, translated
 from duplexlm.train.prepared import key_of
@@ -70,6 +71,7 @@ class Plan:
     inherited: list[Exchange]
     from_words: list[Exchange]
     other_language: list[Exchange]  # the parent's, which are replayed so that it keeps them
+    sentences: list[Exchange]  # that teach whom words are for
 
     @property
     def has_heads(self) -> bool:
@@ -97,8 +99,8 @@ class Plan:
         if self.takes_multilingual_encoder:
             return out
         reads = self.model.reads_completion or self.model.meaning_width
-        has_one = self.keeps_classifier and has_attention(self.parent_folder)
-        return self.parent_folder if reads and has_one else None
+        has_one = self.keeps_classifier and any(map(has_attention, (self.weights_folder, out)))
+        return out if reads and has_one else None  # The parent's files are copied there.
 
     @property
     def own_words(self) -> _language.OwnWords:
@@ -114,6 +116,7 @@ class Plan:
         later: list[object] = ["reads_completion"] * self.model.reads_completion
         later += ["trains_audio_input"] * self.settings.trains_audio_input
         later += [self.own_words] * self.takes_multilingual_encoder
+        later += [[(each.user, each.addressed) for each in self.sentences]] * self.model.unified
         return key_of(self.format_1_identity(options, recordings), *added, *later)
 
     def as_format_1(self) -> "Plan":
@@ -137,14 +140,13 @@ class Plan:
 
 
 def make_plan(options: Options, release: int | None = None) -> Plan:
-    """A `release` gives the plan of a run that was begun when `mini` had that format."""
+    """A `release` gives the plan of a run that was begun by a release that wrote that format."""
     find = partial(released.find, version=release) if release else source.find
     language = options.language and _language.code_of(options.language)
     config = read_config(options.config) if options.config else None
     parent = find(options.model or _shipped_for(language))
     shape = config.model if config and config.model else parent.config
-    if release == 2 and options.config == "mini":
-        shape = find("mini").config
+    shape = released.shape(shape, options.config, release) if release else shape
     is_alike = all(getattr(shape, name) == getattr(parent.config, name) for name in _SHAPE.split())
     inherits = is_alike and not options.from_scratch
     if not inherits and not options.from_scratch and options.model:
@@ -159,9 +161,14 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
         model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
         model = replace(model, patient_head=model.patient_head or shape.patient_head)
         model = replace(model, reads_completion=model.reads_completion or shape.reads_completion)
+    has_new_heads = not inherits or (model.is_moshi and options.heads and not model.side_heads)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
+    if has_new_heads:
+        model = replace(model, unified=not release and (model.duplex_heads or model.side_heads))
+    model = replace(model, patient_head=model.patient_head and not model.unified)
     is_same_language = language == parent.config.language
-    if model.duplex_heads and not is_same_language and not release:
+    classifies = model.unified and is_same_language and has_classifier(locate(parent.name))
+    if model.duplex_heads and (classifies or not (is_same_language or release in (2, 3, 4))):
         model = replace(model, meaning_width=MEANING_WIDTH)
     default = "mini" if not inherits else "finetune" if is_same_language else "new-language"
     config = config or read_config("moshi-7b" if model.is_moshi else default)
@@ -182,6 +189,9 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
     teacher = find(_shipped_for(language)) if borrows else parent
     knows_words = teacher.config.language == language and teacher.has(EXCHANGES)
     known = read_exchanges(teacher.path(EXCHANGES)) if teacher.has(EXCHANGES) else []
+    given = read_exchanges(Path(options.exchanges)) if options.exchanges else []
+    sentences = [each for each in known + given if each.addressed]
+    known, given = ([each for each in some if not each.addressed] for some in (known, given))
     replays = inherits and not model.is_moshi and not knows_words and config.training.base_minutes
     words = Path(options.words) if options.words else _words_for(language, parent)
     own_words = released.words(_read_words(words)) if release == 2 else _read_words(words)
@@ -200,10 +210,11 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
         tokenizer=tokenizer,
         asr=options.asr or _asr_for(language),
         words=words,
-        given=read_exchanges(Path(options.exchanges)) if options.exchanges else [],
+        given=given,
         inherited=known if knows_words else [],
         from_words=own if options.words or not knows_words else [],
         other_language=replayed if replays else [],
+        sentences=sentences if classifies and model.judges_sentences else [],
     )
 
 

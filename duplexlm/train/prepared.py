@@ -66,7 +66,9 @@ class Prepared:
         )
 
     def user_side(self) -> UserSide:
-        return UserSide(*np.load(labels_path(self.key).with_suffix(".npy"), mmap_mode="r"))
+        rows = np.load(labels_path(self.key).with_suffix(".npy"), mmap_mode="r")
+        lacking = len(fields(UserSide)) - len(rows)  # Earlier releases had no asides.
+        return UserSide(*rows, *np.zeros((lacking, self.frames), bool))
 
     def text(self, tokenizer: SentencePieceProcessor, its_digest: str) -> NDArray[np.int32]:
         """The agent's monologue, a token for each frame."""
@@ -122,6 +124,7 @@ def _user_side(floor: Floor, speech: list[Span], frames: int) -> UserSide:
         acknowledging=flags(floor.user_backchannels, frames),
         unanswered=flags(unanswered, frames),
         backchannel_due=flags(due, frames),
+        aside=flags(floor.asides, frames),
     )
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from duplexlm.addressee.completion import Completion
 from duplexlm.model.features import READING_WIDTH, Ending
-from duplexlm.model.long_turn import LongTurn
+from duplexlm.model.memory import FORGOTTEN
 from duplexlm.model.streams import NOTHING, Action, Status
 
 Flags = NDArray[np.bool_]
@@ -41,6 +41,9 @@ _BACKCHANNEL_LENGTH = 7
 _SETTLED = 10  # Speech earlier in a reply than this means that the agent cut in.
 _UNLABELLED_START = 10  # A window cut from the middle of a turn lacks the past to judge from.
 _LONGEST_RAMP = 90
+# Of the user's speech: since a reply, as a turn comes to count as long; and since any sound.
+_LONG_TURN, _UNACKNOWLEDGED = (120, 190), 150
+_TOLD = {Status.NO_REPLY: 0.86, Status.PATIENT: 0.09, Status.IN_GROUP: 0.05}  # of windows
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class UserSide:
     acknowledging: Flags  # a backchannel
     unanswered: Flags  # after a turn that got no reply, where nobody knows if it was over
     backchannel_due: Flags  # where the recorded agent began one
+    aside: Flags  # in a turn that is not aimed at the microphone
 
     def at(self, frames: Frames) -> "UserSide":
         return UserSide(**{name: flags[frames] for name, flags in vars(self).items()})
@@ -66,6 +70,7 @@ class Replay:
     ending: Frames  # an `Ending` from when the words are recognised until the silence ends
     reading: NDArray[np.float32]  # [T, width] of the corpus's own words, in place of that
     wait: Frames  # how long the simulated agent lets the next silence run before it speaks
+    told: Status  # how to listen
 
 
 def silences_of(sounding: Flags) -> Frames:
@@ -83,14 +88,15 @@ def replay(
     held: list[bool] = []
     endings: list[int] = []
     waits: list[int] = []
-    reached = start
+    reached, told = start, list(_TOLD)[rng.choice(len(_TOLD), p=list(_TOLD.values()))]
+    chances_of_waits = [0.15, 0.15, 0.7] if told == Status.PATIENT else [0.52, 0.33, 0.15]
     silences = silences_of(sounding) + start
     read, worded = np.zeros((length, READING_WIDTH), np.float32), np.full(length, NOTHING)
     for number, (begin, end) in enumerate(silences):
         if len(frames) >= length:
             break
         # Pauses and turn ends get the same wait, or the wait itself would tell them apart.
-        wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=[0.52, 0.3, 0.18])]))
+        wait = int(rng.integers(*[(3, 9), (9, 25), (25, 80)][rng.choice(3, p=chances_of_waits)]))
         is_pause = bool(user.in_turn[begin])
         is_held = is_pause and end - begin >= _HELD
         silence, ending, sure = np.arange(begin, end), NOTHING, NOTHING
@@ -136,6 +142,7 @@ def replay(
         ending=np.array(endings + [NOTHING] * len(rest))[:length],
         reading=read[: len(frames) + len(rest)],
         wait=np.array(waits + [length] * len(rest))[:length],
+        told=told,
     )
 
 
@@ -182,6 +189,9 @@ _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.87, 3: 0.9, 4: 1})  # The words are
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
 _SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
 _SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
+# An end whose words surely read as unfinished counts this much as a pause. On the speech that it
+# trains on, the model can tell ends by their sound far better than it will on any other.
+_DOUBT = 0.4
 _SPEAK_IN_DICTATION = _ramp({16: 0, 23: 1})
 _SPEAK_IF_PATIENT = _ramp({42: 0, 58: 1})  # after any silence, since the user may be thinking
 # And with the length of an overlap, which is what best tells a barge-in from a backchannel.
@@ -194,28 +204,32 @@ class Rollout:
     did: NDArray[np.int64]  # during each frame
     status: NDArray[np.int64]
     should: NDArray[np.float32]  # [T, actions] for the next frame; all zero where unknown
-    if_patient: NDArray[np.float32]  # [T]: how much it should start; NaN while it speaks
+    talked: NDArray[np.float32]  # [2]: the memory's counts before the first frame
+    overdue: Flags  # [T, 2]: the turn is long, and a backchannel is due as well
 
 
-def roll_out(replay: Replay, rng: Generator) -> Rollout:
+def roll_out(replay: Replay, rng: Generator, counts: bool = True) -> Rollout:
+    """If the model `counts` or is told of long turns, some users have talked for a while before."""
     user, frames = replay.user, len(replay.frames)
     did, status = np.zeros((2, frames), np.int64)
     should = np.zeros((frames, len(Action)), np.float32)
-    if_patient = np.full(frames, np.nan, np.float32)
-    agent = _SimulatedAgent(replay, rng)
-    if rng.random() < 0.4 and not user.in_turn[0]:
+    agent, overdue = _SimulatedAgent(replay, rng), np.zeros((frames, 2), bool)
+    if rng.random() < 0.36 and not user.in_turn[0]:
         agent.start(-_SETTLED)
+    elif rng.random() < 0.45 and counts:
+        agent.unanswered = rng.uniform(40, 280) * (1 if rng.random() < 0.85 else 4)
+        agent.unacknowledged = agent.unanswered * min(1, rng.uniform(0, 4))
+    talked = np.array([agent.unanswered, agent.unacknowledged], np.float32)
     for n in range(frames):
-        did[n], status[n] = agent.action, agent.status
+        did[n], status[n], overdue[n] = agent.action, agent.status_at(n), agent.overdue
         should[n, Action.SPEAK] = agent.step(n)
-        if_patient[n] = np.nan if did[n] == Action.SPEAK else agent.start_if_patient
-    acknowledges = user.backchannel_due & (status == Status.UNACKNOWLEDGED_TURN)
+    acknowledges = user.backchannel_due & overdue[:, 1]
     should[acknowledges] = np.eye(len(Action))[Action.BACKCHANNEL]
     should[:, Action.SILENCE] = 1 - should.sum(axis=1)
     should[user.unanswered & (did != Action.SPEAK)] = 0
     if replay.frames[0] and user.in_turn[0]:
         should[: np.searchsorted(user.sounding.cumsum(), _UNLABELLED_START)] = 0
-    return Rollout(did, status, should, if_patient)
+    return Rollout(did, status, should, talked, overdue)
 
 
 class _SimulatedAgent:
@@ -225,16 +239,23 @@ class _SimulatedAgent:
         self._left = 0  # frames of the reply still to say
         self._owes = False
         self._overlapped_at: int | None = None
-        self._quiet, self.start_if_patient = _LONGEST_RAMP, 0.0
+        self._quiet, self.unanswered, self.unacknowledged = _LONGEST_RAMP, 0.0, 0.0
         self._started_at = self._start_at = self._stop_at = self._backchannel_until = -1
-        # Few turns are long, so some rollouts call short ones long.
-        early = rng.random() < 0.22
-        self._turn = LongTurn(rng.uniform(1, 2.5), rng.uniform(1, 4)) if early else LongTurn(7, 7)
+        self._invited_at = np.inf  # to answer, though it was told to be patient
+        self._answers_asides = rng.random() < 0.3
+
+    def status_at(self, n: int) -> Status:
+        told = self._replay.told
+        if self.action == Action.SPEAK:
+            return Status.REPLYING if self._left else Status.NO_REPLY
+        if told == Status.IN_GROUP or (told == Status.PATIENT and n < self._invited_at):
+            return told
+        return Status.INTERRUPTED if self._left else Status.NO_REPLY
 
     @property
-    def status(self) -> Status:
-        interrupted = Status.REPLYING if self.action == Action.SPEAK else Status.INTERRUPTED
-        return self._turn.status(self.action, interrupted if self._left else Status.NO_REPLY)
+    def overdue(self) -> tuple[bool, bool]:
+        is_long = self.action != Action.SPEAK and self.unanswered > np.mean(_LONG_TURN)
+        return bool(is_long), self.unacknowledged > _UNACKNOWLEDGED
 
     def start(self, n: int) -> None:
         self.action, self._owes, self._overlapped_at = Action.SPEAK, False, None
@@ -246,7 +267,8 @@ class _SimulatedAgent:
         sounds, action = bool(self._user.sounding[n]), self.action
         self._quiet = 0 if sounds else min(self._quiet + 1, _LONGEST_RAMP)
         should = self._while_speaking(n) if action == Action.SPEAK else self._while_listening(n)
-        self._turn.add(sounds, action)
+        self.unanswered = self.unanswered * (1 - FORGOTTEN * (action == Action.SPEAK)) + sounds
+        self.unacknowledged = (self.unacknowledged + sounds) * (action == Action.SILENCE)
         return should
 
     def _while_speaking(self, n: int) -> float:
@@ -269,25 +291,32 @@ class _SimulatedAgent:
             self._left -= 1
         return goes_on
 
+    def _start_target(self, n: int) -> float:
+        replay, quiet, status = self._replay, self._quiet, self.status_at(n)
+        if status == Status.PATIENT:
+            return _SPEAK_IF_PATIENT[quiet]
+        if replay.worded[n] == Completion.FINISHED:
+            return _SPEAK_AFTER_END[quiet]
+        if replay.held[n]:
+            return _SPEAK_IN_HELD_PAUSE[quiet]
+        if replay.worded[n] == Completion.DICTATING:
+            return _SPEAK_IN_DICTATION[quiet]
+        if self._user.in_turn[n]:
+            return _SPEAK_IN_PAUSE[quiet]
+        # In a group, the talk since it last spoke is many people's turns.
+        length = float(np.interp(self.unanswered, _LONG_TURN, (0, status != Status.IN_GROUP)))
+        target = (1 - length) * _SPEAK_AFTER_END[quiet] + length * _SPEAK_AFTER_LONG_TURN[quiet]
+        doubt = _DOUBT * float(replay.reading[n, Completion.UNFINISHED]) ** 4
+        return (1 - doubt) * target + doubt * _SPEAK_IN_PAUSE[quiet]
+
     def _while_listening(self, n: int) -> float:
-        user, rng, status = self._user, self._rng, self.status
+        user, rng, should = self._user, self._rng, self._start_target(n)
         if user.sounding[n]:
             self._owes, self._start_at = True, n + self._replay.wait[n]
-        if self._replay.worded[n] == Completion.FINISHED:
-            ramp = _SPEAK_AFTER_END
-        elif self._replay.held[n]:
-            ramp = _SPEAK_IN_HELD_PAUSE
-        elif self._replay.worded[n] == Completion.DICTATING:
-            ramp = _SPEAK_IN_DICTATION
-        elif user.in_turn[n]:
-            ramp = _SPEAK_IN_PAUSE
-        elif status in (Status.LONG_TURN, Status.UNACKNOWLEDGED_TURN):
-            ramp = _SPEAK_AFTER_LONG_TURN
-        else:
-            ramp = _SPEAK_AFTER_END
-        should = ramp[self._quiet] if self._owes else 0
-        self.start_if_patient = _SPEAK_IF_PATIENT[self._quiet] if self._owes else np.nan
-        if user.backchannel_due[n] and status == Status.UNACKNOWLEDGED_TURN and rng.random() < 0.3:
+            self._start_at += _LONGEST_RAMP * (user.aside[n] and not self._answers_asides)
+            self._invited_at = n + rng.integers(5, 14) if rng.random() < 0.25 else np.inf
+        should *= self._owes
+        if user.backchannel_due[n] and self.overdue[1] and rng.random() < 0.3:
             self._backchannel_until = n + _BACKCHANNEL_LENGTH
         self.action = Action.BACKCHANNEL if n < self._backchannel_until else Action.SILENCE
         told_to_speak = not self._owes and rng.random() < 0.004

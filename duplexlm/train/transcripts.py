@@ -16,7 +16,7 @@ _LARGEST_BYTES = 50_000_000
 _SLACK_S = 0.05  # Recognisers round their times.
 _TAG = re.compile(r"[\[<(].*[\]>)]\W*")
 _NOT_SPEECH = re.compile("noise|laugh|music|cough|breath|sil", re.IGNORECASE)
-_ACTIONS = ("speak", "backchannel")
+_ACTIONS = ("speak", "backchannel", "aside")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Word:
 class CallTranscript:
     words: list[Word] = field(default_factory=list)
     untimed: list[tuple[str, str]] = field(default_factory=list)  # each text and its speaker
-    actions: list[Word] = field(default_factory=list)  # whose texts are `speak` or `backchannel`
+    actions: list[Word] = field(default_factory=list)  # whose texts are among `_ACTIONS`
     delegate: list[tuple[bool, Span]] = field(default_factory=list)
     agent: str = ""  # who that is
     partials: list[tuple[str, float]] = field(default_factory=list)  # of the user's turn, by then
@@ -90,8 +90,8 @@ def read_transcript(path: Path, agent_channel: int = 0) -> CallTranscript:
         cause = f"no {error} key" if isinstance(error, KeyError) else gist(error)
         raise DuplexError(
             f"{path}: not a transcript ({cause}). It needs `alignments`, a list of [word, [start, "
-            "end], speaker]; any `actions` are [speak or backchannel, [start, end]], and any "
-            "`partials` [text, time]."
+            "end], speaker]; any `actions` are [speak, backchannel or aside, [start, end]], and "
+            "any `partials` [text, time]."
         ) from error
     words = sorted((word for entry in timed for word in _words(entry)), key=lambda w: w.start)
     return CallTranscript(

@@ -1,26 +1,23 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file, save_file
 
 from duplexlm import DuplexError
-from duplexlm.addressee.classifier import ENCODER, load_classifier
-from duplexlm.addressee.completion import load_completion_head, turn_text
-from duplexlm.addressee.files import CONFIG_FILE, FILES, WEIGHTS_FILE, read_part
+from duplexlm.addressee.completion import turn_text
+from duplexlm.addressee.files import CONFIG_FILE, FILES, WEIGHTS_FILE
 from duplexlm.addressee.names import marked
-from duplexlm.addressee.off_axis import levels_of, load_off_axis_detector, profile_of
-from duplexlm.addressee.sentence import Name, Order
+from duplexlm.addressee.reader import TurnReader
+from duplexlm.addressee.sentence import Name, Order, Situation
 from duplexlm.bench.answers.prompts import read_prompts
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.source import locate
-from training.mini.off_axis import Detector
 
 
 @pytest.fixture(scope="module")
 def reader():
-    return load_classifier(locate("mini"))
+    return TurnReader(locate("mini"))
 
 
 def texts(*kinds):
@@ -29,7 +26,7 @@ def texts(*kinds):
 
 def test_the_adapted_encoder_finds_most_orders_and_takes_few_requests_for_one(reader):
     def orders(prompt):
-        return {order for each in reader.classify(prompt.text) for order in each.orders}
+        return {order for each in reader.sentences(prompt.text) for order in each.orders}
 
     kinds = ("patient", "hold", "hush", "watch")
     found = [Order[kind.upper()] in orders(p) for kind in kinds for p in texts(kind)]
@@ -39,10 +36,24 @@ def test_the_adapted_encoder_finds_most_orders_and_takes_few_requests_for_one(re
 
 def test_the_name_itself_makes_no_difference(reader):
     labels = {
-        reader.classify(f"{name}, when does the ferry leave?", Name(name))[0].addressed
+        reader.sentences(f"{name}, when does the ferry leave?", Name(name))[0].addressed
         for name in ("Ada", "Zephyrine", "R2-D2", "Mister Biscuit")
     }
     assert len(labels) == 1
+
+
+def test_the_transformer_tells_whom_a_sentence_is_for(tmp_path, reader):
+    def is_for_it(reader, text):
+        return Situation.ALONE in reader.sentences(text)[0].addressed
+
+    aside, request = "Honey, your dinner is getting cold.", "How long do I boil an egg?"
+    assert (is_for_it(reader, aside), is_for_it(reader, request)) == (False, True)
+    checkpoint = load_checkpoint(locate("mini"), code_vectors)
+    checkpoint.lm.addressed.bias.data += 100
+    checkpoint.save(tmp_path)
+    for name in FILES:
+        shutil.copy(locate("mini") / name, tmp_path)
+    assert is_for_it(TurnReader(tmp_path), aside)
 
 
 @pytest.mark.parametrize(
@@ -56,15 +67,6 @@ def test_the_name_itself_makes_no_difference(reader):
 )
 def test_dictation_is_read_alike_however_it_was_written(user, read_as):
     assert turn_text("Which?", user) == ("Which?", read_as)
-
-
-def test_version_1_has_no_completion_head_and_still_opens(tmp_path):
-    weights = load_file(locate("mini") / WEIGHTS_FILE)
-    old = {name: w for name, w in weights.items() if not name.startswith("completion.")}
-    save_file(old, tmp_path / WEIGHTS_FILE)
-    (tmp_path / CONFIG_FILE).write_text(json.dumps({"format_version": 1, "encoder": ENCODER}))
-    assert load_completion_head(tmp_path) is None and load_off_axis_detector(tmp_path)
-    assert load_completion_head(locate("mini"))
 
 
 def test_a_name_is_found_by_its_sound():
@@ -85,17 +87,4 @@ def test_a_bad_file_is_named(tmp_path, file, content, message):
         shutil.copy(locate("mini") / name, tmp_path)
     (tmp_path / file).write_text(content)
     with pytest.raises(DuplexError, match=message):
-        load_off_axis_detector(tmp_path)
-
-
-def test_the_off_axis_detector_steps_as_it_was_trained(question):
-    frames, profile = question[: 30 * 1920].reshape(30, 1920), profile_of(question)
-    detector, trained = load_off_axis_detector(locate("mini")), Detector()
-    trained.load_state_dict(read_part(locate("mini"), "bearing"))
-    logits = trained(torch.tensor(levels_of(frames.ravel()))[None], torch.tensor(profile)[None])
-    state, chances = np.zeros(64), []
-    for frame in frames:
-        chance, state = detector.step(frame, profile, state)
-        chances.append(chance)
-    np.testing.assert_allclose(chances, logits[0].detach().sigmoid(), atol=1e-4)
-    assert min(chances) < 0.3 and max(chances) > 0.7
+        TurnReader(tmp_path)

@@ -43,13 +43,12 @@ class ScriptedCall:
         dialogue.answers_first = True
         self.session = Session(
             SimpleNamespace(
-                config=SimpleNamespace(reads_completion=True),
                 choose_move=lambda _: self.move,
                 would_delegate=lambda _: self.delegates,
             ),
-            TurnPolicy(config, 0.5, steers=True, has_patient_head=True),
+            TurnPolicy(config, 0.5, steers=True),
             dialogue,
-            SimpleNamespace(add_turn=lambda _: None, is_far=lambda _: False),
+            True,
             router,
             Mailbox(self._submit, live=False, llm_delay=llm_delay),
             TurnSettings(**settings),
@@ -81,7 +80,7 @@ class ScriptedCall:
             self._owes_a_turn or observation.status == Status.INTERRUPTED
         )
         speak = observation.action == Action.SPEAK or is_due
-        return Prediction(float(speak), 0, float(is_speech), float(self.delegates), 0)
+        return Prediction(float(speak), 0, float(is_speech), float(self.delegates))
 
     def listen(self, observations):
         (observation,) = observations

@@ -13,6 +13,7 @@ from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.jobs import Ask, Classify, Prime, Result, Transcribe
 from duplexlm.model.moves import Move
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.streams import Status
 from duplexlm.runtime.backend import Prediction
 from duplexlm.worker.mailbox import Mailbox
 from tests.dialogue.rig import Rig, contents
@@ -36,13 +37,12 @@ def order(*orders, name=""):
 class Room(Rig):
     def __init__(self, tokenizer, **settings):
         super().__init__(tokenizer)
-        policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
+        policy = TurnPolicy(PolicyConfig(), 0.5, steers=True)
         services = SimpleNamespace(can_judge=True, worker=SimpleNamespace(crashes=0))
         router = SimpleNamespace(
             takes_guesses=True, schemas=(), clients_tools={}, services=services
         )
-        off_axis = SimpleNamespace(add_turn=lambda _: None, is_far=lambda _: False)
-        parts = policy, self.dialogue, off_axis, router
+        parts = policy, self.dialogue, True, router
         self.session = Session(None, *parts, Mailbox(None, False, 0), TurnSettings(**settings))
         self.segmenter, self._reported = self.session.segmenter, self.session.settings
         self.session.instruct(None)
@@ -51,19 +51,15 @@ class Room(Rig):
     def jobs(self):
         return self.session.jobs
 
-    def starts(self, speak, speak_if_patient):
-        prediction = Prediction(speak, 0, 0, 0, speak_if_patient)
-        seen = SimpleNamespace(action=self.dialogue.action, words=None, status=None)
-        state = self.session._state(FRAME)
-        return self.session.policy.decide(seen, prediction, state) == Command.START
-
     @property
     def may_start(self):
-        return self.starts(1, 1)
+        seen = SimpleNamespace(action=self.dialogue.action, words=None)
+        sure = Prediction(1, 0, 0, 0)
+        return self.session.policy.decide(seen, sure, self.session._state()) == Command.START
 
     @property
     def is_patient(self):
-        return self.may_start and not self.starts(1, 0)
+        return self.may_start and self.session.addressing.status == Status.PATIENT
 
     def changes(self):
         old, self._reported = self._reported, self.session.settings
@@ -265,4 +261,4 @@ def test_only_the_llms_verdict_makes_it_cut_in(tokenizer, verdict, said):
     assert contents(asked) == ["Fish bark."]
     room.receive(asked, text=verdict)
     room.session._warn()
-    assert (room.session._state(FRAME).insists, room.play(9)) == (bool(said), said)
+    assert (room.session._state().insists, room.play(9)) == (bool(said), said)

@@ -22,7 +22,7 @@ def test_with_a_name_it_answers_only_when_called_and_knows_what_was_said(play, s
     assert "waterfall" in server.requests[-1]["messages"][-1]["content"]
 
 
-def test_the_same_words_stop_it_from_close_by_and_not_from_afar(model, question):
+def stops_near_and_afar(model, question):
     afar = np.convolve(question, np.hanning(9) / 24)
     afar = afar + np.roll(afar, 1500) / 2
 
@@ -34,7 +34,11 @@ def test_the_same_words_stop_it_from_close_by_and_not_from_afar(model, question)
             hear(conversation, 1.2)
             return any(event.interruption for event in hear(conversation, 0, overlap[:40_000]))
 
-    assert (stops(question), stops(afar)) == (True, False)
+    return stops(question), stops(afar)
+
+
+def test_the_same_words_stop_it_from_close_by_and_not_from_afar(model, question):
+    assert stops_near_and_afar(model, question) == (True, False)
 
 
 def test_the_llm_can_make_it_cut_in_and_it_talks_through_the_user(play, server, question):

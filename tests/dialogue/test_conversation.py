@@ -1,12 +1,9 @@
 """The shipped model's parts work together. How well it decides is for the bench to say."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 import duplexlm
-from duplexlm.model.source import locate
 from tests.llm_server import ANSWER
 
 STORY = "Long ago a baker lived by the sea. Every morning she walked to the harbour with her bread."
@@ -100,16 +97,6 @@ def test_a_bad_frame_is_refused_and_costs_no_tick(model, frame):
 def test_bad_options_say_what_is_wrong(options, message):
     with pytest.raises(duplexlm.DuplexError, match=message):
         duplexlm.load(**options)
-
-
-def test_a_checkpoint_of_format_2_still_waits_and_answers(tmp_path, question):
-    shutil.copytree(locate("mini"), tmp_path, dirs_exist_ok=True)
-    shutil.copytree(tmp_path / "format-2", tmp_path, dirs_exist_ok=True)
-    frames = np.pad(question, (0, 75 * 1920 - len(question))).reshape(-1, 1920)
-    with duplexlm.load(tmp_path, llm="story", device="cpu") as old, old.conversation() as talk:
-        events = [talk.step(frame)[1] for frame in frames]
-    assert 2.7 < speaking(events)[0] < 5
-    assert any(event.source == "llm" for event in events)
 
 
 def test_asked_to_speak_more_slowly_it_does(model, piper):

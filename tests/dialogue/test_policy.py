@@ -12,9 +12,8 @@ from duplexlm.dialogue.policy import Command, TurnPolicy, TurnState
 from duplexlm.dialogue.settings import TurnSettings
 from duplexlm.model.config import Thresholds
 from duplexlm.model.policy_config import POLICY_FILE, PolicyConfig, read_policy
-from duplexlm.model.released import as_three_endings
 from duplexlm.model.source import locate
-from duplexlm.model.streams import Action, Status
+from duplexlm.model.streams import Action
 from duplexlm.runtime.backend import Prediction
 
 LISTENING = TurnState(
@@ -25,13 +24,16 @@ LISTENING = TurnState(
     insists=False,
     has_user_words=False,
     owed=Owed.UNKNOWN,
-    is_invited=False,
     user_is_busy=False,
-    frame_is_far=False,
     utterance_is_far=False,
 )
 SPEAKING = replace(LISTENING, action=Action.SPEAK, has_more_to_say=True)
 HOLDING = replace(LISTENING, settings=TurnSettings(listening="hold"))
+
+
+def decide(state, prediction, words=None):
+    policy = TurnPolicy(PolicyConfig(), 0.5, steers=True)
+    return policy.decide(SimpleNamespace(action=state.action, words=words), prediction, state)
 
 
 @pytest.mark.parametrize(
@@ -44,16 +46,25 @@ HOLDING = replace(LISTENING, settings=TurnSettings(listening="hold"))
         (SPEAKING, 0.08, None, Command.GO_ON),
         (SPEAKING, 0.06, None, Command.YIELD),
         (replace(SPEAKING, insists=True), 0.0, None, Command.GO_ON),
-        (replace(SPEAKING, frame_is_far=True), 0.0, None, Command.GO_ON),
         (replace(SPEAKING, has_more_to_say=False), 1.0, None, Command.YIELD),
         (SPEAKING, 1.0, 0.49, Command.RESPOND),
         (SPEAKING, 1.0, 0.51, Command.DELEGATE),
     ],
 )
 def test_the_heads_decide_within_the_settings(state, speak, delegate, command):
-    policy = TurnPolicy(PolicyConfig(), 0.5, steers=True, has_patient_head=True)
-    seen = SimpleNamespace(action=state.action, status=Status.NO_REPLY, words=delegate and [1])
-    assert policy.decide(seen, Prediction(speak, 0, 0, delegate or 0, 0), state) == command
+    assert decide(state, Prediction(speak, 0, 0, delegate or 0), delegate and [1]) == command
+
+
+def test_it_does_not_yield_to_an_aside_but_in_a_group():
+    in_group = replace(SPEAKING, settings=TurnSettings(name="Ada"))
+    commands = [decide(state, Prediction(0, 0, 1, 0, aside=0.99)) for state in (SPEAKING, in_group)]
+    assert commands == [Command.GO_ON, Command.YIELD]
+
+
+@pytest.mark.parametrize("settings", [{}, {"backchannels": False}, {"listening": "patient"}])
+def test_it_backchannels_when_the_model_would_unless_it_was_told_otherwise(settings):
+    state = replace(LISTENING, settings=TurnSettings(**settings))
+    assert (decide(state, Prediction(0, 0.9, 0, 0)) == Command.BACKCHANNEL) == (not settings)
 
 
 def test_a_checkpoint_sets_its_own_numbers_and_one_without_the_file_opens(tmp_path):
@@ -83,9 +94,3 @@ def test_the_docs_give_the_numbers_that_mini_has():
     thresholds = json.loads((locate("mini") / "config.json").read_text())["model"]["thresholds"]
     numbers = asdict(read_policy(locate("mini"), Thresholds(**thresholds)))
     assert documented == numbers.pop("thresholds") | numbers
-
-
-def test_to_an_older_model_half_a_number_asks_for_time_but_not_for_ever():
-    half = (0, 0, 0, 1, 1, 0, 0, 0)
-    endings = [as_three_endings(half, quiet_s, PolicyConfig()) for quiet_s in (1.5, 1.7)]
-    assert endings == [(0, 0.5, 0.5), (1, 0, 0)]

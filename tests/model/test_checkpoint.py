@@ -13,7 +13,8 @@ from duplexlm.model.source import locate
 
 
 @pytest.mark.parametrize(
-    ("name", "version"), [("mini", 4), ("mini-de", 5), ("mini-de/format-1", 1)]
+    ("name", "version"),
+    [("mini", 6), ("mini-de", 5), ("mini/format-4", 4), ("mini-de/format-1", 1)],
 )
 def test_saving_and_loading_changes_nothing(tmp_path, name, version):
     first = load_checkpoint(shipped("checkpoints") / name, code_vectors)

@@ -5,6 +5,8 @@ import torch
 
 from duplexlm.model.config import ModelConfig, TransformerConfig
 from duplexlm.model.lm import DuplexLM, Inputs
+from duplexlm.model.memory import WIDTHS, TurnMemory
+from duplexlm.model.streams import Action
 from duplexlm.train.settings import read_shape
 
 TINY = ModelConfig(
@@ -13,7 +15,8 @@ TINY = ModelConfig(
     text_card=11,
     card=11,
     codebooks=3,
-    patient_head=True,
+    unified=True,
+    meaning_width=4,
 )
 FRAMES = 17
 DEVICES = [
@@ -27,7 +30,10 @@ DEVICES = [
 def lm(request):
     torch.manual_seed(0)
     config = replace(TINY, audio_input=request.param)
-    return DuplexLM(config, torch.randn(3, 11, 512)).requires_grad_(False)
+    lm = DuplexLM(config, torch.randn(3, 11, 512)).requires_grad_(False)
+    for head in filter(None, (lm.aside, lm.addressed)):
+        head.weight.normal_()
+    return lm
 
 
 def random_inputs():
@@ -49,13 +55,14 @@ def part(inputs, frames):
 
 def stream(lm, inputs, state):
     steps = [lm(part(inputs, slice(n, n + 1)).to(lm.device), state) for n in range(FRAMES)]
-    return {k: torch.cat([vars(step)[k] for step in steps], dim=1).cpu() for k in vars(steps[0])}
+    given = [name for name, output in vars(steps[0]).items() if output is not None]
+    return {name: torch.cat([vars(step)[name] for step in steps], dim=1).cpu() for name in given}
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_streaming_equals_the_training_forward_past_the_context(lm, device):
     inputs = random_inputs()
-    whole = vars(lm(inputs))
+    whole = {name: output for name, output in vars(lm(inputs)).items() if output is not None}
     lm.to(device)
     torch.testing.assert_close(stream(lm, inputs, lm.new_state(2)), whole, atol=1e-4, rtol=1e-4)
 
@@ -73,6 +80,21 @@ def test_a_reset_slot_starts_afresh_and_its_neighbour_goes_on(lm):
 def test_the_future_changes_nothing(lm):
     inputs = random_inputs()
     torch.testing.assert_close(lm(part(inputs, slice(9))).action, lm(inputs).action[:, :9])
+
+
+def test_the_memory_of_a_turn_outlasts_silence_and_a_false_start_but_not_a_reply():
+    memory, state = TurnMemory(2).requires_grad_(False), torch.zeros(1, sum(WIDTHS))
+    memory.speech.weight.fill_(4)
+
+    def after(frames, user_sounds, action):
+        heard = torch.full((1, frames, 2), 1.0 if user_sounds else -1.0)
+        state[:] = memory(heard, heard, torch.full((1, frames), action), state)[2]
+        return state[0, :2].round().tolist()
+
+    assert after(100, True, Action.SILENCE) == after(900, False, Action.SILENCE) == [100, 100]
+    assert after(7, False, Action.BACKCHANNEL) == [100, 0]
+    assert after(3, False, Action.SPEAK) == [73, 0]
+    assert after(60, False, Action.SPEAK) == [0, 0]
 
 
 def test_acoustic_codes_arrive_one_step_late(lm):

@@ -7,11 +7,11 @@ import torch
 from duplexlm._language import read_words, shipped_words
 from duplexlm.addressee.completion import Completion
 from duplexlm.addressee.files import has_classifier
-from duplexlm.addressee.off_axis import load_off_axis_detector
 from duplexlm.addressee.reader import TurnReader
 from duplexlm.model.features import joint_meaning, word_features
 from duplexlm.model.moves import Move
 from duplexlm.model.source import locate
+from duplexlm.released.off_axis import load_off_axis_detector
 from duplexlm.runtime.exported import exported_listener
 from duplexlm.runtime.networks import load_listener
 from duplexlm.train.dataset import TextDataset

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from duplexlm.addressee.completion import Completion
 from duplexlm.model.features import READING_WIDTH
-from duplexlm.model.long_turn import LongTurn
 from duplexlm.model.streams import Action, Status
+from duplexlm.train.dataset import asides_in
 from duplexlm.train.rollout import UserSide, replay, roll_out
 
 
@@ -14,13 +16,13 @@ def one_turn(pause):
         [mark == "#" for mark in "." * 9 + "#" * 20 + "." * pause + "#" * 12 + "." * 90]
     )
     frames, never = np.arange(len(sounding)), np.zeros(len(sounding), bool)
-    return UserSide(sounding, (frames >= 9) & (frames < 41 + pause), never, never, never)
+    return UserSide(sounding, (frames >= 9) & (frames < 41 + pause), *[never] * 4)
 
 
-def rollouts(user):
-    for seed in range(300):
+def rollouts(user, told=Status.NO_REPLY, readings=None, count=300):
+    for seed in range(count):
         rng = np.random.default_rng(seed)
-        played = replay(user, 0, 200, rng)
+        played = replace(replay(user, 0, 200, rng, readings), told=told)
         yield played, roll_out(played, rng)
 
 
@@ -61,9 +63,8 @@ def test_a_pause_that_was_waited_out_is_held_for_five_seconds(pause, most):
 def test_only_words_that_ask_for_time_earn_more_than_three_seconds(words, usual):
     user, readings, targets = one_turn(30), np.zeros((161, READING_WIDTH)), []
     readings[29, words] = 1
-    for seed in range(400):
-        played = replay(user, 0, 200, rng := np.random.default_rng(seed), readings)
-        run, late = roll_out(played, rng), np.flatnonzero(played.user.sounding)[19] + 45
+    for played, run in rollouts(user, readings=readings, count=400):
+        late = np.flatnonzero(played.user.sounding)[19] + 45
         if not played.user.sounding[late - 44 : late + 1].any() and not run.did[: late + 1].any():
             targets.append(run.should[late, Action.SPEAK])
     assert np.median(targets) == pytest.approx(usual, abs=0.02)
@@ -87,9 +88,8 @@ def test_words_that_leave_no_doubt_overrule_what_the_user_did_next():
     user, readings = one_turn(8), np.zeros((139, READING_WIDTH))
     readings[[29, 49], Completion.UNFINISHED] = 1
     targets = {"half a number at the end": [], "a whole answer in the pause": []}
-    for seed in range(400):
-        played = replay(user, 0, 200, rng := np.random.default_rng(seed), readings)
-        run, sounding = roll_out(played, rng), np.flatnonzero(played.user.sounding)
+    for played, run in rollouts(user, readings=readings, count=400):
+        sounding = np.flatnonzero(played.user.sounding)
         pause, end = sounding[19] + 14, sounding[-1] + 14
         if played.reading[end, Completion.DICTATING] and Action.SPEAK not in run.did[: end + 1]:
             targets["half a number at the end"].append(run.should[end, Action.SPEAK])
@@ -98,20 +98,38 @@ def test_words_that_leave_no_doubt_overrule_what_the_user_did_next():
     assert [set(each) for each in targets.values()] == [{0}, {1}]
 
 
-def test_a_long_turn_outlasts_a_false_start_but_not_a_reply():
-    turn = LongTurn(long_s=0.8, unacknowledged_s=1.6)
+def waits(told):
+    """The frames of silence that the target asks for after the turn, with the talk before it."""
+    for played, run in rollouts(one_turn(8), told):
+        end = np.flatnonzero(played.user.sounding)[-1]
+        is_due = run.should[end:, Action.SPEAK] > 0.8
+        if is_due.any() and not played.held.any():
+            start = end + is_due.argmax()
+            if Action.SPEAK not in run.did[: start + 1]:
+                yield start - end, run.talked[0], run.status[start]
 
-    def after(frames, user_sounds, action, backchannels=True):
-        for _ in range(frames):
-            turn.add(user_sounds, action)
-        return turn.status(Action.SILENCE, Status.NO_REPLY, backchannels)
 
-    assert after(99, False, Action.SILENCE) == Status.NO_REPLY
-    assert after(10, True, Action.SILENCE) == Status.LONG_TURN
-    assert after(10, True, Action.SILENCE) == Status.UNACKNOWLEDGED_TURN
-    assert after(1, True, Action.SILENCE, backchannels=False) == Status.LONG_TURN
-    assert after(5, False, Action.BACKCHANNEL) == after(9, False, Action.SPEAK) == Status.LONG_TURN
-    assert after(25, False, Action.SPEAK) == Status.NO_REPLY
+def test_only_a_long_turn_of_one_user_is_answered_later():
+    alone, in_group = list(waits(Status.NO_REPLY)), list(waits(Status.IN_GROUP))
+    assert {wait for wait, talked, _ in alone if talked < 80} == {2}
+    assert {wait for wait, talked, _ in alone if talked > 160} == {15}
+    assert {wait for wait, talked, _ in in_group if talked > 160} == {2}
+
+
+def test_told_to_be_patient_it_waits_four_seconds_unless_it_is_invited():
+    rows = list(waits(Status.PATIENT))
+    assert {wait for wait, _, status in rows if status == Status.PATIENT} == {55}
+    assert max(wait for wait, _, status in rows if status != Status.PATIENT) <= 15
+
+
+def test_speech_is_an_aside_only_once_a_nearer_user_has_been_answered():
+    user = one_turn(8)
+    user, did = replace(user, aside=np.arange(139) >= 37), np.zeros(139, int)
+    assert np.nanmax(asides_in(user, did, earlier=0)) == 0
+    did[30:34] = Action.SPEAK
+    for labels in (asides_in(user, did, earlier=0), asides_in(user, 0 * did, earlier=20)):
+        assert set(labels[11:29]) == {0} and set(labels[39:49]) == {1}
+        assert np.isnan(labels[60:]).all()
 
 
 def test_pauses_and_ends_repeat_the_same_frames():

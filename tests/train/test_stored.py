@@ -154,7 +154,7 @@ def test_a_new_language_begun_without_the_encoder_ends_without_it(finetune, tmp_
     assert not (tmp_path / "out/attention.json").exists()
 
 
-@pytest.mark.parametrize("release", [2, 3])
+@pytest.mark.parametrize("release", [2, 3, 4])
 def test_a_run_begun_on_an_earlier_mini_ends_on_it(finetune, tmp_path, monkeypatch, release):
     monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
     (tmp_path / "x.toml").write_text(
@@ -177,7 +177,8 @@ def test_a_config_teaches_an_earlier_checkpoint_to_read_completion(
 ):
     monkeypatch.setattr("duplexlm.train.finetune.samples", lambda *_: [])
     parent = shutil.copytree(locate("mini"), tmp_path / "parent")
-    shutil.copytree(parent / "format-2", parent, dirs_exist_ok=True)
+    for earlier in ("format-4", "format-2"):
+        shutil.copytree(parent / earlier, parent, dirs_exist_ok=True)
     shape = shipped("configs").joinpath("mini.toml").read_text().partition("[training]")[0]
     settings = f"batch = 2\nexchanges_per_step = 8\ntrains_audio_input = {json.dumps(trains_audio)}"
     (tmp_path / "x.toml").write_text(f"{shape}[training]\n{settings}")

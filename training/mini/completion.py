@@ -1,4 +1,4 @@
-"""Train the head that reads how complete a turn is, and write it into a checkpoint's folder."""
+"""Train the completion head that every language but English starts from."""
 
 import argparse
 from collections import defaultdict
@@ -10,11 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from duplexlm._defaults import MULTILINGUAL_ENCODER, SENTENCE_ENCODER
+from duplexlm._defaults import MULTILINGUAL_ENCODER
 from duplexlm._device import has_bfloat16
 from duplexlm.addressee.completion import Completion, CompletionHead
 from duplexlm.addressee.files import write_part
-from duplexlm.addressee.reader import TurnReader
 from duplexlm.model.bert import SentenceEncoder, load_bert
 from duplexlm.model.source import EXCHANGES
 from duplexlm.train.exchanges import Exchange, write_exchanges
@@ -56,17 +55,12 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--texts", type=int, default=60_000)
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--multilingual", action="store_true", help="for every other language")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    name = MULTILINGUAL_ENCODER if args.multilingual else SENTENCE_ENCODER
-    if args.multilingual:
-        encoder = SentenceEncoder(*load_bert(name))
-    else:
-        encoder = TurnReader(args.checkpoint).encoder
+    encoder = SentenceEncoder(*load_bert(MULTILINGUAL_ENCODER))
     texts, rounds = TurnTexts(args.pack, "train"), has_bfloat16(torch.device("cpu"))
-    with torch.autocast("cpu", enabled=args.multilingual and rounds):
+    with torch.autocast("cpu", enabled=rounds):
         train = batches(encoder, texts, args.texts)
     head, rng = CompletionHead(train[0][1].shape[-1]), np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(train)) for _ in range(args.epochs)])
@@ -83,11 +77,11 @@ def main() -> None:
     trainer = Trainer(head, [optimizer], losses_at, learning_rate_at=rate_at)
     for losses in (bar := tqdm(trainer.train(len(order)), total=len(order), mininterval=20)):
         bar.set_postfix(losses, refresh=False)
-    write_part(args.checkpoint, "completion", head.state_dict(), name)
-    if args.multilingual:  # `finetune` reads these again, so that the head keeps what it knows.
-        drawn = (texts.draw() for _ in range(_REPLAYED))
-        replayed = [Exchange(agent=each.agent.strip(), user=each.user.strip()) for each in drawn]
-        write_exchanges(replayed, args.checkpoint / EXCHANGES)
+    write_part(args.checkpoint, "completion", head.state_dict(), MULTILINGUAL_ENCODER)
+    # `finetune` reads these again, so that the head keeps what it knows.
+    drawn = (texts.draw() for _ in range(_REPLAYED))
+    replayed = [Exchange(agent=each.agent.strip(), user=each.user.strip()) for each in drawn]
+    write_exchanges(replayed, args.checkpoint / EXCHANGES)
     report(head.eval(), batches(encoder, TurnTexts(args.pack, "dev"), 3100))
 
 

@@ -17,12 +17,12 @@ from duplexlm.addressee.reader import TurnReader
 from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import Playback
 from duplexlm.codec.vectors import no_code_vectors
+from duplexlm.model.bert import by_text
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint
 from duplexlm.model.drafts import draft, listener_of
 from duplexlm.model.features import word_features
 from duplexlm.model.moves import CONTROL_MOVES, Move, fitted_prompt
 from duplexlm.model.source import locate
-from duplexlm.train.new_language import meanings_of
 from training.figures import rate, table
 from training.mini.exchanges import collect
 from training.mini.lead_ins import turns_by_kind
@@ -77,7 +77,7 @@ def moves_of(name: str, texts: Iterable[str]) -> dict[str, Move | None]:
     checkpoint, chosen = load_checkpoint(folder := locate(name), no_code_vectors), {}
     listener, texts = listener_of(checkpoint.lm, checkpoint.tokenizer), set(texts)
     reads_meaning = listener.config.meaning_width
-    meanings = meanings_of(TurnReader(folder).encoder, texts) if reads_meaning else {}
+    meanings = by_text(TurnReader(folder).encoder.meanings, texts) if reads_meaning else {}
     for text in texts:
         words = word_features(text, meaning=tuple(meanings[text].tolist()) if meanings else ())
         chosen[text] = None if listener.would_delegate(words) else listener.choose_move(words)

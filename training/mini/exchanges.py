@@ -1,5 +1,5 @@
-"""Write the text exchanges that teach DELEGATE, small talk and endings. They are model-labelled:
-the labels follow from each corpus's intents by the rules here."""
+"""Write the text exchanges that teach DELEGATE, small talk, endings and whom words are for. They
+are model-labelled: the labels follow from each corpus's intents by the rules here."""
 
 import argparse
 import random
@@ -18,6 +18,7 @@ from training.mini import wording as english
 from training.mini.endings import compose_endings, english_sentences
 from training.mini.lead_ins import compose_lead_ins
 from training.mini.patterns import OTHER_SPEEDS, PATTERNS, vary
+from training.mini.sentences import Sentences
 from training.mini.turn_texts import exchanges_in
 from training.pack import read_rows, split_of
 
@@ -174,6 +175,11 @@ def main() -> None:
     exchanges = compose(english, PATTERNS, (requests, statements, small_talk), 160_000)
     exchanges += compose_endings(english, exchanges, english_sentences(args.pack, "train"), 240_000)
     exchanges += compose_lead_ins(args.pack, statements, 24_000)
+    sentences = Sentences(args.pack, "train")
+    drawn = (sentences.draw() for _ in range(60_000))
+    exchanges += [
+        Exchange(user=s.text, addressed=s.addressed) for s in drawn if s.addressed.strip(".")
+    ]
     write_exchanges(exchanges, args.out)
 
 

@@ -44,10 +44,7 @@ class Lines:
         if speech and rng.random() < 0.07:
             mix += at_level(self._talker(length, rng), rng.uniform(-30, -15))
         if rng.random() < 0.35:
-            room = pick(rng, self._rooms)
-            wet = signal.oaconvolve(mix, room / np.linalg.norm(room))[:length]
-            share = rng.uniform(0.1, 0.9)
-            mix = (1 - share) * mix + share * wet
+            mix = _in_room(mix, pick(rng, self._rooms), rng.uniform(0.1, 0.9))
         if not speech or rng.random() < 0.6:
             noise = at_level(self._noise(length, rng), rng.uniform(-40, -3 if speech else 0))
             if rng.random() < 0.25:
@@ -65,6 +62,19 @@ class Lines:
             start = rng.integers(length)
             mix[start : start + samples(rng.uniform(0.02, 0.2))] = 0
         return mix.clip(-1, 1)
+
+    def from_afar(self, speech: Audio, rng: Generator) -> Audio:
+        """As from someone who has turned away, or from a television."""
+        level, far = rng.uniform(-14, -3.5), speech.copy()
+        if rng.random() < 0.8:
+            far = sounds.dulled(far, rng.uniform(1500, 5000), rng.uniform(3, 18))
+        draw = rng.random() * (0.8 if level > -9 else 1)  # Only a quiet voice may be as dry.
+        if draw < 0.55:
+            far = _in_room(far, pick(rng, self._rooms), rng.uniform(0.4, 1))
+        elif draw < 0.8:
+            for delay_s in rng.uniform(0.02, 0.15, rng.integers(1, 4)):
+                add_at(far, far * 10 ** (rng.uniform(-13, -4) / 20), delay_s)
+        return at_level(far, level) * np.sqrt(np.square(speech).mean())
 
     def clatter(self, length: int, rng: Generator) -> Audio:
         """One noise after another, each followed by the silence that would end a turn."""
@@ -115,6 +125,11 @@ class Lines:
             babble = np.sum([looped(talker, length, rng) for talker in talkers], axis=0)
             noise = signal.oaconvolve(babble, pick(rng, self._rooms))[:length]
         return coloured(noise, rng, 3)
+
+
+def _in_room(audio: Audio, room: Audio, wet: float) -> Audio:
+    echoing = signal.oaconvolve(audio, room / np.linalg.norm(room))[: len(audio)]
+    return (1 - wet) * audio + wet * echoing
 
 
 def _resampled(audio: Audio, rate: int, length: int) -> Audio:

@@ -4,6 +4,7 @@ import argparse
 import json
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -28,6 +29,7 @@ from training.pack import read_audio
 SECONDS = 400 * TICK_S
 NOISE_ONLY_SHARE = 0.015
 CLATTER_SHARE = 0.03
+_ASIDES, _REMARKS = 0.13, 0.16  # of turns after the first, from afar: whole ones, and brief ones
 _piper = cache(Piper)
 
 
@@ -45,10 +47,16 @@ class Scene:
 
     def converse(self) -> None:
         rng = self._rng
+        self._users.begin_scene(rng)
         now = pick(rng, [0.0, rng.uniform(0, 0.4), rng.uniform(0, 1.2)])
         while now < SECONDS - 3.2:
             kind = str(rng.choice(list(TURN_KINDS), p=list(TURN_KINDS.values())))
-            turn = self._users.turn(kind, rng)
+            draw = rng.random() if self._turns else 1
+            turn = self._users.turn("remark" if draw < _REMARKS else kind, rng)
+            # Some brief ones are near, so that being brief is no cue.
+            is_aside = 0.25 * _REMARKS < draw < _REMARKS + _ASIDES and not turn.question
+            if is_aside:
+                turn = replace(turn, audio=self._lines.from_afar(turn.audio, rng))
             question = _spoken(turn.question) if turn.question else None
             reply_s = len(question.audio) / SAMPLE_RATE if question else 0.6 * bool(self._turns)
             # A turn that the scene's end cuts short would be encoded for nothing.
@@ -56,7 +64,8 @@ class Scene:
                 continue
             if question or self._turns:
                 now = self._reply(now, question, until=SECONDS - 0.8 - turn.spans[-1][1])
-            end = self._user_says(turn, now, rng.normal(0, 2), "speak")
+            action = "aside" if is_aside else "speak"
+            end = self._user_says(turn, now, 0 if is_aside else rng.normal(0, 2.2), action)
             self._acknowledge(turn, now)
             now = end + 0.3
         self._reply(now, None, until=SECONDS)
@@ -98,7 +107,7 @@ class Scene:
         """The agent's own backchannels: in pauses, once the user has talked for a while."""
         last = -1.0
         for (_, end), (resume, _) in pairwise(turn.spans):
-            if end > max(3, last + 1.3) and 0.3 < resume - end < 0.95:
+            if end > max(1.5, last + 1) and 0.3 < resume - end < 0.95:
                 speech = pick(self._rng, self._replies["backchannel"])
                 self._agent_says(speech, start + end + 0.2, start + resume + 0.1)
                 last = end

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from rapidfuzz import fuzz, process
@@ -34,14 +35,15 @@ KINDS = {
     "command":     (2,   "1111.1111"),
     "task":        (3,   "1.1......"),
     "statement":   (8,   "10.000..."),
-    "mistaken":    (9,   "1........"),  # everyday speech that the reader took for an order
+    "mistaken":    (9,   "1........"),  # everyday speech that was taken for an order or an aside
     "fragment":    (1.5, "1..000..1"),
     "dangling":    (5,   "1..0....1"),  # a request that breaks off
     "answer":      (1,   "1.1.0.1.."),
     "nod":         (1,   "100000.11"),
     "small_talk":  (1,   "1.110...."),
     "control":     (2,   "11110111."),
-    "aside":       (7,   "000.00000"),
+    "aside":       (11,  "000.00000"),
+    "at_home":     (2,   "000.00000"),  # what might be for anyone, but for whom it calls
     "broadcast":   (1.5, ".00.00000"),
     "mutter":      (1.5, "100000..."),
     "garble":      (1,   "1000000.."),  # what Whisper makes of a hum
@@ -75,6 +77,10 @@ _CALLS = ["{name}, {text}"] * 4 + [
 ]
 _CALLS += ["{bare}, {name}{mark}"] * 4
 _BARE_CALLS = ["{me}.", "{me}?", "Hey {me}.", "Hey, {me}!", "Okay, {me}.", "{me}, quick question."]
+_AT_HOME = """
+honey darling sweetie sweetheart babe baby Mum Mom Dad Mummy Daddy Grandma Grandpa Gran kids boys
+girls children kiddo son sis pumpkin
+""".split()  # noqa: SIM905
 _DEVICES = ["Siri", "Alexa", "Google", "Cortana", "Bixby"]
 _FIRMS = "Insurance|Motors|Clinic|Hotel|Council|School|Plumbing|Credit Union|Airlines".split("|")  # noqa: SIM905
 _GREETINGS = ["", "", "Hello", "Hi", "Good morning", "Hi there", "Yes hello", "Good afternoon"]
@@ -115,14 +121,15 @@ class Sentences:
             for kind, texts in _from_pack(pack, "dev" if is_dev else "train").items()
         }
         self._lines["mistaken"] = self._lines["statement"]
+        self._alike = cache(partial(process.extract, choices=self._vocabulary, scorer=fuzz.ratio))
 
-    def keep_mistaken(
-        self, chances_of_orders: Callable[[list[str]], list[float]], step: int
-    ) -> None:
-        everyday = sorted(
-            {*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length
-        )[::step]
-        ranked = sorted(zip(chances_of_orders(everyday), everyday, strict=True), reverse=True)
+    def seed(self, seed: object) -> None:
+        self._rng.seed(str(seed))
+
+    def keep_mistaken(self, chances: Callable[[list[str]], list[float]]) -> None:
+        """The everyday sentences that are likeliest to be taken for an order or an aside."""
+        everyday = sorted({*self._lines["statement"], *self._lines["meeting"][::6]}, key=_by_length)
+        ranked = sorted(zip(chances(everyday), everyday, strict=True), reverse=True)
         self._lines["mistaken"] = [text for _, text in ranked[: len(ranked) // 12]]
 
     def draw(self) -> Sentence:
@@ -166,6 +173,9 @@ class Sentences:
                 if draw < 0.4
                 else self._called("{other}", asked)
             )
+        if kind == "at_home":
+            said = self._line("person", "talk", "aside", without="{other}")
+            return self._called(rng.choice(_AT_HOME), said)
         if kind == "to_device":
             call = rng.choice(["Hey ", "Okay ", ""]) + rng.choice(_DEVICES)
             return f"{call}, {self._line('command')}"
@@ -265,8 +275,7 @@ class Sentences:
 
     def _misheard(self, word: str) -> str:
         bare = word.rstrip(",.?!")
-        alike = process.extract(bare.lower(), self._vocabulary, scorer=fuzz.ratio, limit=6)
-        return self._rng.choice(alike)[0] + word[len(bare) :]
+        return self._rng.choice(self._alike(bare.lower(), limit=6))[0] + word[len(bare) :]
 
     def _as_recognised(self, text: str, kind: str, name: str) -> str:
         rng, words = self._rng, text.split()

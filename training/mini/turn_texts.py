@@ -87,6 +87,9 @@ class TurnTexts:
         }
         self._rare = [word for word in top_n_list("en", 30_000)[4000:] if word.isalpha()]
 
+    def seed(self, seed: object) -> None:
+        self._rng.seed(str(seed))
+
     def draw(self) -> Example:
         kind = self._rng.choices(list(_SHARES), list(_SHARES.values()))[0]
         turn = self._sentence(kind) if kind in self._pairs else getattr(self, f"_{kind}")()

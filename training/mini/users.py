@@ -21,7 +21,7 @@ from training.pack import packed_clips, speech_rows, split_of
 TURN_KINDS = {
     "sentence": 0.38, "two sentences": 0.04, "ending": 0.03, "filler": 0.035, "meeting": 0.035,
     "question": 0.08, "dialogue": 0.055, "short": 0.04, "answer": 0.02, "unfinished": 0.05,
-    "hold": 0.045, "monologue": 0.012, "form": 0.098, "word": 0.035, "digits": 0.045,
+    "hold": 0.045, "monologue": 0.022, "form": 0.088, "word": 0.035, "digits": 0.045,
 }  # fmt: skip
 Piece = tuple[Clip, float]  # and the silence after it, in seconds
 _HOLD_S = 2.7
@@ -51,6 +51,7 @@ class Users:
             voice, kind, _ = path.stem.split("-")
             if split_of(voice) == split:
                 self._rendered[kind][voice].append(path)
+        self._speaker: tuple[str, list[Path]] | None = None
         self._meetings = meeting_clips(pack, {"train": "trn", "dev": "dev"}[split])
         self._dictation, self._laughs, self._hums = (
             Dictation(pack, split),
@@ -60,8 +61,12 @@ class Users:
         for row, audio in packed_clips(pack, "vocal", split):
             (self._laughs if row["label"] in LAUGHS_AND_SIGHS else self._hums).append(audio)
 
+    def begin_scene(self, rng: Generator) -> None:
+        """Most sentences of most scenes are then one speaker's."""
+        self._speaker = self._anyone(rng) if rng.random() < 0.7 else None
+
     def real_clip(self, rng: Generator) -> Clip:
-        return self._real_clips(rng)[0]
+        return self._real_clips(rng, None)[0]
 
     def laugh(self, rng: Generator) -> Audio:
         audio = soxr.resample(
@@ -90,7 +95,10 @@ class Users:
             return assemble(split_at_pauses(clip, rng, share=0.5 * (kind == "question")), rng)
         if kind == "meeting":
             return assemble(split_at_pauses(pick(rng, self._meetings).ending(4), rng), rng)
-        clip, other = self._real_clips(rng)
+        stays = self._speaker and len(self._speaker[1]) > 1 and rng.random() < 0.7
+        clip, other = self._real_clips(rng, self._speaker if stays else None)
+        if kind == "remark":  # It is only heard from afar, where few words would be made out.
+            return replace(assemble([(clip.ending(rng.uniform(0.7, 2), True), 0)], rng), so_far=[])
         if kind == "ending":
             return assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
         pieces = split_at_pauses(clip.ending(rng.choice([2.2, 3.5, 6], p=[0.45, 0.35, 0.2])), rng)
@@ -123,12 +131,15 @@ class Users:
         long = kind == "hold" or rng.random() < 0.25
         return [(begun, _HOLD_S if long else _pause(rng)), (rest.ending(1.2, anywhere=True), 0)]
 
-    def _real_clips(self, rng: Generator) -> list[Clip]:
-        source = rng.choice(["speechocean", "picovoice", "librispeech"], p=[0.48, 0.3, 0.22])
-        paths = pick(rng, self._real[source])
+    def _anyone(self, rng: Generator) -> tuple[str, list[Path]]:
+        source = str(rng.choice(["speechocean", "picovoice", "librispeech"], p=[0.45, 0.32, 0.23]))
+        return source, pick(rng, self._real[source])
+
+    def _real_clips(self, rng: Generator, speaker: tuple[str, list[Path]] | None) -> list[Clip]:
+        source, paths = speaker or self._anyone(rng)
         clips = [load_clip(pick(rng, paths)) for _ in range(2)]
         if not all(clip.spans for clip in clips):
-            return self._real_clips(rng)
+            return self._real_clips(rng, None)
         return [_to_a_full_stop(clip, rng) for clip in clips] if source == "librispeech" else clips
 
     def _synthetic(self, kind: str, rng: Generator, voice: str | None = None) -> Clip:

@@ -1,7 +1,7 @@
 """Hear whether a sound is aimed at the microphone, by comparison with the user's own turns.
 
 It goes by level, colour and reverberation. A new voice that is just as close counts as aimed.
-Its recipe has the same network in PyTorch, to train it.
+Attention formats 1 and 2 hold its weights.
 """
 
 import math
@@ -84,15 +84,15 @@ class OffAxisTracker:
             new = profile_of(turn[-samples(self._config.longest_profile_s) :])
             self._profile = new if self._profile is None else (self._profile + new) / 2
 
-    def is_far(self, frame: Audio) -> bool:
+    def chance(self, frame: Audio) -> float:
         if self._profile is None:
-            return False
+            return 0
         chance, self._state = self._detector.step(frame, self._profile, self._state)
-        return chance > self._config.off_axis_p
+        return chance
 
 
 def load_off_axis_detector(folder: Path) -> OffAxisDetector | None:
-    if not has_classifier(folder):
+    if not has_classifier(folder) or STORED.read_config(folder).get("format_version", 1) > 2:
         return None
     with STORED.checking(folder):
         stored = load_file(folder / WEIGHTS_FILE).items()

@@ -1,0 +1,28 @@
+"""The heads that an earlier checkpoint has beside its transformer."""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from duplexlm.addressee.classifier import Judge, pooled
+from duplexlm.addressee.files import read_part
+from duplexlm.model.streams import Action, Status
+from duplexlm.released.turns import LONG_TURN, UNACKNOWLEDGED_TURN
+
+
+def judge_in(folder: Path) -> Judge | None:
+    """Attention formats 1 and 2 tell whom a sentence is for by a layer on the encoder."""
+    if not (layer := read_part(folder, "reader.addressed")):
+        return None
+    return lambda states, mask: F.linear(pooled(states, mask), layer["weight"], layer["bias"])
+
+
+def as_taught(status: Tensor, should: Tensor, overdue: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A rollout's status and targets as it knows them, and its patient head's; NaN for none."""
+    is_patient, is_plain = status == Status.PATIENT, status < Status.PATIENT
+    told = torch.where(overdue[..., 1], UNACKNOWLEDGED_TURN, LONG_TURN)
+    status = torch.where(overdue[..., 0] & is_plain, told, status * is_plain)
+    if_patient = should[..., Action.SPEAK].where(is_patient, torch.nan)
+    return status, should * ~is_patient[..., None], if_patient
