@@ -145,7 +145,7 @@ class SentenceEncoder:
 
 def by_text(read: Callable[[Sequence[str]], Tensor], texts: Iterable[str]) -> dict[str, Tensor]:
     """The meanings of many, read in batches of like length."""
-    ordered = sorted(set(filter(None, texts)), key=lambda text: (len(text), text))
+    ordered = sorted(set(texts), key=lambda text: (len(text), text))
     batches = (ordered[start : start + _BATCH] for start in range(0, len(ordered), _BATCH))
     return {text: m for some in batches for text, m in zip(some, read(some), strict=True)}
 

@@ -184,6 +184,10 @@ def _leaning(dim: int, outputs: int, bias: float) -> nn.Linear:
     return head
 
 
+def aside_head(dim: int) -> nn.Module:
+    return _leaning(dim, 1, -2)
+
+
 def addressee_head(dim: int) -> nn.Module:
     return _leaning(dim, _SITUATIONS, 2)
 
@@ -213,7 +217,7 @@ class DuplexLM(nn.Module):
         widths = dim, reading_width, config.meaning_width
         self.heads = DuplexHeads(*widths) if config.duplex_heads else None
         self.side = SideHeads(dim) if config.side_heads else None
-        self.aside = _leaning(dim, 1, -2) if config.has_memory else None
+        self.aside = aside_head(dim) if config.has_memory else None
         self.addressed = addressee_head(dim) if config.judges_sentences else None
         self.patient = patient_head(dim) if config.patient_head else None
         if config.depth:

@@ -1,4 +1,4 @@
-"""The heads that an earlier checkpoint has beside its transformer."""
+"""Run and train the heads that an earlier checkpoint has beside its transformer, or drop them."""
 
 from pathlib import Path
 
@@ -8,6 +8,9 @@ from torch import Tensor
 
 from duplexlm.addressee.classifier import Judge, pooled
 from duplexlm.addressee.files import read_part
+from duplexlm.model.config import ModelConfig
+from duplexlm.model.lm import DuplexLM, aside_head
+from duplexlm.model.memory import TurnMemory
 from duplexlm.model.streams import Action, Status
 from duplexlm.released.turns import LONG_TURN, UNACKNOWLEDGED_TURN
 
@@ -17,6 +20,18 @@ def judge_in(folder: Path) -> Judge | None:
     if not (layer := read_part(folder, "reader.addressed")):
         return None
     return lambda states, mask: F.linear(pooled(states, mask), layer["weight"], layer["bias"])
+
+
+@torch.no_grad()
+def unify(lm: DuplexLM, config: ModelConfig) -> None:
+    """Give it a unified model's layers, which change nothing until it is trained further."""
+    lm.patient, dim = None, config.temporal.dim
+    if heads := lm.deciding_heads:
+        heads.status.weight[Status.PATIENT :] = heads.status.weight[Status.NO_REPLY].clone()
+    if config.has_memory:
+        lm.audio.memory, lm.aside = TurnMemory(dim), aside_head(dim)
+        for weight in (*lm.audio.memory.compare[-1].parameters(), lm.audio.memory.counts.weight):
+            weight.zero_()
 
 
 def as_taught(status: Tensor, should: Tensor, overdue: Tensor) -> tuple[Tensor, Tensor, Tensor]:

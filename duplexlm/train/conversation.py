@@ -223,19 +223,18 @@ def train_conversation(
         if lm.config.is_moshi and not lm.side:
             return losses
         batch, if_patient = data.simulated(rngs, length, noise, lm.config), None
-        if not lm.config.unified:
+        if not lm.config.unified and batch.inputs.status is not None:
             status, action, if_patient = as_taught(batch.inputs.status, batch.action, batch.overdue)
             batch = replace(batch, inputs=replace(batch.inputs, status=status), action=action)
         if base and data is not held_out:
             batch = toward_base(batch, lm, base, base_share)
         losses |= conversation_losses(lm, batch, if_patient)
         if (heads := lm.deciding_heads) and data.texts.exchanges:
-            exchanges = data.texts.sample(settings.exchanges_per_step, rng, not lm.side)
-            exchanges.sort(key=lambda each: each.delegate or each.agent in ("", *CONTROL_MOVES))
-            drafts, its = len(world.share(range(_WHOLE_DRAFTS))), world.share(exchanges)
-            # From a generator of the process's own, since all must go on drawing alike.
-            words = data.texts.features(its, rngs[0])
-            losses |= exchange_losses(lm, its, words, drafts, tokenizer)
+            drawn = data.texts.sample(settings.exchanges_per_step, rng, not lm.side)
+            drawn.sort(key=lambda each: each[0].delegate or each[0].agent in ("", *CONTROL_MOVES))
+            drafts, its = len(world.share(range(_WHOLE_DRAFTS))), world.share(drawn)
+            exchanges, words = [each for each, _ in its], data.texts.features(its)
+            losses |= exchange_losses(lm, exchanges, words, drafts, tokenizer)
         if heads and len(data.texts.endings):
             rows = rng.integers(len(data.texts.endings), size=_ENDINGS_PER_STEP)
             losses["ending"] = ending_loss(heads.ending, data.texts, world.share(rows.tolist()))

@@ -36,6 +36,7 @@ _BANK_FRAMES = 50_000
 # Frames of speech that show the user's voice: those that are read, and the fewest that will do.
 _EARLIER, _LEAST_EARLIER = 36, 12
 _LINGERS = 6  # A short "stop" is over before the action head would yield to it.
+Drawn = tuple[Exchange, int]  # with a seed for what is hidden of it, the same in any process
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,18 @@ class TextDataset:
         self.ending_labels = np.array([e.ending for e in exchanges if e.ending is not None])
         self._endings_by_label = {kind: self.endings[self.ending_labels == kind] for kind in Ending}
 
-    def sample(self, count: int, rng: Generator, to_draft: bool = False) -> list[Exchange]:
+    def sample(self, count: int, rng: Generator, to_draft: bool = False) -> list[Drawn]:
         pool = self.exchanges if to_draft else self._heard
-        return [pool[rng.integers(len(pool))] for _ in range(count if pool else 0)]
+        seeds = rng.integers(2**32, size=count if pool else 0).tolist()
+        return [(pool[rng.integers(len(pool))], seed) for seed in seeds]
 
-    def features(self, exchanges: Sequence[Exchange], rng: Generator) -> Words:
-        hashes, _ = pad_features([exchange.features for exchange in exchanges])
+    def features(self, exchanges: Sequence[Drawn]) -> Words:
+        hashes, _ = pad_features([exchange.features for exchange, _ in exchanges])
         if not self._meanings:
             return hashes, None
         meanings = torch.zeros(len(exchanges), len(next(iter(self._meanings.values()))))
-        for n, (each, draw) in enumerate(zip(exchanges, rng.random(len(exchanges)), strict=True)):
+        for n, (each, seed) in enumerate(exchanges):
+            draw = (rng := np.random.default_rng(seed)).random()
             if each.kind == "reply" and each.user in self._meanings and draw > _MEANINGLESS_SHARE:
                 meanings[n], words = self._meanings[each.user], len(each.features.hashes) - 2
                 if draw > 1 - _UNSEEN_SHARE:  # The last two tell its length and its context.
@@ -168,7 +171,7 @@ class Dataset:
         self, rngs: Sequence[Generator], length: int, noise: Tensor, config: ModelConfig
     ) -> Batch:
         """The user's side as recorded, with `noise` of that size, against an imperfect agent."""
-        heard: list[Exchange] = []
+        heard: list[Drawn] = []
         rows = [self._window(rng, length, noise, config, heard) for rng in rngs]
         padding: dict[str, float] = {"tokens": NOTHING, "agent": NOTHING, "words_at": NOTHING}
         padding |= {"activity": torch.nan, "aside": torch.nan}
@@ -177,15 +180,15 @@ class Dataset:
         if not parts["reading"].any():  # Only some models can read one.
             del parts["reading"]
         targets = [parts.pop(name) for name in ("agent", "action", "activity", "aside", "overdue")]
-        delegate = torch.tensor([float(exchange.delegate) for exchange in heard])
-        words, meanings = self.texts.features(heard, rngs[0])
+        delegate = torch.tensor([float(exchange.delegate) for exchange, _ in heard])
+        words, meanings = self.texts.features(heard)
         return Batch(Inputs(**parts, words=words, meanings=meanings), *targets, delegate)  # type: ignore[call-arg]
 
     def _pick(self, rng: Generator) -> Encoded:
         return self.recordings[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
 
     def _window(
-        self, rng: Generator, length: int, noise: Tensor, config: ModelConfig, heard: list[Exchange]
+        self, rng: Generator, length: int, noise: Tensor, config: ModelConfig, heard: list[Drawn]
     ) -> dict[str, Tensor | NDArray[np.generic]]:
         recording = self._pick(rng)
         side = recording.prepared.user_side()

@@ -278,7 +278,8 @@ class _Finetuning:
         texts = rng.sample(texts, min(len(texts), drawn))
         sentences = rng.sample(plan.sentences, min(len(plan.sentences), drawn))
         with self._rounding():
-            meanings = by_text(reader.encoder.meanings, texts + [each.user for each in unseen])
+            texts += [each.user for each in unseen]
+            meanings = by_text(reader.encoder.meanings, filter(None, texts))
             if not (sentences and reader.classifier):
                 return meanings, None
             read = by_text(reader.classifier.meanings, (each.user for each in sentences))

@@ -28,6 +28,7 @@ from duplexlm.model.lm import DuplexLM, SideHeads, addressee_head, patient_head
 from duplexlm.model.moves import FLOOR_MOVES, Move
 from duplexlm.model.weights import merge_lora
 from duplexlm.model.words import meaning_layers
+from duplexlm.released.heads import unify
 from duplexlm.train.dataset import Encoded
 from duplexlm.train.plan import Plan
 
@@ -58,6 +59,8 @@ def starting_model(
     lm = _inherit(Checkpoint(old.lm, tokenizer) if keeps else old, config, tokenizer)
     if config.audio_input == "vectors":
         lm.audio.requires_grad_(plan.settings.trains_audio_input)
+    if config.has_memory and not parent.config.has_memory:
+        lm.audio.memory.requires_grad_(True)  # type: ignore[union-attr]
     is_new_language = config.language != parent.config.language
     if (heads := lm.deciding_heads) and is_new_language and not plan.other_language:
         # The new language's words would find the old one's meanings in their buckets.
@@ -74,6 +77,8 @@ def starting_model(
 def base_model(plan: Plan) -> DuplexLM | None:
     """The parent, if its decisions are to be mixed in. A Moshi would not fit twice."""
     if not (plan.inherits and plan.model.duplex_heads and plan.settings.base_minutes):
+        return None
+    if plan.model.unified and not plan.parent.config.unified:  # It would misread the statuses.
         return None
     return load_checkpoint(plan.weights_folder, code_vectors).lm.requires_grad_(False)
 
@@ -96,6 +101,8 @@ def _inherit(old: Checkpoint, config: ModelConfig, tokenizer: SentencePieceProce
         lm.heads.ending.vectors = nn.Parameter(F.pad(old_vectors, (0, 0, 0, added)))
     if config.meaning_width and lm.heads and not lm.heads.words.meaning:
         lm.heads.words.meaning = meaning_layers(config.meaning_width, config.temporal.dim)
+    if config.unified and not lm.config.unified:
+        unify(lm, config)
     if config.judges_sentences and not lm.addressed:
         lm.addressed = addressee_head(config.temporal.dim)
     lm.config = replace(config)

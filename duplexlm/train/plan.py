@@ -161,6 +161,7 @@ def make_plan(options: Options, release: int | None = None) -> Plan:
         model = replace(model, thresholds=shape.thresholds, text_card=shape.text_card)
         model = replace(model, patient_head=model.patient_head or shape.patient_head)
         model = replace(model, reads_completion=model.reads_completion or shape.reads_completion)
+        model = replace(model, unified=model.unified or shape.unified)
     has_new_heads = not inherits or (model.is_moshi and options.heads and not model.side_heads)
     model = replace(model, side_heads=model.is_moshi and (model.side_heads or options.heads))
     if has_new_heads:

@@ -314,7 +314,7 @@ class _SimulatedAgent:
         if user.sounding[n]:
             self._owes, self._start_at = True, n + self._replay.wait[n]
             self._start_at += _LONGEST_RAMP * (user.aside[n] and not self._answers_asides)
-            self._invited_at = n + rng.integers(5, 14) if rng.random() < 0.25 else np.inf
+            self._invited_at = n + int(rng.integers(5, 14)) if rng.random() < 0.25 else np.inf
         should *= self._owes
         if user.backchannel_due[n] and self.overdue[1] and rng.random() < 0.3:
             self._backchannel_until = n + _BACKCHANNEL_LENGTH

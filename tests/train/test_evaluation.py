@@ -37,7 +37,7 @@ class Scripted:
     [(8, 5, [2, 0, 640, 2, 1]), (4, 2, [1, 1, 320, 2, 0]), (99, 13, [0, 0, None, 0, 1])],
 )
 def test_each_case_is_counted(waits, bears, wanted):
-    flags = [np.array([c in marks for c in CALL]) for marks in ("#b", "#-", "b", "", "")]
+    flags = [np.array([c in marks for c in CALL]) for marks in ("#b", "#-", "b", "", "", "")]
     recording = SimpleNamespace(
         prepared=SimpleNamespace(user_side=lambda: UserSide(*flags)),
         readings=lambda: None,

@@ -161,11 +161,11 @@ def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatc
 def test_a_batch_that_is_not_finite_changes_nothing(finetune, monkeypatch):
     losses, seen = conversation.conversation_losses, []
 
-    def poisoned(lm, batch):
+    def poisoned(lm, *batch):
         if not torch.is_grad_enabled():
-            return losses(lm, batch)
+            return losses(lm, *batch)
         seen.append(lm.heads.action.weight.detach().clone())
-        return {k: v * (torch.nan if len(seen) == 2 else 1) for k, v in losses(lm, batch).items()}
+        return {k: v * (torch.nan if len(seen) == 2 else 1) for k, v in losses(lm, *batch).items()}
 
     monkeypatch.setattr(conversation, "conversation_losses", poisoned)
     assert "1 batches had losses that were not finite" in finetune("out", steps=4)[1]

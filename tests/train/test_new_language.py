@@ -108,7 +108,7 @@ def test_turns_with_unknown_words_or_that_were_cut_off_teach_no_ending():
 def test_texts_come_with_their_meaning_their_hashes_or_both():
     asked, opener = Exchange(user="wie spät ist es"), Exchange(kind="opener", agent="Gut.")
     texts = TextDataset([asked], {asked.user: torch.ones(3)})
-    hashes, meanings = texts.features([asked] * 200 + [opener], np.random.default_rng(0))
+    hashes, meanings = texts.features(list(zip([asked] * 200 + [opener], range(201), strict=True)))
     is_true = (hashes[:200] == torch.tensor(asked.features.hashes)).all(1).tolist()
     assert set(zip(is_true, meanings[:200].any(1).tolist(), strict=True)) == {
         (True, True), (True, False), (False, True),

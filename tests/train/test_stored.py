@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from duplexlm.cli.main import main
 from duplexlm.model.checkpoint import save_checkpoint
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.lm import DuplexLM
-from duplexlm.model.source import locate
+from duplexlm.model.source import find, locate
 from duplexlm.train.initialization import fit_tokenizer
 from duplexlm.train.plan import Options, make_plan
 from duplexlm.train.trainer import Trainer
@@ -166,8 +166,8 @@ def test_a_run_begun_on_an_earlier_mini_ends_on_it(finetune, tmp_path, monkeypat
         run()
     assert run()[0] == 0
     earlier, out = locate("mini") / f"format-{release}", tmp_path / "out"
-    for name in ("config.json", "tokenizer.model"):
-        assert (out / name).read_bytes() == (earlier / name).read_bytes()
+    assert find(out).config == replace(find(earlier).config, fits_lead_ins=False)
+    assert (out / "tokenizer.model").read_bytes() == (earlier / "tokenizer.model").read_bytes()
     assert (out / "voice.safetensors").exists()
 
 

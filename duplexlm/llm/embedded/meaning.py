@@ -9,7 +9,7 @@ from torch import Tensor
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.jobs import Result
 from duplexlm.llm.embedded.decoder import Steps
-from duplexlm.model.bert import SentenceEncoder, load_bert
+from duplexlm.model.bert import SentenceEncoder, by_text, load_bert
 
 _BATCH, _MOST_KEPT = 16, 20_000
 _MOST_FOUND, _NEARLY_AS_CLOSE = 3, 0.8
@@ -25,7 +25,7 @@ class Meanings:
         """[texts, width], each of length 1."""
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
-        self._kept |= self._encoder.by_text({*texts} - self._kept.keys(), _BATCH)
+        self._kept |= by_text(self._encoder.meanings, {*texts} - self._kept.keys())
         return torch.stack([self._kept[text] for text in texts])
 
     def prepare(self, texts: Sequence[str]) -> Steps[None]:
