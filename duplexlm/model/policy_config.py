@@ -19,14 +19,9 @@ class PolicyConfig(Checked):
     thresholds: Thresholds = field(default_factory=Thresholds)
 
     # Taking and keeping the floor
-    group_patience_drop: float = 0.5  # The head takes a group's talk for one long turn.
-    long_turn_s: float = 7  # The transformer's window cannot tell it that a turn is this long.
-    backchannel_after_s: float = 17  # of speech with no sound from the agent
     insist_s: float = 8  # After this the user can stop an urgent warning.
     words_wait_s: float = 0.72  # of quiet, after which it decides without the words
     answer_wait_s: float = 0.8  # An answer that will take longer gets a lead-in.
-    dictation_hold: float = 0.5  # how much a half-dictated number is read as a request for time
-    dictation_pause_s: float = 1.6  # People who dictate seldom pause for longer.
     filler_after_s: float = 0.88  # Each phrase also ends in up to 0.35 s of silence.
     hold_answer_s: float = 2.4  # at most, for words that may correct the request
 
@@ -47,8 +42,6 @@ class PolicyConfig(Checked):
     # Whether a sound is aimed at the microphone
     off_axis_p: float = 0.7  # Ignoring the user is worse than answering someone else.
     surely_near_s: float = 0.64  # of speech, however much else is in the background
-    shortest_profile_s: float = 1.5  # A shorter turn says too little about the user's level.
-    longest_profile_s: float = 8  # More adds only time.
 
     # Whether a sentence is for the agent, or is an order
     addressed_p: float = 0.5
@@ -70,6 +63,15 @@ class PolicyConfig(Checked):
     longest_stall_s: float = 0.72  # between fed words, before one is forced
     longest_lead_in_s: float = 1.6  # or it would answer by itself
     stopped_s: float = 2  # of silence after `stop`, if nothing steers it
+
+    # Only for `duplexlm.released`
+    group_patience_drop: float = 0.5  # The head takes a group's talk for one long turn.
+    long_turn_s: float = 7  # The transformer's window cannot tell it that a turn is this long.
+    backchannel_after_s: float = 17  # of speech with no sound from the agent
+    dictation_hold: float = 0.5  # how much a half-dictated number is read as a request for time
+    dictation_pause_s: float = 1.6  # People who dictate seldom pause for longer.
+    shortest_profile_s: float = 1.5  # A shorter turn says too little about the user's level.
+    longest_profile_s: float = 8  # More adds only time.
 
 
 def read_policy(folder: Path | None, thresholds: Thresholds) -> PolicyConfig:

@@ -38,6 +38,7 @@ class ScriptedModel:
 def heads(monkeypatch):
     heads, stop = ScriptedModel(), turn_detector.word_features("stop", "overlap")
     listener = SimpleNamespace(
+        config=SimpleNamespace(unified=True),
         would_delegate=lambda _: False,
         choose_move=lambda words: Move.STOP if words == stop else Move.PASS,
     )

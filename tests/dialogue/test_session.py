@@ -140,10 +140,10 @@ def test_after_a_stop_for_nothing_the_reply_goes_on(tokenizer):
 
 
 @pytest.mark.parametrize("allowed", [True, False])
-def test_it_acknowledges_only_a_long_turn_and_only_if_it_may(tokenizer, allowed):
-    call = ScriptedCall(tokenizer, backchannels=allowed)
-    call.predict = lambda _, is_speech: Prediction(0, 1, is_speech, 0, 0)
-    assert call.says("word " * 50).said() == ""
+def test_it_acknowledges_when_the_model_would_and_only_if_it_may(tokenizer, allowed):
+    call, due = ScriptedCall(tokenizer, backchannels=allowed), iter([0] * 40 + [1] + [0] * 39)
+    call.predict = lambda _, is_speech: Prediction(0, next(due), is_speech, 0)
+    assert call.says("word " * 10).said() == ""
     assert call.says("word " * 10).said() == "Yeah." * allowed
 
 

@@ -31,6 +31,7 @@ from duplexlm.train.transcripts import USER
 from training.figures import rate, table
 
 _CPU, _HEARD, _WAIT, _HELD_S = torch.device("cpu"), 90, ticks(8), 1.0
+_COMPARED_S = (0.24, 0.48)  # Just before the words are known, and soon after.
 
 
 def silences(scenes: Path) -> Iterator[tuple[Tensor, tuple[str, str], bool]]:
@@ -72,7 +73,10 @@ def summary(speaks: Tensor, is_pause: np.ndarray, threshold: float) -> list[str]
     waits = np.where(starts.any(1), (starts.argmax(1) + 1) * TICK_S, np.inf)
     pauses, ends = waits[is_pause], waits[~is_pause]
     answered = [rate((ends <= seconds).sum(), len(ends)) for seconds in (0.5, 2, 8)]
-    return [rate((pauses > _HELD_S).sum(), len(pauses)), *answered, f"{1000 * np.median(ends):.0f}"]
+    early = (speaks[:, ticks(seconds) - 1] for seconds in _COMPARED_S)
+    areas = [f"{(p[~is_pause, None] > p[is_pause]).float().mean():.3f}" for p in early]
+    held, wait = rate((pauses > _HELD_S).sum(), len(pauses)), f"{1000 * np.median(ends):.0f}"
+    return [held, *answered, wait, *areas]
 
 
 def main() -> None:
@@ -92,7 +96,7 @@ def main() -> None:
         speaks = torch.stack([chances(lm, *each) for each in zip(heard, readings, strict=True)])
         rows.append([name, *summary(speaks, np.array(is_pause), lm.config.thresholds.start)])
     ends = ["Ends answered in 0.5 s", "In 2 s", "In 8 s", "Median wait, ms"]
-    header = ["It reads", "Pauses held", *ends]
+    header = ["It reads", "Pauses held", *ends, *(f"AUC at {s} s" for s in _COMPARED_S)]
     print(table(header, rows))
 
 

@@ -1,4 +1,4 @@
-"""Train `mini` from random weights on what `data` built. Run it again to resume."""
+"""Train `mini` on what `data` built. Run it again to go on where it stopped."""
 
 import argparse
 import shutil
@@ -11,6 +11,8 @@ from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, TOKENIZER, WEIGHTS, locate
 from duplexlm.tts.native import files as voice
 
+_CONTINUED = Path(__file__).with_name("continued.toml")
+
 
 def _run(module: str, *arguments: object) -> None:
     if failure := subprocess.run([sys.executable, "-m", module, *map(str, arguments)]).returncode:
@@ -21,17 +23,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pack", type=Path)
     parser.add_argument("work", type=Path, help="receives mini/")
+    parser.add_argument("--from-scratch", action="store_true", help="and not from format-4")
     args = parser.parse_args()
     base, exchanges = args.work / "base", args.work / "exchanges.jsonl"
     if not (attention.has_attention(base) and attention.read_part(base, "completion")):
         _run("training.mini.encoder", args.pack, exchanges, base)
-    # `finetune` takes the voice and the encoder from a whole checkpoint, and none of its weights.
-    for name in (CONFIG, TOKENIZER, WEIGHTS, POLICY_FILE, *voice.FILES):
-        if not (base / name).exists():
-            shutil.copy(locate("mini") / name, base)
+    for name in (POLICY_FILE, *voice.FILES):
+        shutil.copy(locate("mini") / name, base)
+    for name in (CONFIG, TOKENIZER, WEIGHTS):
+        shutil.copy(locate("mini") / "format-4" / name, base)
+    start = ["mini", "--from-scratch"] if args.from_scratch else [_CONTINUED]
     _run(
         "duplexlm", "finetune", args.work / "train", "-o", args.work / "mini", "--model", base,
-        "--from-scratch", "--config", "mini", "--exchanges", exchanges,
+        "--exchanges", exchanges, "--config", *start,
     )  # fmt: skip
 
 
