@@ -13,10 +13,13 @@ import duplexlm
 from duplexlm.addressee.classifier import ENCODER
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.files import CONFIG_FILE, WEIGHTS_FILE
+from duplexlm.codec.vectors import code_vectors
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.lm import Inputs
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.source import find, locate
 from duplexlm.model.streams import Action, Status
-from duplexlm.released.heads import as_taught
+from duplexlm.released.heads import as_taught, unify
 from duplexlm.released.off_axis import load_off_axis_detector
 from duplexlm.released.turns import LONG_TURN, UNACKNOWLEDGED_TURN, ReleasedTurns, as_three_endings
 from duplexlm.runtime.backend import Observation, Prediction
@@ -102,6 +105,20 @@ def test_it_is_trained_with_the_statuses_that_it_knows():
     assert told.tolist() == [Status.INTERRUPTED, LONG_TURN, UNACKNOWLEDGED_TURN, 0, 0]
     assert should.sum(1).tolist() == [1, 1, 1, 0, 1]
     np.testing.assert_equal(if_patient.numpy(), [np.nan, np.nan, np.nan, 0.25, np.nan])
+
+
+@torch.no_grad()
+def test_unifying_it_changes_no_decision_and_it_then_opens_as_format_6(tmp_path):
+    old, nothing = load_checkpoint(FORMAT_4, code_vectors), torch.zeros(1, 20).long()
+    sounds = {"tokens": torch.randint(99, (1, 20, 17)), "user_latent": torch.randn(1, 20, 512)}
+    inputs = Inputs(**sounds, last_action=nothing, status=nothing)
+    before, config = old.lm(inputs), replace(old.lm.config, unified=True, patient_head=False)
+    unify(old.lm, config)
+    old.lm.config = config
+    old.save(tmp_path)
+    after = load_checkpoint(tmp_path, code_vectors).lm(inputs)
+    torch.testing.assert_close(after.action, before.action)
+    assert after.aside.max() < 0 and find(tmp_path).saved["format_version"] == 6
 
 
 def test_half_a_number_asks_for_time_but_not_for_ever():

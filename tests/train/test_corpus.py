@@ -176,3 +176,18 @@ def test_the_middle_size_is_in_the_middle():
     with torch.device("meta"):
         lm = DuplexLM(read_config("medium").model, torch.zeros(8, 1, 512))
     assert round(sum(weight.numel() for weight in lm.parameters()), -7) == 160e6
+
+
+def test_an_aside_is_a_turn_that_is_marked_as_one():
+    given = [Word("speak", 0, 1, USER), Word("aside", 3, 4, USER)]
+    floor = find_floor([(1.2, 2.8)], [(0, 1), (3, 4)], given)
+    assert (floor.user_turns, floor.asides) == ([(0, 1), (3, 4)], [(3, 4)])
+
+
+@pytest.mark.parametrize(
+    "line", ['{"user": "Hi", "addressed": "10"}', '{"addressed": "000.00000"}', '{"addressed": 1}']
+)
+def test_a_bad_mark_of_whom_words_are_for_is_named(tmp_path, line):
+    (path := tmp_path / "x.jsonl").write_text(line)
+    with pytest.raises(DuplexError, match=r"x.jsonl:1.*`addressed`"):
+        read_exchanges(path)

@@ -18,6 +18,7 @@ from duplexlm.model.lm import DuplexLM
 from duplexlm.model.source import find, locate
 from duplexlm.train.initialization import fit_tokenizer
 from duplexlm.train.plan import Options, make_plan
+from duplexlm.train.prepared import Prepared
 from duplexlm.train.trainer import Trainer
 from tests.train.conftest import killed_at
 
@@ -55,6 +56,15 @@ def test_it_resumes_to_the_figures_of_an_unbroken_run(resume, monkeypatch):
     figures = json.loads(Path("out/training/run.json").read_text())["figures"]["Conversation"]
     unbroken = {"monologue loss": 5.766406, "codes loss": 7.630502}
     assert figures["after"] == pytest.approx(unbroken, abs=1e-4)
+
+
+def test_its_prepared_corpus_opens_with_no_asides(resume):
+    (path, *_) = sorted(Path("cache").glob("prepared-v1/*.json"))
+    facts = json.loads(path.read_bytes())["facts"]
+    recording = Prepared(Path(), "", path.stem, 0, **facts)
+    side = recording.user_side()
+    assert side.in_turn.any() and side.aside.shape == side.in_turn.shape and not side.aside.any()
+    assert recording.labels().floor.asides == []
 
 
 def test_other_settings_are_still_refused(resume, capsys):
