@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from duplexlm._checked import Checked
 
-PATIENCE_LOG_ODDS = 3.2
+_PATIENCE_LOG_ODDS = 3.2
+
+
+def shifted(chance: float, patience: float) -> float:
+    """With its odds raised by as much as that step of patience raises a threshold's."""
+    odds = chance * math.exp(_PATIENCE_LOG_ODDS * patience)
+    return odds / (odds + 1 - chance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +38,7 @@ class Thresholds(Checked):
 
     def start_at(self, patience: float) -> float:
         """Patience, from 0 to 1, shifts the odds that it needs to speak; 0.5 leaves them."""
-        odds = self.start * math.exp(PATIENCE_LOG_ODDS * (patience - 0.5))
-        return odds / (odds + 1 - self.start)
+        return shifted(self.start, patience - 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)

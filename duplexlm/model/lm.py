@@ -122,7 +122,8 @@ class AudioVectors(nn.Module):
         if inputs.user_latent is None:
             return x, None
         heard, dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
-        followed, last = self.listener(heard, state.listener[None, :, :dim] if state else None)
+        before = state.listener[None, :, :dim].contiguous() if state else None  # cuDNN wants that.
+        followed, last = self.listener(heard, before)
         x, last = x + heard + 2 * followed, last[0]
         if self.memory:
             start = state.listener[:, dim:] if state else self._before(inputs, heard)

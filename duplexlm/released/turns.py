@@ -1,10 +1,9 @@
 """Let an earlier transformer read and predict what a unified one does."""
 
-import math
 from dataclasses import replace
 
 from duplexlm._clock import Audio, ticks
-from duplexlm.model.config import PATIENCE_LOG_ODDS, ModelConfig
+from duplexlm.model.config import ModelConfig, shifted
 from duplexlm.model.policy_config import PolicyConfig
 from duplexlm.model.streams import Action, Status
 from duplexlm.released.off_axis import OffAxisDetector, OffAxisTracker
@@ -49,20 +48,15 @@ class ReleasedTurns:
         self._since_reply = 0 if self._replying >= _REPLY else self._since_reply + sounds
         self._since_sound = self._since_sound + sounds if told.action == Action.SILENCE else 0
         if self._status == Status.PATIENT:
-            speak = its.patient if self._model.patient_head else _less_patient(speak, -0.5)
+            speak = its.patient if self._model.patient_head else shifted(speak, -0.5)
         elif self._status == Status.IN_GROUP:
-            speak = _less_patient(speak, self._config.group_patience_drop)
+            speak = shifted(speak, self._config.group_patience_drop)
         return replace(
             its,
             speak=speak,
             backchannel=its.backchannel * (told.status == UNACKNOWLEDGED_TURN),
             aside=self._off_axis.chance(told.user) if self._off_axis else 0,
         )
-
-
-def _less_patient(chance: float, by: float) -> float:
-    odds = chance * math.exp(PATIENCE_LOG_ODDS * by)
-    return odds / (odds + 1 - chance)
 
 
 def as_three_endings(

@@ -254,8 +254,8 @@ class _SimulatedAgent:
 
     @property
     def overdue(self) -> tuple[bool, bool]:
-        is_long = self.action != Action.SPEAK and self.unanswered > np.mean(_LONG_TURN)
-        return bool(is_long), self.unacknowledged > _UNACKNOWLEDGED
+        is_long = self.action != Action.SPEAK and self.unanswered > sum(_LONG_TURN) / 2
+        return is_long, self.unacknowledged > _UNACKNOWLEDGED
 
     def start(self, n: int) -> None:
         self.action, self._owes, self._overlapped_at = Action.SPEAK, False, None

@@ -93,8 +93,8 @@ def test_the_exported_temporal_step_equals_the_training_forward_past_its_context
     )
     outputs = temporal.lm(whole)
     expected = [*outputs.action.softmax(-1).unbind(-1)[1:], outputs.activity[..., 0].sigmoid()]
-    expected = torch.stack([*expected, outputs.delegate.sigmoid(), outputs.aside.sigmoid()], -1)
-    torch.testing.assert_close(chances[..., :5], expected, atol=1e-4, rtol=0)
+    expected += [outputs.delegate.sigmoid(), outputs.aside.sigmoid(), torch.zeros(2, 80)]
+    torch.testing.assert_close(chances, torch.stack(expected, -1), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("length", [512, 2048])

@@ -177,7 +177,9 @@ def test_a_run_begun_on_an_earlier_mini_ends_on_it(finetune, tmp_path, monkeypat
     assert run()[0] == 0
     earlier, out = locate("mini") / f"format-{release}", tmp_path / "out"
     assert find(out).config == replace(find(earlier).config, fits_lead_ins=False)
-    assert (out / "tokenizer.model").read_bytes() == (earlier / "tokenizer.model").read_bytes()
+    # The corpus's own lead-ins replace format 4's fitted ones, which changes its config.
+    for name in ["tokenizer.model"] + ["config.json"] * (release < 4):
+        assert (out / name).read_bytes() == (earlier / name).read_bytes()
     assert (out / "voice.safetensors").exists()
 
 

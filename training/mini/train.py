@@ -1,15 +1,15 @@
 """Train `mini` on what `data` built. Run it again to go on where it stopped."""
 
 import argparse
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from duplexlm._files import copy_file
 from duplexlm.addressee import files as attention
 from duplexlm.model.policy_config import POLICY_FILE
 from duplexlm.model.source import CONFIG, TOKENIZER, WEIGHTS, locate
-from duplexlm.tts.native import files as voice
+from duplexlm.tts.native.files import copy_voice
 
 _CONTINUED = Path(__file__).with_name("continued.toml")
 
@@ -28,10 +28,10 @@ def main() -> None:
     base, exchanges = args.work / "base", args.work / "exchanges.jsonl"
     if not (attention.has_attention(base) and attention.read_part(base, "completion")):
         _run("training.mini.encoder", args.pack, exchanges, base)
-    for name in (POLICY_FILE, *voice.FILES):
-        shutil.copy(locate("mini") / name, base)
+    copy_voice(shipped := locate("mini"), base)
+    copy_file(shipped / POLICY_FILE, base / POLICY_FILE)
     for name in (CONFIG, TOKENIZER, WEIGHTS):
-        shutil.copy(locate("mini") / "format-4" / name, base)
+        copy_file(shipped / "format-4" / name, base / name)
     start = ["mini", "--from-scratch"] if args.from_scratch else [_CONTINUED]
     _run(
         "duplexlm", "finetune", args.work / "train", "-o", args.work / "mini", "--model", base,
