@@ -146,7 +146,7 @@ def assemble(worker: WorkerProcess, options: LoadOptions) -> Pipeline:
         fast=options.precision != "exact",
     )
     attention = folder if has_attention(folder) else None
-    addressee = has_classifier(folder), load_off_axis_detector(folder)
+    addressee = _addressee_parts(attention)
     policy = read_policy(folder, config.thresholds)
     if options.llm == "auto":  # Beside a Moshi-shaped model it stays small.
         options = replace(options, llm=choose_llm(language, device))
@@ -193,11 +193,7 @@ def _assemble_moshi(
             "%s reads words in another language, so it will delegate nearly all.", options.floor
         )
     attention = folder if options.floor and folder and has_attention(folder) else None
-    addressee = (
-        (has_classifier(attention), load_off_axis_detector(attention))
-        if attention
-        else (False, None)
-    )
+    addressee = _addressee_parts(attention)
     room_for(source, torch.device(device), options.precision)
     spec = MiniSpec(
         checkpoint=folder or Path(),
@@ -218,6 +214,10 @@ def _assemble_moshi(
         return Pipeline(
             listener, backend, services, policy, *addressee, is_steered, backend.tokenizer
         )
+
+
+def _addressee_parts(folder: Path | None) -> tuple[bool, OffAxisDetector | None]:
+    return (has_classifier(folder), load_off_axis_detector(folder)) if folder else (False, None)
 
 
 def _download_together(options: LoadOptions, language: str, attention: Path | None) -> None:

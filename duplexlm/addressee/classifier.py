@@ -95,14 +95,18 @@ class SentenceClassifier(nn.Module):
         sure = dict.fromkeys(Order, config.order_p) | {Order.PATIENT: config.patient_order_p}
         sure |= {Order.NAMING: config.renaming_p} if name else {}
         hints = names * (orders[:, Order.NAMING, None] > config.naming_hint_p)
+        # Told that it has a name, it takes the likeliest word, however badly that was heard.
+        needs_name = (orders[:, Order.NAMING] > config.order_p) & (name is None)
         return [
             Sentence(
                 sentence,
                 frozenset(each for each in Situation if addressed[n, each] > least[each]),
                 frozenset(each for each in Order if orders[n, each] > sure[each]),
-                _name_in(texts[n], tokens.offset_mapping[n], names[n], least=0.5),
+                _name_in(
+                    texts[n], tokens.offset_mapping[n], names[n], 0.01 if needs_name[n] else 0.5
+                ),
                 alarms[n].logit(1e-3).item(),
-                _name_in(texts[n], tokens.offset_mapping[n], hints[n], least=0.01),
+                _name_in(texts[n], tokens.offset_mapping[n], hints[n], 0.01),
             )
             for n, sentence in enumerate(sentences)
         ]

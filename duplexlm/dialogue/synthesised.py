@@ -81,7 +81,8 @@ class SynthesisedDialogue(Dialogue):
         self._last_said: Reply | None = None  # for "say that again"
         self._set_aside: Reply | None = None  # for "go on"
         self._has_led_in = self.fits_lead_ins = False
-        self._to_fit, self._fitting_for, self._fitted_lately = "", 0, deque[str](maxlen=2)
+        self._to_fit: tuple[Status, WordFeatures] | None = None
+        self._fitting_for, self._fitted_lately = 0, deque[str](maxlen=2)
         self._fitted: Phrase | None = None
         self._silent, self._usual_speed = 0, self.speed
 
@@ -186,7 +187,8 @@ class SynthesisedDialogue(Dialogue):
         if delegate or (move == Move.RESUME and not self._set_aside):
             self._replace_reply(self.requests.ask())
             self._has_led_in = not turn  # It was ordered to answer, and nobody is waiting.
-            self._to_fit = turn * (self.fits_lead_ins and self.answers_first)
+            fits = turn and self.fits_lead_ins and self.answers_first
+            self._to_fit = fitted_prompt(turn, features.meaning) if fits else None
         elif move in SPEED_MOVES:
             self._change_speed(move)
         elif move == Move.RESUME and self._set_aside:
@@ -280,10 +282,10 @@ class SynthesisedDialogue(Dialogue):
         """Only once one is likely, since it takes the worker's time. Returns whether to go on."""
         if self._to_fit:
             seed, lately = self._seeds.getrandbits(32), tuple(self._fitted_lately)
-            draft = Draft(*fitted_prompt(self._to_fit), seed, lately)
+            draft = Draft(*self._to_fit, seed, lately)
             self._fitted = Phrase(draft, self._voice_seed, "model")
             self._fitted.request(speed=self.speed, speaker=self.speaker)
-            self._to_fit, self._fitting_for = "", 0
+            self._to_fit, self._fitting_for = None, 0
         self._fitting_for += 1
         return not self._fitted or self._fitted.rendered or self._fitting_for > _WORDING
 

@@ -140,6 +140,8 @@ class PhraseWriter:
 
     def write(self, kind: Status, features: WordFeatures, seed: int, lately: Sequence[str]) -> str:
         """Replies may come from a corpus, whose words a checkpoint does not list."""
+        if kind != Status.DRAFT_REPLY and not self._checkpoint.lm.config.unified:
+            features = WordFeatures(features.hashes)  # It never had a meaning with a lead-in.
         is_checked, whole = self._taught and kind != Status.DRAFT_REPLY, ""
         for attempt in range(seed, seed + _TRIES):
             text = draft(self._checkpoint.lm, self._checkpoint.tokenizer, kind, features, attempt)

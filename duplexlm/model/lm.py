@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from duplexlm.model import memory
+from duplexlm.model import memory, prosody
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import READING_WIDTH, Ending
 from duplexlm.model.streams import NOTHING, Action, Status
@@ -26,7 +26,8 @@ ACTIVITY_RANGES = ((0, 1), (1, 4), (4, 9), (9, 16), (16, 26))
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     tokens: Tensor  # [B, T, 1 + 2K] before delays: text, the agent's codes, the user's codes
-    user_latent: Tensor | None = None  # [B, T, 512], which "vectors" reads in place of user codes
+    # [B, T, 512], which "vectors" reads in place of user codes; for a memory, with the prosody
+    user_latent: Tensor | None = None
     last_action: Tensor | None = None  # [B, T]
     status: Tensor | None = None  # [B, T]
     words: Tensor | None = None  # [N, L] features of N utterances
@@ -36,7 +37,7 @@ class Inputs:
     ending: Tensor | None = None  # [B, T, features] of the words before this silence, once known
     reading: Tensor | None = None  # [B, T, width] of those words in context, in place of that
     # Before a window that is cut from a recording: the memory's counts [B, 2], and the latents
-    # [B, N, 512] of speech that was answered, padded with zeros.
+    # [B, N, width] of speech that was answered, padded with zeros.
     talked: Tensor | None = None
     earlier: Tensor | None = None
 
@@ -83,6 +84,10 @@ def _linears(inputs: int, outputs: int, count: int) -> nn.ModuleList:
     return nn.ModuleList(nn.Linear(inputs, outputs, bias=False) for _ in range(count))
 
 
+def prosody_layers(dim: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(prosody.WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
+
+
 class AudioVectors(nn.Module):
     """Reads audio through Mimi's own vectors: the user's latent and the agent's centroids."""
 
@@ -101,6 +106,7 @@ class AudioVectors(nn.Module):
         self.listener = nn.GRU(dim, dim, batch_first=True)
         self.agent: nn.Module = nn.Linear(LATENT_WIDTH, dim, bias=False)
         self.memory = memory.TurnMemory(dim) if has_memory else None
+        self.prosody = prosody_layers(dim) if has_memory else None
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -121,24 +127,28 @@ class AudioVectors(nn.Module):
             x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
         if inputs.user_latent is None:
             return x, None
-        heard, dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
+        (heard, voice), dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
         before = state.listener[None, :, :dim].contiguous() if state else None  # cuDNN wants that.
         followed, last = self.listener(heard, before)
-        x, last = x + heard + 2 * followed, last[0]
+        user, last = heard + 2 * followed, last[0]
         if self.memory:
             start = state.listener[:, dim:] if state else self._before(inputs, heard)
-            remembered, speech, end = self.memory(heard, followed, inputs.last_action, start)
-            x, last = x + remembered, torch.cat([last, end], dim=-1)
+            remembered, speech, end = self.memory(voice, user, inputs.last_action, start)
+            user, last = user + remembered, torch.cat([last, end], dim=-1)
         if state:
             state.listener.copy_(last)
-        return x, speech
+        return x + user, speech
 
-    def _heard(self, latent: Tensor) -> Tensor:
-        return self.user((latent - self.mean) / self.scale)
+    def _heard(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Their vectors, and those with the plain prosody beside them."""
+        latent, plain = frames[..., :LATENT_WIDTH], frames[..., LATENT_WIDTH:]
+        heard = self.user((latent - self.mean) / self.scale)
+        heard = heard + self.prosody(plain) if self.prosody else heard
+        return heard, torch.cat([heard, plain], dim=-1)
 
     def _before(self, inputs: Inputs, heard: Tensor) -> Tensor:
         if self.memory and inputs.talked is not None and (earlier := inputs.earlier) is not None:
-            return self.memory.after(inputs.talked, self._heard(earlier), earlier.any(-1))
+            return self.memory.after(inputs.talked, self._heard(earlier)[1], earlier.any(-1))
         return heard.new_zeros(len(heard), sum(memory.WIDTHS))
 
 

@@ -4,13 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from duplexlm.model import prosody
 from duplexlm.model.streams import Action
 
-_VOICE = 32
+_LEARNED, _LEVELS = 20, prosody.SLICES * prosody.BANDS
+_VOICE = _LEARNED + prosody.BANDS
 WIDTHS = [1, 1, *[_VOICE + 1] * 3]  # Each running mean of the voice carries its own weight.
 # A reply forgets this much of the user's turn with each frame, so a false start leaves most.
 FORGOTTEN = 0.1
-_NOW, _TURN, _ANSWERED = 0.25, 0.03, 0.1  # how far one frame moves each mean
+_TURN, _ANSWERED = 0.03, 0.1  # how far one frame moves each mean
+_PAUSED = 0.3  # and how much of the present utterance's a silent one forgets
+_CONTRAST = 2  # A voice that turns away changes little.
 _COUNT_SCALES = (40, 120, 300)  # frames
 
 
@@ -32,13 +36,14 @@ class TurnMemory(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.speech, self.voice = nn.Linear(dim, 1), nn.Linear(dim, _VOICE)
-        self.compare = nn.Sequential(nn.Linear(2 * _VOICE + 1, dim), nn.GELU(), nn.Linear(dim, dim))
+        self.speech, self.voice = nn.Linear(dim, 1), nn.Linear(dim, _LEARNED)
+        compared = 2 * _VOICE + _LEVELS + 1
+        self.compare = nn.Sequential(nn.Linear(compared, dim), nn.GELU(), nn.Linear(dim, dim))
         self.counts = nn.Linear(2 * len(_COUNT_SCALES), dim, bias=False)
 
     def after(self, talked: Tensor, earlier: Tensor, is_real: Tensor) -> Tensor:
         """Its state with those counts [B, 2], once it has answered the real frames of [B, N, D]."""
-        voice = (F.pad(self.voice(earlier), (1, 0), value=1) * is_real[..., None]).sum(1)
+        voice = (self._voice_in(earlier)[0] * is_real[..., None]).sum(1)
         frames = voice[:, :1].detach()
         voice = voice / frames.clamp(min=1) * (1 - (1 - _TURN) ** frames)
         return torch.cat([talked, 0 * voice, voice, voice], dim=-1)
@@ -47,23 +52,31 @@ class TurnMemory(nn.Module):
         self, heard: Tensor, followed: Tensor, action: Tensor, start: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """What it adds to the input, logits that the user sounds, and its last state."""
-        logits = self.speech(heard + 2 * followed)
+        logits = self.speech(followed)
         speech = (2.5 * logits.detach().sigmoid() - 0.75).clamp(0, 1)  # Silence adds up to nothing.
         speaks, is_silent = (
             (action == a)[..., None].float() for a in (Action.SPEAK, Action.SILENCE)
         )
-        voice = self.voice(heard)
-        voice, listens = torch.cat([torch.ones_like(speech), voice], dim=-1), speech * (1 - speaks)
+        (voice, levels), listens = self._voice_in(heard), speech * (1 - speaks)
         old = start.split(WIDTHS, dim=-1)
         unanswered = _scan(1 - FORGOTTEN * speaks, speech, old[0])
         unacknowledged = _scan(is_silent, is_silent * speech, old[1])
-        now = _scan(1 - _NOW * speech, _NOW * speech * voice, old[2])
+        now = _scan(1 - _TURN - _PAUSED * (1 - speech), _PAUSED * speech * voice, old[2])
         turn = _scan(1 - _TURN * listens, _TURN * listens * voice, old[3])
         answered = _scan(1 - _ANSWERED * speaks, _ANSWERED * speaks * turn, old[4])
 
         is_known = (4 * answered[..., :1]).tanh()
-        change = (_mean(now) - _mean(answered)) * is_known
-        compared = self.compare(torch.cat([change, _mean(answered), is_known], dim=-1))
+        usual = _mean(answered)
+        louder = (levels - usual[..., None, _LEARNED:]).flatten(-2).clamp(min=-1.5)
+        changes = [_CONTRAST * each * is_known for each in (_mean(now) - usual, louder * speech)]
+        compared = self.compare(torch.cat([*changes, usual, is_known], dim=-1))
         counts = [(n / each).tanh() for n in (unanswered, unacknowledged) for each in _COUNT_SCALES]
         last = torch.cat([unanswered, unacknowledged, now, turn, answered], dim=-1)[:, -1]
         return compared + 3 * self.counts(torch.cat(counts, dim=-1)), logits[..., 0], last
+
+    def _voice_in(self, heard: Tensor) -> tuple[Tensor, Tensor]:
+        """A weight of 1, learned traits and each band's peak; and the levels of every slice."""
+        vector, plain = heard.split([self.voice.in_features, prosody.WIDTH], dim=-1)
+        levels = plain[..., :_LEVELS].unflatten(-1, (prosody.SLICES, prosody.BANDS))
+        voice = torch.cat([self.voice(vector), levels.amax(-2)], dim=-1)
+        return F.pad(voice, (1, 0), value=1), levels

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from duplexlm.model.features import WordFeatures, hashed, word_features
+from duplexlm.model.features import Meaning, WordFeatures, hashed, word_features
 from duplexlm.model.streams import Status
 
 # Phrases that suit any words of the user's, and so can be made beforehand.
@@ -36,6 +36,7 @@ def stock_prompt(kind: StockKind) -> tuple[Status, WordFeatures]:
     return status, WordFeatures(tuple(hashed([f"<{kind}>"])))
 
 
-def fitted_prompt(user: str) -> tuple[Status, WordFeatures]:
+def fitted_prompt(user: str, meaning: Meaning = ()) -> tuple[Status, WordFeatures]:
     """For a lead-in that suits these words."""
-    return Status.DRAFT_OPENER, WordFeatures((*hashed(["<lead-in>"]), *word_features(user).hashes))
+    hashes = *hashed(["<lead-in>"]), *word_features(user).hashes
+    return Status.DRAFT_OPENER, WordFeatures(hashes, meaning)

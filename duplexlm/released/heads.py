@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from duplexlm.addressee.classifier import Judge, pooled
 from duplexlm.addressee.files import read_part
 from duplexlm.model.config import ModelConfig
-from duplexlm.model.lm import DuplexLM, aside_head
+from duplexlm.model.lm import DuplexLM, aside_head, prosody_layers
 from duplexlm.model.memory import TurnMemory
 from duplexlm.model.streams import Action, Status
 from duplexlm.released.turns import LONG_TURN, UNACKNOWLEDGED_TURN
@@ -29,8 +29,9 @@ def unify(lm: DuplexLM, config: ModelConfig) -> None:
     if heads := lm.deciding_heads:
         heads.status.weight[Status.PATIENT :] = heads.status.weight[Status.NO_REPLY].clone()
     if config.has_memory:
-        lm.audio.memory, lm.aside = TurnMemory(dim), aside_head(dim)
-        for weight in (*lm.audio.memory.compare[-1].parameters(), lm.audio.memory.counts.weight):
+        memory, prosody = TurnMemory(dim), prosody_layers(dim)
+        lm.audio.memory, lm.audio.prosody, lm.aside = memory, prosody, aside_head(dim)
+        for weight in nn.ModuleList([memory.compare[-1], memory.counts, prosody[-1]]).parameters():
             weight.zero_()
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from duplexlm._device import release_freed_memory
 from duplexlm.codec.codes import SILENCE
 from duplexlm.model.features import READING_WIDTH
+from duplexlm.model.prosody import prosody_of
 from duplexlm.runtime.backend import Observation, Prediction, Slot, Voiced
 from duplexlm.runtime.exported import Exported, ExportError, Part, exported_listener, graph_file
 from duplexlm.tts.speech import Plan
@@ -86,6 +87,8 @@ class MiniBackend:
             for row, n in enumerate(voiced, start=len(users)):
                 known[n, 1 : 1 + len(SILENCE)] = codes[row, 0]
             heard = [known[:, None], codes[: len(users)], latents[: len(users)]]
+            if self.listener.config.has_memory:
+                heard.append(prosody_of(audio[: len(users)])[:, None])
             read = np.concatenate(heard, axis=-1, dtype=np.float32)
             (probabilities,) = self.stages["temporal"].run(users, read)
             return [Prediction(*row) for (row,) in probabilities.tolist()]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from duplexlm.codec.mimi import Step, Streaming
+from duplexlm.model import prosody
 from duplexlm.model.features import ENDING_FEATURES, READING_WIDTH, Ending
 from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, Inputs, Outputs, State
 from duplexlm.model.transformer import KVRing
@@ -43,7 +44,7 @@ class Temporal(Streaming, nn.Module):
     """Gives the probabilities [B, 1, 6], in the order of the fields of `Prediction`.
 
     Its input [B, 1, D] holds, as floats: the agent's token and codes, its action, the status, the
-    ending or its reading, the words' vector, and the user's codes and latent.
+    ending or its reading, the words' vector, and the user's codes, latent and any prosody.
     """
 
     def __init__(self, lm: DuplexLM) -> None:
@@ -51,7 +52,7 @@ class Temporal(Streaming, nn.Module):
         books, temporal = lm.config.codebooks, lm.config.temporal
         self.lm, self.ring_length = lm, temporal.context
         known = [1 + books, 1, 1, ENDING_FEATURES, READING_WIDTH, temporal.dim]
-        self.widths = [*known, books, LATENT_WIDTH]
+        self.widths = [*known, books, LATENT_WIDTH + prosody.WIDTH * lm.config.has_memory]
 
     def forward(
         self, x: Tensor, position: Tensor, tails: list[Tensor], rings: list[Tensor]

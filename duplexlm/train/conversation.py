@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from duplexlm._clock import TICK_S
+from duplexlm.model import prosody
 from duplexlm.model.checkpoint import save_checkpoint
 from duplexlm.model.drafts import addressee_logits, draft_inputs, draft_tokens
 from duplexlm.model.lm import DuplexLM, Inputs, SideHeads
@@ -30,19 +31,21 @@ from duplexlm.train.distributed import ParallelModel, mean_losses, mean_of_all, 
 from duplexlm.train.evaluation import turn_figures
 from duplexlm.train.exchanges import FITTED, Exchange
 from duplexlm.train.initialization import without_lora
+from duplexlm.train.muon import Muon
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import ConversationSettings
 from duplexlm.train.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 # Losses that are not named weigh 1.
-WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1, "aside": 0.4, "speech": 0.1}
+WEIGHTS = {"delegate": 0.05, "text": 0.01, "audio": 0.1, "aside": 0.7, "speech": 0.1}
 WEIGHTS |= dict.fromkeys(("draft", "draft_delegate", "ending", "addressed"), 0.2)  # on text alone
 _PADDING_WEIGHT, _SEMANTIC_WEIGHT = 0.5, 100  # moshi-finetune's
 _AUTOCAST_DIM = 256  # Narrower models stay in float32.
 STAGE = "Conversation"
 _WHOLE_DRAFTS, _ENDINGS_PER_STEP, _SENTENCES_PER_STEP, _WARM_UP_STEPS = 32, 256, 96, 60
 _VALIDATION_WINDOWS = 48
+_PROSODY_NOISE = 0.1  # 2 dB
 
 
 def _mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -203,6 +206,9 @@ def train_conversation(
     world, saved_as = run.world, lm.text_emb.weight.dtype
     reads_latents = lm.config.audio_input == "vectors"
     noise = lm.audio.scale * settings.latent_noise if reads_latents else torch.zeros(())
+    noise = (
+        F.pad(noise, (0, prosody.WIDTH), value=_PROSODY_NOISE) if lm.config.has_memory else noise
+    )
     for module in lm.modules():
         if isinstance(module, Transformer):
             module.recomputes = settings.activation_checkpointing
@@ -273,15 +279,23 @@ def train_conversation(
         if world.is_main:
             save_checkpoint(folder, lm.config, without_lora(weights), tokenizer)
 
-    optimizers, over_steps = [_optimizer(lm, settings)], settings.average_over_steps
+    optimizers, over_steps = _optimizers(lm, settings, bfloat16), settings.average_over_steps
     trainer = Trainer(lm, optimizers, losses_at, WEIGHTS, learning_rate_at, over_steps)
     run.train(STAGE, trainer, settings, validate, save, world.size if model.is_sharded else 1)
 
 
-def _optimizer(lm: DuplexLM, settings: ConversationSettings) -> torch.optim.Optimizer:
-    trained = [weight for weight in lm.parameters() if weight.requires_grad]
+def _optimizers(
+    lm: DuplexLM, settings: ConversationSettings, bfloat16: bool
+) -> list[torch.optim.Optimizer]:
+    trained, hidden = list[Tensor](), list[Tensor]()
+    for name, weight in lm.named_parameters():
+        is_hidden = name.startswith(("transformer.", "audio.")) and weight.squeeze().ndim == 2
+        if weight.requires_grad:
+            (hidden if settings.muon and is_hidden else trained).append(weight)
     groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim == 2], "weight_decay": settings.weight_decay},
         {"params": [p for p in trained if p.ndim != 2], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    dtype = torch.bfloat16 if bfloat16 else torch.float32
+    return [adam, Muon(hidden, settings.weight_decay, dtype)] if hidden else [adam]

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from duplexlm._errors import DuplexError
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import BUCKETS, ENDING_FEATURES, Ending, ending_features
-from duplexlm.model.lm import ACTIVITY_RANGES, Inputs
+from duplexlm.model.lm import ACTIVITY_RANGES, LATENT_WIDTH, Inputs
 from duplexlm.model.streams import NOTHING, Action
 from duplexlm.model.words import Words, pad_features
 from duplexlm.train.exchanges import FITTED, Exchange
@@ -26,6 +26,7 @@ from duplexlm.train.rollout import Flags, Frames, UserSide, replay, roll_out, si
 from duplexlm.train.transcripts import AGENT
 
 _MASK_SHARE = 0.3  # of windows; decisions must survive a change of voice or wording
+_PROSODY_SHARE = 0.15  # of windows lack the latent, by which it could learn the corpus by heart
 _WORDS_SHARE = 0.05  # of speaking ticks
 _HASHED_SHARE = 0.1  # of windows, for callers and languages that have no completion head
 # Of texts that have a meaning: those that come without it, as typed words do, and those whose
@@ -46,13 +47,16 @@ class Encoded:
     agent: Path | None
     teaches_voice: bool = False
     completions: Path | None = None
+    prosody: Path | None = None
 
     def readings(self) -> NDArray[np.float16] | None:
         return np.load(self.completions, mmap_mode="r") if self.completions else None
 
     def heard(self, frames: Frames) -> tuple[Tensor, Tensor]:
-        """The user's codes and latents."""
+        """The user's codes, and latents with any prosody after them."""
         codes, latents = (_rows(self.user, name, frames) for name in ("codes", "latents"))
+        if self.prosody:
+            latents = torch.cat([latents, _rows(self.prosody, "prosody", frames)], dim=1)
         return codes.long(), latents.float()
 
 
@@ -95,10 +99,11 @@ class TextDataset:
         meanings = torch.zeros(len(exchanges), len(next(iter(self._meanings.values()))))
         for n, (each, seed) in enumerate(exchanges):
             draw = (rng := np.random.default_rng(seed)).random()
-            if each.kind == "reply" and each.user in self._meanings and draw > _MEANINGLESS_SHARE:
-                meanings[n], words = self._meanings[each.user], len(each.features.hashes) - 2
+            if each.user and each.user in self._meanings and draw > _MEANINGLESS_SHARE:
+                meanings[n], first = self._meanings[each.user], int(each.kind == FITTED)
                 if draw > 1 - _UNSEEN_SHARE:  # The last two tell its length and its context.
-                    hashes[n, :words] = torch.from_numpy(rng.integers(1, BUCKETS, words))
+                    words = hashes[n, first : len(each.features.hashes) - 2]
+                    words[:] = torch.from_numpy(rng.integers(1, BUCKETS, len(words)))
         return hashes, meanings
 
     def read_as(self, kinds: Frames, did: Frames, rng: Generator) -> NDArray[np.int64]:
@@ -206,6 +211,8 @@ class Dataset:
                 tokens[:, streams] = NOTHING
         draws = torch.from_numpy(rng.standard_normal(latents.shape, np.float32))
         latents += (draws + draws[:1]) * noise  # The steady part stands for another microphone.
+        if config.has_memory and rng.random() < _PROSODY_SHARE:
+            latents[:, :LATENT_WIDTH] = 0
         # Words come from the text exchanges, so DELEGATE cannot learn which voices ask questions.
         arrivals = (rollout.did == Action.SPEAK) & (rng.random(len(agent)) < _WORDS_SHARE)
         words_at, arrived = np.full(len(agent), NOTHING), self.texts.sample(arrivals.sum(), rng)

@@ -45,6 +45,7 @@ from duplexlm.train.evaluation import (
     word_errors,
 )
 from duplexlm.train.exchanges import (
+    FITTED,
     Exchange,
     fits_lead_ins,
     mix,
@@ -273,7 +274,8 @@ class _Finetuning:
             return {}, None
         _log.info("Reading the exchanges ...")
         reader, rng = TurnReader(folder), random.Random(0)
-        texts = [each.user for each in pool if each.kind == "reply"]
+        kinds = ["reply"] + [FITTED] * plan.model.unified
+        texts = [each.user for each in pool if each.kind in kinds]
         drawn = plan.settings.steps * plan.settings.exchanges_per_step  # A short run needs few.
         texts = rng.sample(texts, min(len(texts), drawn))
         sentences = rng.sample(plan.sentences, min(len(plan.sentences), drawn))
@@ -346,7 +348,8 @@ class _Finetuning:
         def encode(preparer: Preparer, each: Prepared) -> Encoded:
             agent = preparer.encode(each, AGENT, bfloat16) if each in with_agent else None
             user = preparer.encode(each, USER, bfloat16)
-            return Encoded(each, user, agent, each in voiced, preparer.readings(each))
+            prosody = preparer.prosody(each) if plan.model.has_memory else None
+            return Encoded(each, user, agent, each in voiced, preparer.readings(each), prosody)
 
         recordings = self._prepare("Encoding", encode, everything)
         training = recordings[: len(chosen.training)]

@@ -24,7 +24,7 @@ from duplexlm.model import monologue
 from duplexlm.model.checkpoint import Checkpoint, load_checkpoint, load_moshi, read_tokenizer
 from duplexlm.model.config import ModelConfig
 from duplexlm.model.features import READING_WIDTH
-from duplexlm.model.lm import DuplexLM, SideHeads, addressee_head, patient_head
+from duplexlm.model.lm import LATENT_WIDTH, DuplexLM, SideHeads, addressee_head, patient_head
 from duplexlm.model.moves import FLOOR_MOVES, Move
 from duplexlm.model.weights import merge_lora
 from duplexlm.model.words import meaning_layers
@@ -49,6 +49,7 @@ def starting_model(
         if config.audio_input == "vectors":
             starts = [(each, np.arange(min(400, each.prepared.frames))) for each in recordings]
             latents = torch.cat([each.heard(frames)[1] for each, frames in starts[:100]])
+            latents = latents[:, :LATENT_WIDTH]
             lm.audio.mean, lm.audio.scale = latents.mean(dim=0), latents.std(dim=0).clamp(min=1e-4)
         return lm
     if config.is_moshi:
@@ -60,7 +61,7 @@ def starting_model(
     if config.audio_input == "vectors":
         lm.audio.requires_grad_(plan.settings.trains_audio_input)
     if config.has_memory and not parent.config.has_memory:
-        lm.audio.memory.requires_grad_(True)  # type: ignore[union-attr]
+        nn.ModuleList([lm.audio.memory, lm.audio.prosody]).requires_grad_(True)  # type: ignore[list-item]
     is_new_language = config.language != parent.config.language
     if (heads := lm.deciding_heads) and is_new_language and not plan.other_language:
         # The new language's words would find the old one's meanings in their buckets.

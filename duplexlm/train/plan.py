@@ -115,6 +115,7 @@ class Plan:
         added = self.from_words, self.other_language, self.settings.base_minutes
         later: list[object] = ["reads_completion"] * self.model.reads_completion
         later += ["trains_audio_input"] * self.settings.trains_audio_input
+        later += ["muon"] * self.settings.muon
         later += [self.own_words] * self.takes_multilingual_encoder
         later += [[(each.user, each.addressed) for each in self.sentences]] * self.model.unified
         return key_of(self.format_1_identity(options, recordings), *added, *later)

@@ -24,6 +24,7 @@ from duplexlm._files import atomic, cache_folder, sha256_of
 from duplexlm._language import name_of
 from duplexlm.codec.mimi import Streaming
 from duplexlm.codec.weights import load_encoder
+from duplexlm.model.prosody import prosody_of
 from duplexlm.train.activity import Span
 from duplexlm.train.completions import CompletionReader
 from duplexlm.train.corpus import Inspected, inspect, read_stereo
@@ -100,6 +101,12 @@ class Preparer:
         name = f"{recording.digest[:32]}-{channel}"
         return self._encoded(name, lambda: read_stereo(recording.path)[channel].copy(), bfloat16)
 
+    def prosody(self, recording: Prepared) -> Path:
+        """Of the user's channel."""
+        channel = 1 - recording.agent_channel
+        name = f"{recording.digest[:32]}-{channel}"
+        return _prosody_file(name, lambda: read_stereo(recording.path)[channel])
+
     def alone(self, said: Said) -> Encoded:
         """As a recording in which the agent replies a second later, unheard."""
         audio, end = np.pad(said.audio, samples(1)), said.speech[-1][1] + 1
@@ -109,7 +116,8 @@ class Preparer:
         floor = Floor(span * said.is_turn, span * (not said.is_turn), [(end + 1, end + 2)], [])
         save_labels(key, Labels([], {AGENT: [], USER: speech}, floor, []), frames, "")
         codes = self._encoded(digest[:32], lambda: audio, bfloat16)
-        return Encoded(Prepared(Path(), digest, key, 0, frames, "", 0, 0), codes, None)
+        prepared = Prepared(Path(), digest, key, 0, frames, "", 0, 0)
+        return Encoded(prepared, codes, None, prosody=_prosody_file(digest[:32], lambda: audio))
 
     def readings(self, recording: Prepared) -> Path | None:
         return self._reader.file_of(recording) if self._config.completion else None
@@ -198,6 +206,17 @@ class Preparer:
     def _aligner(self) -> ForcedAligner:
         with _loading:
             return ForcedAligner(self._config.aligner, self._device)
+
+
+def _prosody_file(name: str, audio: Callable[[], Audio]) -> Path:
+    path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}-prosody.safetensors"
+    if not path.exists():
+        whole = np.pad(heard := audio(), (0, -len(heard) % FRAME_SAMPLES))
+        step = _BFLOAT16_CHUNK_FRAMES * FRAME_SAMPLES
+        rows = [prosody_of(whole[start : start + step]) for start in range(0, len(whole), step)]
+        with atomic(path) as partial:
+            save_file({"prosody": torch.from_numpy(np.concatenate(rows)).half()}, partial)
+    return path
 
 
 class PreparerPool:

@@ -37,10 +37,13 @@ _READS_AS = {
     "pause": {Ending.FINISHED: 0.3, Ending.UNFINISHED: 0.6, NOTHING: 0.1},
     "held": {Ending.HOLD: 0.55, Ending.UNFINISHED: 0.3, Ending.FINISHED: 0.05, NOTHING: 0.1},
 }
+# Some windows have a brief reply and then a long silence, or every long one would owe a reply.
+_LULL, _LULL_SHARE = 110, 0.1
 _BACKCHANNEL_LENGTH = 7
 _SETTLED = 10  # Speech earlier in a reply than this means that the agent cut in.
 _UNLABELLED_START = 10  # A window cut from the middle of a turn lacks the past to judge from.
 _LONGEST_RAMP = 90
+_OVER_ASIDE = 20  # It talks on for that much longer.
 # Of the user's speech: since a reply, as a turn comes to count as long; and since any sound.
 _LONG_TURN, _UNACKNOWLEDGED = (120, 190), 150
 _TOLD = {Status.NO_REPLY: 0.86, Status.PATIENT: 0.09, Status.IN_GROUP: 0.05}  # of windows
@@ -92,6 +95,7 @@ def replay(
     chances_of_waits = [0.15, 0.15, 0.7] if told == Status.PATIENT else [0.52, 0.33, 0.15]
     silences = silences_of(sounding) + start
     read, worded = np.zeros((length, READING_WIDTH), np.float32), np.full(length, NOTHING)
+    lull = _LULL * (rng.random() < _LULL_SHARE)
     for number, (begin, end) in enumerate(silences):
         if len(frames) >= length:
             break
@@ -116,7 +120,7 @@ def replay(
             elif is_pause:
                 wanted = rng.integers(4, 18) if rng.random() < 0.55 else rng.integers(18, 44)
             elif user.in_turn[begin - 1]:
-                wanted = wait + rng.integers(3, 24)
+                wanted, lull = wait + rng.integers(3, 24) + lull, 0
             else:
                 wanted = rng.integers(8, 22)
             silence = _resized(silence, _steady(silences[number:]), int(wanted), is_pause)
@@ -187,8 +191,8 @@ def _ramp(points: dict[int, float]) -> list[float]:
 # never, and its threshold trades cut-ins against delay.
 _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.87, 3: 0.9, 4: 1})  # The words are known by then.
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
-_SPEAK_IN_PAUSE = _ramp({13: 0, 23: 0.7, 40: 1})
-_SPEAK_IN_HELD_PAUSE = _ramp({13: 0, 23: 0.25, 63: 0.3, 76: 1})
+_SPEAK_IN_PAUSE = _ramp({17: 0, 23: 0.68, 28: 0.72, 40: 1})
+_SPEAK_IN_HELD_PAUSE = _ramp({17: 0, 23: 0.25, 63: 0.3, 76: 1})
 # An end whose words surely read as unfinished counts this much as a pause. On the speech that it
 # trains on, the model can tell ends by their sound far better than it will on any other.
 _DOUBT = 0.4
@@ -259,7 +263,9 @@ class _SimulatedAgent:
 
     def start(self, n: int) -> None:
         self.action, self._owes, self._overlapped_at = Action.SPEAK, False, None
-        self._left = int(self._rng.integers(3, 25) if self._rng.random() < 0.3 else 200)
+        is_lull = not self._user.sounding[max(0, n) :][:_LULL].any()
+        is_brief = self._rng.random() < (0.85 if is_lull else 0.3)
+        self._left = int(self._rng.integers(3, 25) if is_brief else 200)
         self._started_at = n
 
     def step(self, n: int) -> float:
@@ -276,6 +282,7 @@ class _SimulatedAgent:
         if user.in_turn[n] and user.sounding[n] and self._overlapped_at is None:
             self._overlapped_at = n
             self._stop_at = n + int(rng.integers(3, 14 if rng.random() < 0.85 else 25))
+            self._stop_at += _OVER_ASIDE * (user.aside[n] and not self._answers_asides)
         goes_on = float(self._left > 0)
         stops = not goes_on or rng.random() < (0.025 if user.acknowledging[n] else 0.003)
         if self._overlapped_at is not None:

@@ -32,6 +32,8 @@ class ConversationSettings(Checked):
     base_minutes: float = field(default=60, repr=False)
     # The layers that read audio are trained too. A small corpus would teach them its voices.
     trains_audio_input: bool = field(default=False, repr=False)
+    # Muon takes the hidden matrices. From scratch it learns several times faster than AdamW.
+    muon: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

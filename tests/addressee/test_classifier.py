@@ -34,6 +34,12 @@ def test_the_adapted_encoder_finds_most_orders_and_takes_few_requests_for_one(re
     assert np.mean(found) > 0.75 and np.mean(mistaken) < 0.1
 
 
+def test_told_its_name_it_takes_the_likeliest_word_even_if_that_is_an_everyday_one(reader):
+    (sentence,) = reader.sentences("Introduce yourself as editor.")
+    assert Order.NAMING in sentence.orders and sentence.name == "editor"
+    assert not reader.sentences("I work as an editor.")[0].name
+
+
 def test_the_name_itself_makes_no_difference(reader):
     labels = {
         reader.sentences(f"{name}, when does the ferry leave?", Name(name))[0].addressed

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import duplexlm
-from duplexlm.bench.answers.prompts import read_prompts
+from duplexlm.bench.answers.prompts import prompts_of, read_prompts
 from tests.dialogue.test_control import STORY, hear, said
 from tests.llm_server import ANSWER, stream_of
 
@@ -57,3 +57,12 @@ def test_settings_that_cannot_work_are_refused(model, piper_model):
         with pytest.raises(duplexlm.DuplexError, match="needs an LLM"):
             conversation.speak_up = "Correct me."
         assert conversation.speak_up is None
+
+
+@pytest.mark.parametrize("number", [1, 6], ids=["stop", "hold"])
+def test_once_told_to_stop_it_keeps_silent_for_long_and_then_goes_on(play, number):
+    stop, go_on = (prompts_of(kind)[number].step.read().audio for kind in ("stop", "go on"))
+    _, events = play(1.5, stop, 12, go_on, 6, say=STORY)
+    asked_at = 1.5 + len(stop) / 24_000 + 12
+    assert {e.action for e in events if asked_at - 9 < e.time < asked_at} == {"silence"}
+    assert "sea" in said([event for event in events if event.time > asked_at], "say")

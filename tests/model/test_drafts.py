@@ -1,5 +1,6 @@
 import pytest
 
+from duplexlm.addressee.reader import TurnReader
 from duplexlm.model.drafts import PhraseWriter
 from duplexlm.model.moves import fitted_prompt, stock_prompt
 from duplexlm.model.source import locate
@@ -11,6 +12,11 @@ from training.mini import wording
 def drafts():
     writer = PhraseWriter(locate("mini"))
     return lambda prompt, count: {writer.write(*prompt, n, ()) for n in range(count)}
+
+
+@pytest.fixture(scope="module")
+def meaning():
+    return TurnReader(locate("mini")).meaning
 
 
 @pytest.mark.parametrize(
@@ -29,15 +35,11 @@ def test_its_own_phrases_come_out_whole_and_varied(drafts, kind, taught):
         ("Who wrote Hamlet?", "fact"),
         ("Book a table for two on Friday.", "action"),
         ("Where is my order?", "status"),
-        pytest.param(
-            "My dog died yesterday.",
-            "statement",
-            marks=pytest.mark.xfail(reason="Lead-ins go by hashed words: some take it for a task."),
-        ),
+        ("My dog died yesterday.", "statement"),
     ],
 )
-def test_a_lead_in_suits_the_turn(drafts, turn, kind):
-    assert drafts(fitted_prompt(turn), 8) <= set(wording.FITTED_LEAD_INS[kind])
+def test_a_lead_in_suits_the_turn(drafts, meaning, turn, kind):
+    assert drafts(fitted_prompt(turn, meaning(turn)), 8) <= set(wording.FITTED_LEAD_INS[kind])
 
 
 @pytest.mark.parametrize(("lead_in", "is_kept"), [("Hold on.", True), ("Bear with us.", False)])

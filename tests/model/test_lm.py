@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from duplexlm.model import prosody
 from duplexlm.model.config import ModelConfig, TransformerConfig
 from duplexlm.model.lm import DuplexLM, Inputs
 from duplexlm.model.memory import WIDTHS, TurnMemory
@@ -26,10 +27,12 @@ DEVICES = [
 ]
 
 
-@pytest.fixture(params=["tables", "vectors"])
+@pytest.fixture(params=["tables", "vectors", "released"])
 def lm(request):
     torch.manual_seed(0)
-    config = replace(TINY, audio_input=request.param)
+    config = replace(TINY, audio_input="tables" if request.param == "tables" else "vectors")
+    if request.param == "released":
+        config = replace(config, unified=False, patient_head=True)
     lm = DuplexLM(config, torch.randn(3, 11, 512)).requires_grad_(False)
     for head in filter(None, (lm.aside, lm.addressed)):
         head.weight.normal_()
@@ -39,7 +42,7 @@ def lm(request):
 def random_inputs():
     return Inputs(
         tokens=torch.randint(-1, 11, (2, FRAMES, 7)),
-        user_latent=torch.randn(2, FRAMES, 512),
+        user_latent=torch.randn(2, FRAMES, 512 + prosody.WIDTH),
         last_action=torch.randint(3, (2, FRAMES)),
         status=torch.randint(3, (2, FRAMES)),
         words=torch.randint(100, (4, 6)),
@@ -88,7 +91,8 @@ def test_the_memory_of_a_turn_outlasts_silence_and_a_false_start_but_not_a_reply
 
     def after(frames, user_sounds, action):
         heard = torch.full((1, frames, 2), 1.0 if user_sounds else -1.0)
-        state[:] = memory(heard, heard, torch.full((1, frames), action), state)[2]
+        voice = torch.zeros(1, frames, 2 + prosody.WIDTH)
+        state[:] = memory(voice, heard, torch.full((1, frames), action), state)[2]
         return state[0, :2].round().tolist()
 
     assert after(100, True, Action.SILENCE) == after(900, False, Action.SILENCE) == [100, 100]

@@ -14,6 +14,7 @@ from duplexlm.addressee.classifier import ENCODER
 from duplexlm.addressee.completion import load_completion_head
 from duplexlm.addressee.files import CONFIG_FILE, WEIGHTS_FILE
 from duplexlm.codec.vectors import code_vectors
+from duplexlm.model import prosody
 from duplexlm.model.checkpoint import load_checkpoint
 from duplexlm.model.lm import Inputs
 from duplexlm.model.policy_config import PolicyConfig
@@ -110,7 +111,8 @@ def test_it_is_trained_with_the_statuses_that_it_knows():
 @torch.no_grad()
 def test_unifying_it_changes_no_decision_and_it_then_opens_as_format_6(tmp_path):
     old, nothing = load_checkpoint(FORMAT_4, code_vectors), torch.zeros(1, 20).long()
-    sounds = {"tokens": torch.randint(99, (1, 20, 17)), "user_latent": torch.randn(1, 20, 512)}
+    latent = torch.randn(1, 20, 512 + prosody.WIDTH)
+    sounds = {"tokens": torch.randint(99, (1, 20, 17)), "user_latent": latent}
     inputs = Inputs(**sounds, last_action=nothing, status=nothing)
     before, config = old.lm(inputs), replace(old.lm.config, unified=True, patient_head=False)
     unify(old.lm, config)

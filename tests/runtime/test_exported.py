@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 import duplexlm
 from duplexlm import DuplexError
 from duplexlm.codec.weights import load_quantizer
+from duplexlm.model import prosody
 from duplexlm.model.features import word_features
 from duplexlm.model.int8 import Int8Product
 from duplexlm.model.lm import Inputs
@@ -71,9 +72,10 @@ def test_the_ticks_process_does_without_pytorch(tmp_path):
 def test_the_exported_temporal_step_equals_the_training_forward_past_its_context():
     torch.manual_seed(0)
     temporal, _ = load_part("temporal", locate("mini"))
+    latent = torch.randn(2, 80, 512) * temporal.lm.audio.scale + temporal.lm.audio.mean
     whole = Inputs(
         tokens=torch.randint(700, (2, 80, 17)),
-        user_latent=torch.randn(2, 80, 512) * temporal.lm.audio.scale + temporal.lm.audio.mean,
+        user_latent=torch.cat([latent, torch.randn(2, 80, prosody.WIDTH)], -1),
         last_action=torch.randint(3, (2, 80)),
         status=torch.randint(3, (2, 80)),
         word_vectors=torch.randn(2, 80, 128) * (torch.rand(2, 80, 1) < 0.1),

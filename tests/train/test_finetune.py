@@ -158,6 +158,19 @@ def test_a_killed_run_resumes_to_the_same_weights(finetune, tmp_path, monkeypatc
         )
 
 
+def test_muon_takes_other_steps_and_resumes_exactly(finetune, corpus, tmp_path):
+    config = tmp_path / "muon.toml"
+    config.write_text((corpus / "tiny.toml").read_text().replace("[voice]", "muon = true\n[voice]"))
+    finetune("adam", steps=5)
+    finetune("whole", "--config", config, steps=5)
+    with killed_at(4):
+        finetune("killed", "--config", config, steps=5)
+    finetune("killed", "--config", config, steps=5)
+    adam, whole, killed = (weights(tmp_path / run) for run in ("adam", "whole", "killed"))
+    torch.testing.assert_close(killed, whole, atol=0, rtol=0)
+    assert (adam["audio.user.0.weight"] - whole["audio.user.0.weight"]).abs().max() > 1e-4
+
+
 def test_a_batch_that_is_not_finite_changes_nothing(finetune, monkeypatch):
     losses, seen = conversation.conversation_losses, []
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from duplexlm.train.voice.trainer import Muon
+from duplexlm.train.muon import Muon
 
 
 @pytest.mark.parametrize("shape", [(64, 96), (96, 64)])

@@ -136,3 +136,12 @@ def test_pauses_and_ends_repeat_the_same_frames():
     for played, _ in rollouts(one_turn(8)):
         frames, counts = np.unique(played.frames, return_counts=True)
         assert set(frames[counts > 1]) <= {55, 56, 57}
+
+
+def test_some_windows_show_that_a_long_silence_after_a_reply_owes_nothing():
+    lulls = []
+    for played, run in rollouts(one_turn(8)):
+        last = np.flatnonzero(played.user.sounding | (run.did == Action.SPEAK))[-1]
+        if run.status[last] == Status.NO_REPLY and run.did[last] and last < len(run.did) - 70:
+            lulls.append(run.should[last:, Action.SPEAK].max())
+    assert len(lulls) > 10 and max(lulls) == 0

@@ -44,7 +44,8 @@ def silences(scenes: Path) -> Iterator[tuple[Tensor, tuple[str, str], bool]]:
     for scene in map(preparer.label, sorted(scenes.glob("*.flac"))):
         if not isinstance(scene, Prepared):
             continue
-        encoded = Encoded(scene, preparer.encode(scene, USER, config.bfloat16), None)
+        codes = preparer.encode(scene, USER, config.bfloat16)
+        encoded = Encoded(scene, codes, None, prosody=preparer.prosody(scene))
         side, labels = scene.user_side(), scene.labels()
         for begin, end in silences_of(side.sounding):
             if begin and end - begin >= SHORTEST_SILENCE and side.in_turn[begin - 1]:

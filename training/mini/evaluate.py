@@ -18,8 +18,8 @@ from duplexlm.asr.whisper import Whisper
 from duplexlm.cli.run import Playback
 from duplexlm.codec.vectors import no_code_vectors
 from duplexlm.model.bert import by_text
-from duplexlm.model.checkpoint import Checkpoint, load_checkpoint
-from duplexlm.model.drafts import draft, listener_of
+from duplexlm.model.checkpoint import load_checkpoint
+from duplexlm.model.drafts import PhraseWriter, listener_of
 from duplexlm.model.features import word_features
 from duplexlm.model.moves import CONTROL_MOVES, Move, fitted_prompt
 from duplexlm.model.source import locate
@@ -102,15 +102,15 @@ def score_delegation(name: str, pack: Path, split: str) -> None:
     for kind, (texts, move) in turns.items():
         label = f"`{kind}` dealt with rightly" if move else f"{kind.title()} delegated"
         rows.append([label, rate(sum(chosen[text] == move for text in texts), len(texts))])
-    checkpoint = load_checkpoint(locate(name), no_code_vectors)
-    rows.append(["Lead-ins of the kind that suits the turn", _fitting(checkpoint, pack, split)])
+    rows.append(["Lead-ins of the kind that suits the turn", _fitting(locate(name), pack, split)])
     print(table(["Unseen text", ""], rows))
 
 
-def _fitting(checkpoint: Checkpoint, pack: Path, split: str) -> str:
+def _fitting(folder: Path, pack: Path, split: str) -> str:
+    write, meaning = PhraseWriter(folder).write, TurnReader(folder).meaning
     turns = turns_by_kind(pack, collect(pack)[1], split)
     fits = [
-        draft(checkpoint.lm, checkpoint.tokenizer, *fitted_prompt(text), n) in FITTED_LEAD_INS[kind]
+        write(*fitted_prompt(text, meaning(text)), n, ()) in FITTED_LEAD_INS[kind]
         for kind, texts in turns.items()
         for n, text in enumerate(texts[:: max(1, len(texts) // 40)][:40])
     ]

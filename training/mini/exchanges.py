@@ -5,6 +5,7 @@ import argparse
 import random
 import re
 import string
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -72,9 +73,13 @@ def collect(pack: Path) -> Texts:
 
 
 def compose(
-    wording: ModuleType, patterns: dict[str, list[str]], texts: Texts, count: int
+    wording: ModuleType,
+    patterns: dict[str, list[str]],
+    texts: Texts,
+    count: int,
+    holds: Sequence[str] = (),
 ) -> list[Exchange]:
-    """`wording` is a language's module of that name."""
+    """`wording` is a language's module of that name. Its `holds` may come before a "go on"."""
     rng = random.Random("train")
     all_requests, all_statements, all_small_talk = texts
     stock = {
@@ -128,6 +133,8 @@ def compose(
         if rng.random() < (0.35 if small_talk[kind] else 0.65):
             text = vary(patterns[kind], rng)
         opening = rng.choice(wording.OPENINGS + wording.HELLOS * (kind in ("hello", "greeting")))
+        if holds and kind in ("resume", "repeat") and rng.random() < 0.25:
+            opening = rng.choice([rng.choice(holds), vary(patterns["stop"], rng)]) + "."
         user = f"{opening} {misheard(text)}".strip()
         return Exchange(user=user, agent=rng.choice(replies), context=context())
 
@@ -172,7 +179,9 @@ def main() -> None:
     args = parser.parse_args()
     (requests, statements, small_talk), rng = collect(args.pack), random.Random("speeds")
     requests += [vary(OTHER_SPEEDS, rng) for _ in range(1200)]
-    exchanges = compose(english, PATTERNS, (requests, statements, small_talk), 160_000)
+    exchanges = compose(
+        english, PATTERNS, (requests, statements, small_talk), 160_000, english.HOLDS
+    )
     exchanges += compose_endings(english, exchanges, english_sentences(args.pack, "train"), 240_000)
     exchanges += compose_lead_ins(args.pack, statements, 24_000)
     sentences = Sentences(args.pack, "train")

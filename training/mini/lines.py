@@ -65,7 +65,7 @@ class Lines:
 
     def from_afar(self, speech: Audio, rng: Generator) -> Audio:
         """As from someone who has turned away, or from a television."""
-        level, far = rng.uniform(-14, -3.5), speech.copy()
+        level, far = rng.triangular(-16, -5, -3), speech.copy()
         if rng.random() < 0.8:
             far = sounds.dulled(far, rng.uniform(1500, 5000), rng.uniform(3, 18))
         draw = rng.random() * (0.8 if level > -9 else 1)  # Only a quiet voice may be as dry.

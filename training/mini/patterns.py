@@ -88,7 +88,7 @@ PATTERNS = {
         "you (cut out|broke up))",
     ],
     "resume": [
-        "(|||sorry|yeah|so|now|fine|good) (||please|just|you can|you may|can you|could you|let's) "
+        "(|||sorry|yes|yeah|so|now|good) (||please|just|you can|you may|can you|could you|let's) "
         f"(go on|carry on|continue|keep going|keep {_TALKING}|resume|go ahead) "
         "(||||then|now|please|again|with (it|that|your answer|what you were saying)|"
         "(the|your) (answer|story)|from where you (stopped|were|left off)|i'm (ready|back))",

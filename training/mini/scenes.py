@@ -23,7 +23,7 @@ from duplexlm.tts.speech import Speech
 from training.mini.lines import Lines
 from training.mini.sounds import add_at, fade, pick
 from training.mini.transcriber import Transcriber
-from training.mini.users import TURN_KINDS, Turn, Users
+from training.mini.users import Turn, Users
 from training.pack import read_audio
 
 SECONDS = 400 * TICK_S
@@ -50,11 +50,11 @@ class Scene:
         self._users.begin_scene(rng)
         now = pick(rng, [0.0, rng.uniform(0, 0.4), rng.uniform(0, 1.2)])
         while now < SECONDS - 3.2:
-            kind = str(rng.choice(list(TURN_KINDS), p=list(TURN_KINDS.values())))
+            kind = self._users.next_kind(rng)
             draw = rng.random() if self._turns else 1
             turn = self._users.turn("remark" if draw < _REMARKS else kind, rng)
             # Some brief ones are near, so that being brief is no cue.
-            is_aside = 0.25 * _REMARKS < draw < _REMARKS + _ASIDES and not turn.question
+            is_aside = 0.35 * _REMARKS < draw < _REMARKS + _ASIDES and not turn.question
             if is_aside:
                 turn = replace(turn, audio=self._lines.from_afar(turn.audio, rng))
             question = _spoken(turn.question) if turn.question else None

@@ -18,11 +18,14 @@ from training.mini.dictation import Dictation
 from training.mini.sounds import at_level, fade, pick, shaped_noise
 from training.pack import packed_clips, speech_rows, split_of
 
-TURN_KINDS = {
+_TURN_KINDS = {
     "sentence": 0.38, "two sentences": 0.04, "ending": 0.03, "filler": 0.035, "meeting": 0.035,
     "question": 0.08, "dialogue": 0.055, "short": 0.04, "answer": 0.02, "unfinished": 0.05,
     "hold": 0.045, "monologue": 0.022, "form": 0.088, "word": 0.035, "digits": 0.045,
 }  # fmt: skip
+_RENDERED = ("question", "dialogue", "short", "answer", "unfinished", "hold")
+_DICTATED = ("form", "word", "digits")
+_STAYS = 0.8  # of turns are in their scene's voice, since an aside is told by comparison
 Piece = tuple[Clip, float]  # and the silence after it, in seconds
 _HOLD_S = 2.7
 _WORDED_PAUSE_S = 0.35  # Nobody's words are recognised within a shorter one.
@@ -51,6 +54,8 @@ class Users:
             voice, kind, _ = path.stem.split("-")
             if split_of(voice) == split:
                 self._rendered[kind][voice].append(path)
+        # Once a scene has begun: its usual source, and its real and its synthetic speaker.
+        self._usual = self._voice = ""
         self._speaker: tuple[str, list[Path]] | None = None
         self._meetings = meeting_clips(pack, {"train": "trn", "dev": "dev"}[split])
         self._dictation, self._laughs, self._hums = (
@@ -62,8 +67,14 @@ class Users:
             (self._laughs if row["label"] in LAUGHS_AND_SIGHS else self._hums).append(audio)
 
     def begin_scene(self, rng: Generator) -> None:
-        """Most sentences of most scenes are then one speaker's."""
-        self._speaker = self._anyone(rng) if rng.random() < 0.7 else None
+        self._usual, self._speaker = _source_of(_any_kind(rng)), self._anyone(rng)
+        self._voice = pick(rng, self._rendered_paths("question")).stem.split("-")[0]
+
+    def next_kind(self, rng: Generator) -> str:
+        kind, stays = _any_kind(rng), rng.random() < _STAYS
+        while stays and _source_of(kind) != self._usual:
+            kind = _any_kind(rng)
+        return kind
 
     def real_clip(self, rng: Generator) -> Clip:
         return self._real_clips(rng, None)[0]
@@ -75,29 +86,34 @@ class Users:
         return at_level(fade(audio, 0.01), rng.uniform(-14, 2))
 
     def turn(self, kind: str, rng: Generator) -> Turn:
-        if kind in ("form", "word", "digits"):
+        if kind in _DICTATED:
             question, parts = getattr(self._dictation, kind)(rng)
             pieces = [(part, _pause(rng)) for part in parts]
             pieces = split_at_pauses(parts[0], rng, share=0.6) if kind == "form" else pieces
             return replace(assemble(pieces, rng), question=question)
+        stays = self._speaker and rng.random() < _STAYS
+        voice = self._voice if stays else None
         if kind == "dialogue":
-            path = self._rendering(kind, rng)
+            path = pick(rng, self._rendered_paths(kind, voice))
             with soundfile.SoundFile(path) as file:
                 turn = assemble(split_at_pauses(load_clip(path), rng, share=0.5), rng)
                 return replace(turn, question=file.comment)
         if kind in ("unfinished", "hold"):
-            return assemble(self._hesitation(kind, rng), rng)
+            return assemble(self._hesitation(kind, rng, voice), rng)
         if kind == "monologue":
             clip = load_clip(pick(rng, pick(rng, self._real["librispeech"])))
             return assemble(split_at_pauses(clip, rng, share=0.3), rng)
         if kind in ("question", "short", "answer"):
-            clip = self._synthetic("backchannel" if kind == "answer" else kind, rng)
+            clip = self._synthetic("backchannel" if kind == "answer" else kind, rng, voice)
             return assemble(split_at_pauses(clip, rng, share=0.5 * (kind == "question")), rng)
         if kind == "meeting":
             return assemble(split_at_pauses(pick(rng, self._meetings).ending(4), rng), rng)
-        stays = self._speaker and len(self._speaker[1]) > 1 and rng.random() < 0.7
+        # Only a remark may repeat a speaker's one clip.
+        if self._speaker and len(self._speaker[1]) == 1 and kind != "remark":
+            self._speaker = self._speaker[0], pick(rng, self._real[self._speaker[0]])
         clip, other = self._real_clips(rng, self._speaker if stays else None)
-        if kind == "remark":  # It is only heard from afar, where few words would be made out.
+        if kind == "remark":  # It is mostly heard from afar, where few words would be made out.
+            clip = self._synthetic("question", rng, voice) if self._usual == "rendered" else clip
             return replace(assemble([(clip.ending(rng.uniform(0.7, 2), True), 0)], rng), so_far=[])
         if kind == "ending":
             return assemble([(clip.ending(rng.uniform(0.4, 1.4), anywhere=True), 0)], rng)
@@ -125,8 +141,8 @@ class Users:
             if clip.spans and clip.spans[-1][1] - clip.spans[0][0] < longest_s[kind]:
                 return replace(assemble([(clip, 0)], rng), so_far=[])
 
-    def _hesitation(self, kind: str, rng: Generator) -> list[Piece]:
-        voice = pick(rng, sorted(self._rendered[kind].keys() & self._rendered["question"]))
+    def _hesitation(self, kind: str, rng: Generator, voice: str | None) -> list[Piece]:
+        voice = voice or pick(rng, sorted(self._rendered[kind]))
         begun, rest = (self._synthetic(name, rng, voice) for name in (kind, "question"))
         long = kind == "hold" or rng.random() < 0.25
         return [(begun, _HOLD_S if long else _pause(rng)), (rest.ending(1.2, anywhere=True), 0)]
@@ -143,11 +159,19 @@ class Users:
         return [_to_a_full_stop(clip, rng) for clip in clips] if source == "librispeech" else clips
 
     def _synthetic(self, kind: str, rng: Generator, voice: str | None = None) -> Clip:
-        return load_clip(self._rendering(kind, rng, voice))
+        return load_clip(pick(rng, self._rendered_paths(kind, voice)))
 
-    def _rendering(self, kind: str, rng: Generator, voice: str | None = None) -> Path:
+    def _rendered_paths(self, kind: str, voice: str | None = None) -> list[Path]:
         voices = self._rendered[kind]
-        return pick(rng, voices[voice] if voice else [p for its in voices.values() for p in its])
+        return voices[voice] if voice else [path for its in voices.values() for path in its]
+
+
+def _any_kind(rng: Generator) -> str:
+    return str(rng.choice(list(_TURN_KINDS), p=list(_TURN_KINDS.values())))
+
+
+def _source_of(kind: str) -> str:
+    return "rendered" if kind in _RENDERED else "dictated" if kind in _DICTATED else "real"
 
 
 def _pause(rng: Generator) -> float:

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from duplexlm._clock import TICK_S
 from duplexlm._errors import DuplexError
 from duplexlm.codec.weights import load_quantizer
+from duplexlm.train.muon import Muon
 from duplexlm.train.run import Figures, Run
 from duplexlm.train.settings import VoiceSettings
 from duplexlm.train.trainer import Trainer
@@ -34,9 +34,6 @@ WEIGHTS = {"length": 2.0, "melody": 1.0, "codes": 1.0, "vector": 10.0}
 _SHARES = (0.5, 0.45, 0.3, 0.2, 0.2, 0.45)
 _FORGOTTEN = 0.2  # of past frames, so that the plan decides what is said
 _PAST_NOISE = 0.8
-_MOMENTUM, _ROUNDS = 0.9, 5  # Muon's
-_A, _B, _C = 3.4445, -4.775, 2.0315  # Keller Jordan's, for the Newton-Schulz iteration
-_ADAMS_RMS = 0.2  # so that both optimisers can share a learning rate
 
 
 def train_voice(
@@ -122,7 +119,7 @@ def _inherit(voice: VoiceModel, parent: VoiceModel) -> None:
 def _optimizers(
     voice: VoiceModel, settings: VoiceSettings, bfloat16: bool
 ) -> list[torch.optim.Optimizer]:
-    """Muon needs far fewer steps than Adam, but suits large matrices only."""
+    """Muon suits large matrices only."""
     linears = [module.weight for module in voice.modules() if isinstance(module, nn.Linear)]
     matrices = [weight for weight in linears if min(weight.shape) >= _SMALLEST_MATRIX]
     others = [weight for weight in voice.parameters() if all(weight is not m for m in matrices)]
@@ -167,31 +164,3 @@ def voice_losses(voice: VoiceModel, batch: VoiceBatch) -> dict[str, Tensor]:
         "codes": torch.cat(surprise).mean(),
         "vector": missed[:, 1].mean() + missed[: sizes[0], 0].mean() / 4,
     }
-
-
-class Muon(torch.optim.Optimizer):
-    """In a chosen precision. PyTorch's always uses bfloat16, which most processors emulate."""
-
-    def __init__(self, matrices: list[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(matrices, {"lr": 0.0})
-        self._weight_decay, self._dtype = weight_decay, dtype
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        for weight in group["params"]:
-            mean = self.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
-            update = weight.grad.lerp(mean.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
-            size = group["lr"] * _ADAMS_RMS * max(weight.shape) ** 0.5
-            weight.mul_(1 - group["lr"] * self._weight_decay)
-            weight.sub_(_orthogonal(update.to(self._dtype)), alpha=size)
-
-
-def _orthogonal(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-7)
-    for _ in range(_ROUNDS):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=_B, alpha=_C), matrix, beta=_A)
-    return matrix
