@@ -289,9 +289,9 @@ def _optimizers(
 ) -> list[torch.optim.Optimizer]:
     trained, hidden = list[Tensor](), list[Tensor]()
     for name, weight in lm.named_parameters():
-        is_hidden = name.startswith(("transformer.", "audio.")) and weight.squeeze().ndim == 2
+        is_hidden = name.startswith(("transformer.", "audio.")) and min(weight.shape) > 1
         if weight.requires_grad:
-            (hidden if settings.muon and is_hidden else trained).append(weight)
+            (hidden if settings.muon and is_hidden and weight.ndim == 2 else trained).append(weight)
     groups: list[dict[str, Any]] = [
         {"params": [p for p in trained if p.ndim == 2], "weight_decay": settings.weight_decay},
         {"params": [p for p in trained if p.ndim != 2], "weight_decay": 0.0},

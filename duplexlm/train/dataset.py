@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.random import Generator
 from numpy.typing import NDArray
 from safetensors import safe_open
@@ -94,6 +95,7 @@ class TextDataset:
 
     def features(self, exchanges: Sequence[Drawn]) -> Words:
         hashes, _ = pad_features([exchange.features for exchange, _ in exchanges])
+        hashes = F.pad(hashes, (0, 1))  # Padding shows, so the longest of a share gets some too.
         if not self._meanings:
             return hashes, None
         meanings = torch.zeros(len(exchanges), len(next(iter(self._meanings.values()))))
@@ -219,6 +221,8 @@ class Dataset:
         words_at[np.flatnonzero(arrivals)[: len(arrived)]] = len(heard) + np.arange(len(arrived))
         heard += arrived
         is_shown = _until_it_speaks(played.reading.sum(axis=1) > 0, rollout.did)
+        endings = self.texts.read_as(played.ending, rollout.did, rng)
+        known, listens = lingering(played.user.sounding, rng), rollout.did[:, None] != Action.SPEAK
         ahead = np.hstack([_ahead(played.user.sounding), _ahead(played.user.in_turn)])
         return {
             "tokens": tokens,
@@ -228,8 +232,8 @@ class Dataset:
             "last_action": rollout.did,
             "status": rollout.status,
             "words_at": words_at,
-            "ending": self.texts.read_as(played.ending, rollout.did, rng),
-            "reading": played.reading * is_shown[:, None],
+            "ending": endings[known] * listens,
+            "reading": (played.reading * is_shown[:, None])[known] * listens,
             "agent": agent,
             "action": rollout.should,
             "aside": asides_in(played.user, rollout.did, len(before)),
@@ -253,6 +257,17 @@ def asides_in(user: UserSide, did: Frames, earlier: int) -> NDArray[np.float32]:
     is_labelled = (now - latest <= _LINGERS) & has_begun[latest.clip(0)]
     is_aside = user.aside[latest.clip(0)] & (answered >= _LEAST_EARLIER)
     return np.where(is_labelled, is_aside, np.nan).astype(np.float32)
+
+
+def lingering(sounding: Flags, rng: Generator) -> Frames:
+    """The frame whose words each is shown. Those before a silence stay until it hears more speech.
+
+    If they went with the silence, it would take them for proof of one, and be deaf while they last.
+    """
+    frames = np.arange(len(sounding))
+    for start, end in silences_of(~sounding):
+        frames[start:end][: rng.integers(1, 6 if rng.random() < 0.8 else 30)] = max(0, start - 1)
+    return frames
 
 
 def _until_it_speaks(known: Flags, did: Frames) -> Flags:

@@ -39,6 +39,7 @@ _READS_AS = {
 }
 # Some windows have a brief reply and then a long silence, or every long one would owe a reply.
 _LULL, _LULL_SHARE = 110, 0.1
+_WITHHELD = 0.12  # of silences, in which it may not speak, as on hold or among others
 _BACKCHANNEL_LENGTH = 7
 _SETTLED = 10  # Speech earlier in a reply than this means that the agent cut in.
 _UNLABELLED_START = 10  # A window cut from the middle of a turn lacks the past to judge from.
@@ -135,6 +136,7 @@ def replay(
         # Or a turn that trails off would look like such a pause, and might never be answered.
         is_held &= readings is None or own[Completion.HOLD] > 0.5
         held += [False] * len(speech) + (is_held | (known == Ending.HOLD)).tolist()
+        wait += length * (rng.random() < _WITHHELD)
         waits += [wait] * (len(speech) + len(silence))
         reached = end
     rest = range(reached, start + len(sounding))

@@ -6,7 +6,7 @@ import pytest
 from duplexlm.addressee.completion import Completion
 from duplexlm.model.features import READING_WIDTH
 from duplexlm.model.streams import Action, Status
-from duplexlm.train.dataset import asides_in
+from duplexlm.train.dataset import asides_in, lingering
 from duplexlm.train.rollout import UserSide, replay, roll_out
 
 
@@ -47,7 +47,7 @@ def test_the_agent_errs_but_the_labels_do_not():
         cut_in.append(not listening[start + 21 : end - 11].all())
         late.append(listening[end + 20])
     assert 0.2 < np.mean(cut_in) < 0.8
-    assert 0.1 < np.mean(late) < 0.6
+    assert 0.1 < np.mean(late) < 0.7
 
 
 @pytest.mark.parametrize(("pause", "most"), [(8, 1), (30, 0.3)])
@@ -145,3 +145,12 @@ def test_some_windows_show_that_a_long_silence_after_a_reply_owes_nothing():
         if run.status[last] == Status.NO_REPLY and run.did[last] and last < len(run.did) - 70:
             lulls.append(run.should[last:, Action.SPEAK].max())
     assert len(lulls) > 10 and max(lulls) == 0
+
+
+def test_the_words_before_a_pause_stay_into_the_next_speech_as_they_do_live():
+    sounding, stays = one_turn(8).sounding, []
+    for seed in range(100):
+        known = lingering(sounding, np.random.default_rng(seed))
+        assert (known[~sounding] == np.flatnonzero(~sounding)).all()
+        stays.append(int((known[37:49] == 36).sum()))
+    assert min(stays) == 1 and max(stays) == 12
