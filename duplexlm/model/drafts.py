@@ -75,7 +75,7 @@ def addressee_logits(lm: DuplexLM, meanings: Tensor) -> Tensor:
 class WordsReader(nn.Module):
     """A turn's features -> its words' vector, the chance of DELEGATE, and a score for each `Move`.
 
-    The move is a draft's first token. Words are never padded to a batch, which would change them.
+    The move is a draft's first token.
     """
 
     def __init__(self, lm: DuplexLM, tokenizer: SentencePieceProcessor) -> None:

@@ -88,6 +88,12 @@ def prosody_layers(dim: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(prosody.WIDTH, dim), nn.GELU(), nn.Linear(dim, dim))
 
 
+def _peaks(frames: Tensor) -> Tensor:
+    """Each band's highest level in a frame."""
+    levels = frames[..., LATENT_WIDTH:][..., : prosody.SLICES * prosody.BANDS]
+    return levels.unflatten(-1, (prosody.SLICES, prosody.BANDS)).amax(-2)
+
+
 class AudioVectors(nn.Module):
     """Reads audio through Mimi's own vectors: the user's latent and the agent's centroids."""
 
@@ -127,28 +133,27 @@ class AudioVectors(nn.Module):
             x = self.agent(summed).unflatten(0, agent_codes.shape[:2])
         if inputs.user_latent is None:
             return x, None
-        (heard, voice), dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
+        heard, dim, speech = self._heard(inputs.user_latent), x.shape[-1], None
         before = state.listener[None, :, :dim].contiguous() if state else None  # cuDNN wants that.
         followed, last = self.listener(heard, before)
         user, last = heard + 2 * followed, last[0]
         if self.memory:
             start = state.listener[:, dim:] if state else self._before(inputs, heard)
-            remembered, speech, end = self.memory(voice, user, inputs.last_action, start)
+            peaks = _peaks(inputs.user_latent)
+            remembered, speech, end = self.memory(heard, peaks, user, inputs.last_action, start)
             user, last = user + remembered, torch.cat([last, end], dim=-1)
         if state:
             state.listener.copy_(last)
         return x + user, speech
 
-    def _heard(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """Their vectors, and those with the plain prosody beside them."""
-        latent, plain = frames[..., :LATENT_WIDTH], frames[..., LATENT_WIDTH:]
-        heard = self.user((latent - self.mean) / self.scale)
-        heard = heard + self.prosody(plain) if self.prosody else heard
-        return heard, torch.cat([heard, plain], dim=-1)
+    def _heard(self, frames: Tensor) -> Tensor:
+        heard = self.user((frames[..., :LATENT_WIDTH] - self.mean) / self.scale)
+        return heard + self.prosody(frames[..., LATENT_WIDTH:]) if self.prosody else heard
 
     def _before(self, inputs: Inputs, heard: Tensor) -> Tensor:
         if self.memory and inputs.talked is not None and (earlier := inputs.earlier) is not None:
-            return self.memory.after(inputs.talked, self._heard(earlier)[1], earlier.any(-1))
+            vectors, is_real = self._heard(earlier), earlier.any(-1)
+            return self.memory.after(inputs.talked, vectors, _peaks(earlier), is_real)
         return heard.new_zeros(len(heard), sum(memory.WIDTHS))
 
 

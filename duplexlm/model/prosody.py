@@ -10,14 +10,17 @@ SLICES, BANDS = 4, 12
 _SLICE = FRAME_SAMPLES // SLICES
 WIDTH = SLICES * BANDS + 2 * (SLICES - 1) + 1
 _FLOOR, _USUAL = 1e-5, -1.5  # of a band's power, so that digital silence is no outlier; in bels
-_EDGES = np.geomspace(500, 8400, BANDS + 2) - 420
-_HERTZ = np.fft.rfftfreq(_SLICE, 1 / SAMPLE_RATE)
-_FILTERS = np.array([np.interp(_HERTZ, _EDGES[n : n + 3], [0, 1, 0]) for n in range(BANDS)]).T
-
 _SIZE, _HARMONICS = 1536, 100  # of the transform for pitch, and its bins up to 1.6 kHz
 _OCTAVES = np.linspace(-1.25, 1.5, 160)  # about 160 Hz
 _WINDOW = np.hanning(2 * _SLICE)
 _OCTAVE_COST = 0.03  # Twice the period fits as well as the period itself.
+
+
+def band_filters(bands: int) -> NDArray:
+    """[bins, bands]: triangles from 80 Hz to 8 kHz over the spectrum of a slice."""
+    edges = np.geomspace(500, 8400, bands + 2) - 420
+    hertz = np.fft.rfftfreq(_SLICE, 1 / SAMPLE_RATE)
+    return np.array([np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(bands)]).T
 
 
 def _cosines() -> NDArray:
@@ -28,7 +31,7 @@ def _cosines() -> NDArray:
     return waves / np.interp(lags, np.arange(len(own)), own / own[0])
 
 
-_COSINES = _cosines()
+_FILTERS, _COSINES = band_filters(BANDS), _cosines()
 
 
 def prosody_of(audio: Audio) -> NDArray[np.float32]:

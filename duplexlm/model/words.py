@@ -43,7 +43,8 @@ class WordEncoder(nn.Module):
         present = (features > 0)[..., None]
         vectors = F.embedding(features, self.table) * present * 10
         pooled = vectors.sum(dim=1) / present.sum(dim=1).clamp(min=1).sqrt()
-        mixed = self.mix(torch.cat([pooled, vectors.amax(dim=1)], dim=-1))
+        highest = vectors.masked_fill(~present, -torch.inf).amax(dim=1).nan_to_num(neginf=0)
+        mixed = self.mix(torch.cat([pooled, highest], dim=-1))
         if self.meaning is None or meanings is None:
             return mixed
         return mixed + self.meaning(_MEANING_GAIN * meanings)

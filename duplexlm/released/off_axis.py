@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from duplexlm._clock import FRAME_SAMPLES, SAMPLE_RATE, Audio, samples
+from duplexlm._clock import FRAME_SAMPLES, Audio, samples
 from duplexlm.addressee.files import STORED, WEIGHTS_FILE, has_classifier
 from duplexlm.model.policy_config import PolicyConfig
+from duplexlm.model.prosody import band_filters
 
 _WINDOW, BANDS, WIDTH = 480, 32, 64
 SLICES = FRAME_SAMPLES // _WINDOW
@@ -21,9 +22,7 @@ _FALLS = (0.03, 0.1, 0.3)  # quantiles of the change in level, which a room slow
 _GROUPS = 4
 PROFILE_WIDTH = BANDS + _GROUPS * len(_FALLS)
 _DEEPEST = 5.0  # bels below the user's level, so that digital silence is no special case
-_EDGES = np.geomspace(500, 8400, BANDS + 2) - 420
-_HERTZ = np.fft.rfftfreq(_WINDOW, 1 / SAMPLE_RATE)
-_FILTERS = np.array([np.interp(_HERTZ, _EDGES[n : n + 3], [0, 1, 0]) for n in range(BANDS)]).T
+_FILTERS = band_filters(BANDS)
 _HANN = np.hanning(_WINDOW + 1)[:-1]
 _erf = np.vectorize(math.erf)
 

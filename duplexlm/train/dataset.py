@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.random import Generator
 from numpy.typing import NDArray
 from safetensors import safe_open
@@ -95,7 +94,6 @@ class TextDataset:
 
     def features(self, exchanges: Sequence[Drawn]) -> Words:
         hashes, _ = pad_features([exchange.features for exchange, _ in exchanges])
-        hashes = F.pad(hashes, (0, 1))  # Padding shows, so the longest of a share gets some too.
         if not self._meanings:
             return hashes, None
         meanings = torch.zeros(len(exchanges), len(next(iter(self._meanings.values()))))

@@ -97,15 +97,10 @@ class Preparer:
 
     def encode(self, recording: Prepared, speaker: str, bfloat16: bool) -> Path:
         """The file of its `codes` [T, K] and `latents` [T, D]. bfloat16 changes some codes."""
-        channel = recording.agent_channel ^ (speaker == USER)
-        name = f"{recording.digest[:32]}-{channel}"
-        return self._encoded(name, lambda: read_stereo(recording.path)[channel].copy(), bfloat16)
+        return self._encoded(*_channel(recording, speaker), bfloat16)
 
     def prosody(self, recording: Prepared) -> Path:
-        """Of the user's channel."""
-        channel = 1 - recording.agent_channel
-        name = f"{recording.digest[:32]}-{channel}"
-        return _prosody_file(name, lambda: read_stereo(recording.path)[channel])
+        return _prosody_file(*_channel(recording, USER))
 
     def alone(self, said: Said) -> Encoded:
         """As a recording in which the agent replies a second later, unheard."""
@@ -130,11 +125,7 @@ class Preparer:
 
     def _encoded(self, name: str, audio: Callable[[], Audio], bfloat16: bool) -> Path:
         name += self._mimi_variant + "-bfloat16" * bfloat16
-        path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
-        if not path.exists():
-            with atomic(path) as partial:
-                save_file(self._encode(torch.from_numpy(audio()), bfloat16), partial)
-        return path
+        return _cached(name, lambda: self._encode(torch.from_numpy(audio()), bfloat16))
 
     @torch.inference_mode()
     def _encode(self, audio: Tensor, bfloat16: bool) -> dict[str, Tensor]:
@@ -208,15 +199,28 @@ class Preparer:
             return ForcedAligner(self._config.aligner, self._device)
 
 
-def _prosody_file(name: str, audio: Callable[[], Audio]) -> Path:
-    path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}-prosody.safetensors"
+def _channel(recording: Prepared, speaker: str) -> tuple[str, Callable[[], Audio]]:
+    """Its name in the cache, and how to read it."""
+    number = recording.agent_channel ^ (speaker == USER)
+    return f"{recording.digest[:32]}-{number}", lambda: read_stereo(recording.path)[number].copy()
+
+
+def _cached(name: str, make: Callable[[], dict[str, Tensor]]) -> Path:
+    path = cache_folder() / f"encoded-v{_ENCODED_VERSION}" / f"{name}.safetensors"
     if not path.exists():
+        with atomic(path) as partial:
+            save_file(make(), partial)
+    return path
+
+
+def _prosody_file(name: str, audio: Callable[[], Audio]) -> Path:
+    def measure() -> dict[str, Tensor]:
         whole = np.pad(heard := audio(), (0, -len(heard) % FRAME_SAMPLES))
         step = _BFLOAT16_CHUNK_FRAMES * FRAME_SAMPLES
         rows = [prosody_of(whole[start : start + step]) for start in range(0, len(whole), step)]
-        with atomic(path) as partial:
-            save_file({"prosody": torch.from_numpy(np.concatenate(rows)).half()}, partial)
-    return path
+        return {"prosody": torch.from_numpy(np.concatenate(rows)).half()}
+
+    return _cached(f"{name}-prosody", measure)
 
 
 class PreparerPool:

@@ -44,7 +44,9 @@ _BACKCHANNEL_LENGTH = 7
 _SETTLED = 10  # Speech earlier in a reply than this means that the agent cut in.
 _UNLABELLED_START = 10  # A window cut from the middle of a turn lacks the past to judge from.
 _LONGEST_RAMP = 90
-_OVER_ASIDE = 20  # It talks on for that much longer.
+# It talks on for that much longer over some speech, aside or not. Were it only over asides, the
+# model would tell one by whether it had yielded, and never change its mind.
+_TALKS_ON, _TALKS_ON_SHARE = 20, 0.25
 # Of the user's speech: since a reply, as a turn comes to count as long; and since any sound.
 _LONG_TURN, _UNACKNOWLEDGED = (120, 190), 150
 _TOLD = {Status.NO_REPLY: 0.86, Status.PATIENT: 0.09, Status.IN_GROUP: 0.05}  # of windows
@@ -193,7 +195,7 @@ def _ramp(points: dict[int, float]) -> list[float]:
 # never, and its threshold trades cut-ins against delay.
 _SPEAK_AFTER_END = _ramp({0: 0, 1: 0.4, 2: 0.87, 3: 0.9, 4: 1})  # The words are known by then.
 _SPEAK_AFTER_LONG_TURN = _ramp({0: 0, 4: 0.15, 12: 0.7, 20: 1})
-_SPEAK_IN_PAUSE = _ramp({17: 0, 23: 0.68, 28: 0.72, 40: 1})
+_SPEAK_IN_PAUSE = _ramp({17: 0, 21: 0.74, 26: 0.76, 34: 1})
 _SPEAK_IN_HELD_PAUSE = _ramp({17: 0, 23: 0.25, 63: 0.3, 76: 1})
 # An end whose words surely read as unfinished counts this much as a pause. On the speech that it
 # trains on, the model can tell ends by their sound far better than it will on any other.
@@ -284,7 +286,7 @@ class _SimulatedAgent:
         if user.in_turn[n] and user.sounding[n] and self._overlapped_at is None:
             self._overlapped_at = n
             self._stop_at = n + int(rng.integers(3, 14 if rng.random() < 0.85 else 25))
-            self._stop_at += _OVER_ASIDE * (user.aside[n] and not self._answers_asides)
+            self._stop_at += _TALKS_ON * (rng.random() < _TALKS_ON_SHARE)
         goes_on = float(self._left > 0)
         stops = not goes_on or rng.random() < (0.025 if user.acknowledging[n] else 0.003)
         if self._overlapped_at is not None:

@@ -8,6 +8,7 @@ from duplexlm.model.config import ModelConfig, TransformerConfig
 from duplexlm.model.lm import DuplexLM, Inputs
 from duplexlm.model.memory import WIDTHS, TurnMemory
 from duplexlm.model.streams import Action
+from duplexlm.model.words import WordEncoder
 from duplexlm.train.settings import read_shape
 
 TINY = ModelConfig(
@@ -91,14 +92,22 @@ def test_the_memory_of_a_turn_outlasts_silence_and_a_false_start_but_not_a_reply
 
     def after(frames, user_sounds, action):
         heard = torch.full((1, frames, 2), 1.0 if user_sounds else -1.0)
-        voice = torch.zeros(1, frames, 2 + prosody.WIDTH)
-        state[:] = memory(voice, heard, torch.full((1, frames), action), state)[2]
+        peaks = torch.zeros(1, frames, prosody.BANDS)
+        state[:] = memory(heard, peaks, heard, torch.full((1, frames), action), state)[2]
         return state[0, :2].round().tolist()
 
     assert after(100, True, Action.SILENCE) == after(900, False, Action.SILENCE) == [100, 100]
     assert after(7, False, Action.BACKCHANNEL) == [100, 0]
     assert after(3, False, Action.SPEAK) == [73, 0]
     assert after(60, False, Action.SPEAK) == [0, 0]
+
+
+def test_words_mean_the_same_beside_longer_ones_as_alone():
+    torch.manual_seed(0)
+    encoder, rows = WordEncoder(8), torch.tensor([[5, 9, 0, 0], [1, 2, 3, 4], [0, 0, 0, 0]])
+    together = encoder(rows)
+    torch.testing.assert_close(together[0], encoder(rows[:1, :2])[0])
+    torch.testing.assert_close(together[2], encoder.mix(torch.zeros(48)))
 
 
 def test_acoustic_codes_arrive_one_step_late(lm):

@@ -132,6 +132,14 @@ def test_speech_is_an_aside_only_once_a_nearer_user_has_been_answered():
         assert np.isnan(labels[60:]).all()
 
 
+def test_whether_the_agent_yields_does_not_give_an_aside_away():
+    near = one_turn(0)
+    for (_, over_near), (_, over_far) in zip(
+        rollouts(near), rollouts(replace(near, aside=near.in_turn)), strict=True
+    ):
+        np.testing.assert_array_equal(over_near.did[:41], over_far.did[:41])
+
+
 def test_pauses_and_ends_repeat_the_same_frames():
     for played, _ in rollouts(one_turn(8)):
         frames, counts = np.unique(played.frames, return_counts=True)

@@ -10,7 +10,7 @@ import torch
 
 from duplexlm._device import has_bfloat16
 
-_SCENES = {"train": 1600, "dev": 160}
+_SCENES = {"train": 2000, "dev": 160}
 
 
 def _together(*commands: list[object]) -> None:
