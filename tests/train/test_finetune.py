@@ -74,12 +74,13 @@ def test_a_new_language_gets_new_text_layers_and_its_words(finetune, tmp_path, m
     words = 'openers = ["ええ。"]\nlead_ins = ["少々。"]\n[fixed]\nno_answer = "すみません。"'
     (tmp_path / "x.toml").write_text(words, "utf-8")
     flags = "--language=ja-JP", "--exchanges", tmp_path / "x.jsonl", "--words", tmp_path / "x.toml"
-    status, printed = finetune("ja", *flags, steps=150)
+    status, printed = finetune("ja", *flags, steps=300)
     assert status == 0 and "lacks Japanese" in printed and "text layers are rebuilt" in printed
     model = load_checkpoint(tmp_path / "ja", no_code_vectors)
     assert (model.lm.config.language, model.lm.config.text_card) == ("ja", len(model.tokenizer))
     for kind, phrase in {"opener": "はい。", "lead-in": "少々。"}.items():
-        assert draft(model.lm, model.tokenizer, *stock_prompt(kind), seed=0) == phrase
+        drafts = {draft(model.lm, model.tokenizer, *stock_prompt(kind), seed) for seed in range(9)}
+        assert drafts == {phrase}
     assert fixed_phrase("no_answer", language_of("ja", tmp_path / "ja")) == "すみません。"
     assert model.lm.heads.words.meaning[-1].weight.any()
     taught, known = (weights(f, "attention.safetensors") for f in (tmp_path / "ja", MULTILINGUAL))
