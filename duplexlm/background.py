@@ -62,7 +62,8 @@ class Background:
             heard = yield from self._whisper.steps(job.audio, name=name, draft=job.draft)
             yield self._understood(heard, job)
         elif isinstance(job, Classify):
-            yield Result(sentences=self._reader.sentences(job.text) if self._reader else ())
+            reader = self._reader
+            yield Result(sentences=reader.sentences(job.text, is_role=True) if reader else ())
         else:
             assert self._llm and isinstance(job, Ask | Prime)
             yield from self._llm.run(job)

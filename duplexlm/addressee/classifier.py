@@ -70,15 +70,19 @@ class SentenceClassifier(nn.Module):
         return meanings_from(self(tokens)[0], tokens.attention_mask)
 
     @torch.inference_mode()
-    def classify(self, text: str, name: Name | None, judge: Judge) -> tuple[Sentence, ...]:
+    def classify(
+        self, text: str, name: Name | None, judge: Judge, is_role: bool = False
+    ) -> tuple[Sentence, ...]:
         sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()][:_MOST_SENTENCES]
         return tuple(
             sentence
             for start in range(0, len(sentences), _BATCH)
-            for sentence in self._labelled(sentences[start : start + _BATCH], name, judge)
+            for sentence in self._labelled(sentences[start : start + _BATCH], name, judge, is_role)
         )
 
-    def _labelled(self, sentences: list[str], name: Name | None, judge: Judge) -> list[Sentence]:
+    def _labelled(
+        self, sentences: list[str], name: Name | None, judge: Judge, is_role: bool
+    ) -> list[Sentence]:
         texts = [marked(each, name, ME) if name else each for each in sentences]
         tokens = self.tokenize(texts)
         states, *logits = self(tokens)
@@ -92,7 +96,8 @@ class SentenceClassifier(nn.Module):
             Situation.CUT: config.addressed_over_reply_p,
             Situation.THINKING: config.addressed_thinking_p,
         }
-        sure = dict.fromkeys(Order, config.order_p) | {Order.PATIENT: config.patient_order_p}
+        patient_p = config.patient_role_p if is_role else config.patient_order_p
+        sure = dict.fromkeys(Order, config.order_p) | {Order.PATIENT: patient_p}
         sure |= {Order.NAMING: config.renaming_p} if name else {}
         hints = names * (orders[:, Order.NAMING, None] > config.naming_hint_p)
         # Told that it has a name, it takes the likeliest word, however badly that was heard.

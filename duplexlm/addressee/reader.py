@@ -32,8 +32,10 @@ class TurnReader:
         self.sentences("Ready.")
         self.meaning("Ready.")
 
-    def sentences(self, text: str, name: Name | None = None) -> tuple[Sentence, ...]:
-        return self.classifier.classify(text, name, self._judge) if self.classifier else ()
+    def sentences(
+        self, text: str, name: Name | None = None, is_role: bool = False
+    ) -> tuple[Sentence, ...]:
+        return self.classifier.classify(text, name, self._judge, is_role) if self.classifier else ()
 
     def meaning(self, text: str) -> Meaning:
         return tuple(self.encoder.meanings([text])[0].tolist())

@@ -52,6 +52,7 @@ class PolicyConfig(Checked):
     addressed_thinking_p: float = 0.7  # It was told not to interrupt.
     order_p: float = 0.55
     patient_order_p: float = 0.8  # A false one delays every answer; a missed one is repeated.
+    patient_role_p: float = 0.8
     naming_hint_p: float = 0.2  # It counts only if the rest of an introduction follows.
     renaming_p: float = 0.99  # A false one would leave it deaf to its name.
     longest_nod_words: int = 2  # More than this, from someone else, takes over the request.
