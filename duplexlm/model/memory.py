@@ -15,9 +15,7 @@ FORGOTTEN = 0.1
 _TURN, _ANSWERED = 0.03, 0.1  # how far one frame moves each mean
 _PAUSED = 0.3  # and how much of the present utterance's a silent one forgets
 _CONTRAST = 2  # A voice that turns away changes little.
-# Levels are averaged as amplitudes. An echo fills the gaps in speech, which would raise a mean
-# of decibels by as much as turning away lowers it.
-_QUIETEST = 0.02
+_QUIETEST = 0.02  # Levels are averaged as amplitudes, and silence needs a finite logarithm.
 _COUNT_SCALES = (40, 120, 300)  # frames
 
 

@@ -94,3 +94,14 @@ def test_a_bad_file_is_named(tmp_path, file, content, message):
     (tmp_path / file).write_text(content)
     with pytest.raises(DuplexError, match=message):
         TurnReader(tmp_path)
+
+
+def test_a_role_makes_it_patient_only_if_it_plainly_says_so(reader):
+    roles = {
+        "Never interrupt the caller.": True,
+        "Let the caller finish before you speak.": True,
+        "Whatever is said, reply with a story that takes at least ten seconds to tell.": False,
+        "Answer in at most two sentences.": False,
+    }
+    read = {role: Order.PATIENT in reader.sentences(role, is_role=True)[0].orders for role in roles}
+    assert read == roles
